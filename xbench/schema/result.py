@@ -1,0 +1,93 @@
+"""One row of a Report: what one backend did on one case."""
+
+from typing import Literal
+
+from pydantic import NonNegativeInt, PositiveFloat
+
+from xbench.schema.case import Case, Record
+
+Status = Literal["ok", "wrong", "unchecked", "unsupported", "unavailable", "failed", "timeout"]
+Cache = Literal["cold", "hot"]
+Verdict = Literal["faster", "slower", "same", "noisy"]
+
+
+class Timing(Record):
+    """The time of one launch."""
+
+    median_us: PositiveFloat
+    ci_low_us: float
+    ci_high_us: float
+    """With `ci_low_us`, an interval for the median from the order statistics of the rounds."""
+    confidence: float | None = None
+    """How often such an interval covers the truth: 0.95 or more, given six rounds."""
+    wall_us: float | None = None
+    """What a caller's loop sees per call, launch overhead included."""
+    samples_us: list[float]
+    """One figure a round."""
+    copy_us: float | None = None
+    """The median of a tuned copy of as many bytes, in the same rounds."""
+    empty_us: float | None = None
+    """The median of an empty launch, in the same rounds."""
+    method: str
+    """`graph`, `gate`, `events` or `clock`; anything else is a program's own method."""
+    cache: Cache | None
+    """Null for a program whose handling of the cache is not known."""
+    launches: int | None = None
+    """Launches in one sample."""
+
+
+class Speedup(Record):
+    """The baseline's time over this row's, from the ratios of paired rounds."""
+
+    baseline: str
+    ratio: float
+    ci_low: float
+    ci_high: float
+    verdict: Verdict | None = None
+    """`faster` or `slower` when the interval excludes 1 and the rows are over 1% apart."""
+
+
+class OutputError(Record):
+    """How far one output is from the float64 reference."""
+
+    worst_share: float | None = None
+    """The largest error as a share of that element's bound; null when it is not finite."""
+    bias_share: float | None = None
+    """The net error away from zero as a share of what is allowed; negative is towards zero."""
+
+
+class Check(Record):
+    """What the outputs were checked on, and how close they came."""
+
+    inputs_digest: str | None = None
+    """Equal for equal input bytes, on any device and host."""
+    outputs: dict[str, OutputError] = {}
+    habits: list[str] = []
+    """Known habits of the backend's library that it was checked against."""
+
+
+class Result(Record):
+    """Identified by its run, case, backend and device. What was not measured is null."""
+
+    run: str
+    case: Case
+    backend: str
+    device: str | None = None
+    status: Status
+    reason: str | None = None
+    """Why the status is not `ok`."""
+    warnings: list[str] = []
+    timing: Timing | None = None
+    bytes: NonNegativeInt | None = None
+    """Each input read once and each output written once."""
+    gb_per_s: float | None = None
+    ceiling_share: float | None = None
+    """The copy's time over this row's: 1.0 is the copy."""
+    speedup: Speedup | None = None
+    check: Check | None = None
+    sensors: dict[str, float] = {}
+    """Clocks, temperature and power just after the rounds, where the device gives them."""
+
+    @property
+    def key(self) -> tuple[str, str, str, str | None]:
+        return self.run, self.case.key, self.backend, self.device
