@@ -1,0 +1,107 @@
+// All that a vendor writes to get a demo, besides its xbench_launch: vendor(), open_device(), and
+// one subclass of Accelerator (or Processor). main() and the rest of docs/demos.md are common.
+//
+// Any method reports a failure by throwing std::runtime_error, whose text the user sees.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace xbench {
+
+// Work is queued in order on the device's one stream, unless a method says that it waits.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::string name() const = 0;
+  // The last-level cache, as docs/method.md defines it.
+  virtual size_t cache_bytes() const = 0;
+  // A simulator or a stand-in: launches are checked and never timed.
+  virtual bool emulated() const { return false; }
+  // What goes in xbench_args::stream.
+  virtual void* stream() const { return nullptr; }
+  // The runtime's words for a positive status of xbench_launch.
+  virtual std::string explain(int status) const { return "error " + std::to_string(status); }
+
+  virtual size_t free_bytes() const = 0;
+  // Aligned to 64 bytes or more. Null, with no error left pending, when memory is short.
+  virtual void* allocate(size_t bytes) = 0;
+  virtual void release(void* memory) noexcept = 0;
+
+  // `bytes` is never 0 in these five, and addresses and sizes may have any alignment.
+  // upload, download and equal come after all queued work, and wait for their own.
+  virtual void upload(void* to, const void* host, size_t bytes) = 0;
+  virtual void download(void* host, const void* from, size_t bytes) = 0;
+  // The two ranges may overlap. The default downloads both, so override it if speed matters.
+  virtual bool equal(const void* a, const void* b, size_t bytes);
+  virtual void fill(void* to, unsigned char value, size_t bytes) = 0;
+  // The tuned copy: it is also what `--op copy` times, so it can be captured. No overlap.
+  virtual void launch_copy(void* to, const void* from, size_t bytes) = 0;
+
+  // What `--op empty` times.
+  virtual void launch_empty() = 0;
+  // Reads every cache line of a 512-aligned buffer, through the cache, and writes next to nothing.
+  virtual void evict(const void* buffer, size_t bytes) = 0;
+  // Waits for the stream, and throws if anything on it faulted.
+  virtual void synchronize() = 0;
+
+  // Start the profiler and open a named range; close the range and stop the profiler.
+  virtual void begin_profile(const std::string& /*range*/) {}
+  virtual void end_profile() {}
+};
+
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  // Queues the captured launches on the device's stream.
+  virtual void replay() = 0;
+};
+
+// A device with a queue, timed by events. An emulated one is never asked for any of these.
+class Accelerator : public Device {
+ public:
+  virtual void record_start() = 0;
+  virtual void record_stop() = 0;
+  // Whether the device has passed the start event. Does not wait.
+  virtual bool reached_start() = 0;
+  // Waits for the stop event.
+  virtual double elapsed_us() = 0;
+
+  // Queues a kernel that spins this long. False if the vendor has none: the method is `events`.
+  virtual bool gate(double /*duration_us*/) { return false; }
+
+  // Captures what `launches` queues, ready to replay. Null, with no error left pending, if the
+  // vendor has no graphs or the capture fails: the method is `gate`. `launches` does not throw.
+  virtual std::unique_ptr<Graph> capture(const std::function<void()>& /*launches*/) {
+    return nullptr;
+  }
+};
+
+// A CPU: launches return when they are done, and are timed by the clock.
+class Processor : public Device {
+ public:
+  // How many threads there are to use, unless --threads says otherwise.
+  virtual int default_threads() const = 0;
+  // Sets the threads of launch_copy, evict and the like.
+  virtual void use_threads(int threads) = 0;
+  virtual void wait_for_threads_to_sleep() = 0;
+};
+
+// What --describe says with or without a device.
+struct Vendor {
+  std::string name;                                        // nvidia, amd, ascend or cpu
+  std::vector<std::pair<std::string, std::string>> build;  // compiler, flags, architecture
+  std::vector<std::string> ops = {"rmsnorm", "layernorm", "softmax", "softmax_dropout"};
+};
+
+Vendor vendor();
+
+// Throws, with the cause and the cure, if there is no such device.
+std::unique_ptr<Device> open_device(int index);
+
+}  // namespace xbench
