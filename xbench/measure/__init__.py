@@ -1,0 +1,1 @@
+"""Inputs, checking, timers and the copy ceiling: docs/method.md."""

@@ -1,0 +1,115 @@
+"""Attention's middle: scale, add a mask, softmax, then dropout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from xbench.ops.base import Function, Op, Operand, Rows, Tensors
+from xbench.ops.bound import EPS32, SUBNORMAL_STEP, Expected, half_ulp, rounding_error
+from xbench.ops.fair_draw import check_fair, check_fresh
+from xbench.ops.softmax import SoftmaxParameters, expect_softmax, softmax_steps
+from xbench.schema.case import Case
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class SoftmaxDropout(Op):
+    name = "softmax_dropout"
+
+    class Parameters(SoftmaxParameters):
+        divisor: float = Field(8.0, ge=1e-3, le=1e3, description="Divides x before the mask.")
+        drop: float = Field(0.1, ge=0, lt=1, description="The chance of a zero.")
+
+    def inputs(self, case: Case) -> dict[str, Operand]:
+        # Scores of a few units whatever the divisor, as far as float16 allows.
+        magnitude = min(float(case.params["divisor"]), 64.0)
+        return {
+            "x": Operand(case.shape, case.dtype, fill="logits", magnitude=magnitude),
+            "mask": Operand(case.shape, case.dtype, fill="mask"),
+        }
+
+    def outputs(self, case: Case) -> dict[str, Operand]:
+        return {
+            "y": Operand(case.shape, case.dtype, random=True),
+            "scores": Operand(case.shape, case.dtype),
+            "probs": Operand(case.shape, case.dtype),
+            "keep": Operand(case.shape, "bool", random=True),
+        }
+
+    def reference(self, case: Case, rows: Rows) -> dict[str, Expected]:
+        dtype, mask = case.dtype, rows.inputs["mask"]
+        quotient = rows.inputs["x"] / float(case.params["divisor"])
+        scores = quotient + mask
+        size = (quotient.abs() + mask.abs()).nan_to_num_(0.0, 0.0, 0.0) * 2
+        # Unfused code rounds the quotient, which is exact only for a power of two. It may have
+        # multiplied by a float32 reciprocal, so a near-tie can go either way.
+        early = rounding_error(quotient, dtype)
+        near = early.abs() + (early != 0) * quotient.abs() * (2 * EPS32)
+        near = near.nan_to_num_(0.0, 0.0, 0.0)
+
+        exact = expect_softmax(scores, size)
+        # The softmax may take the backend's own rounded scores for its powers, its sum, or both.
+        own = rows.outputs["scores"]
+        moved = (own - scores).nan_to_num_(0.0, 0.0, 0.0)
+        sum_moved = own.logsumexp(-1, keepdim=True) - scores.logsumexp(-1, keepdim=True)
+        by_row = sum_moved.abs().nan_to_num_(0.0, 0.0, 0.0)
+        slack = exact.slack + exact.value * by_row.expm1()
+        rounding = exact.value * (moved.abs().clamp_max(100).expm1() * by_row.exp())
+        shift = exact.value * moved.clamp_max(100).expm1()
+        probs = Expected(exact.value, rounding, slack, (shift,))
+
+        gain = rows.outputs["keep"] / (1 - float(case.params["drop"]))
+        y = Expected(
+            probs.value * gain,
+            (rounding + probs.value * half_ulp(dtype) + SUBNORMAL_STEP[dtype]) * gain,
+            (slack + probs.value * (2 * EPS32)) * gain,
+            (shift * gain, rounding_error(probs.value, dtype) * gain),
+        )
+        return {"scores": Expected(scores, near, size * EPS32, (early,)), "probs": probs, "y": y}
+
+    def check_draw(self, case: Case, outputs: Tensors, earlier: Sequence[Tensors]) -> None:
+        drop = float(case.params["drop"])
+        check_fair(outputs["keep"], drop)
+        for other in earlier:
+            check_fresh(outputs["keep"], other["keep"], drop)
+
+    def steps(self, case: Case) -> Function:
+        import torch
+
+        axis, divisor, drop = _parameters(case)
+
+        def steps(x: Tensor, mask: Tensor) -> Tensors:
+            scores = x / divisor + mask
+            probs = softmax_steps(scores, axis)
+            keep = torch.rand_like(x, dtype=torch.float32) >= drop
+            y = (probs.float() * keep / (1 - drop)).to(x.dtype)
+            return {"y": y, "scores": scores, "probs": probs, "keep": keep}
+
+        return steps
+
+    def fused(self, case: Case) -> Function:
+        import torch
+
+        axis, divisor, drop = _parameters(case)
+
+        def fused(x: Tensor, mask: Tensor) -> Tensors:
+            # On a CPU, add rounds alpha to the tensors' dtype.
+            exact = not x.is_cpu or divisor.is_integer() and int(divisor).bit_count() == 1
+            scores = torch.add(mask, x, alpha=1 / divisor) if exact else x / divisor + mask
+            probs = scores.softmax(axis)
+            y, keep = torch.native_dropout(probs, drop, True)
+            return {"y": y, "scores": scores, "probs": probs, "keep": keep}
+
+        return fused
+
+
+def _parameters(case: Case) -> tuple[int, float, float]:
+    params = case.params
+    return int(params["axis"]), float(params["divisor"]), float(params["drop"])
+
+
+OP = SoftmaxDropout()
