@@ -1,0 +1,54 @@
+// A case, and the tensors that it has.
+#pragma once
+
+#include <xbench.h>
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace xbench {
+
+// Everything that a loaded rotation and its captured batch depend on.
+struct Case {
+  std::string op = "rmsnorm";
+  int64_t batch = 2, seq = 64, hidden = 256;
+  bool reduce_seq = false;
+  int dtype = XBENCH_FLOAT32;
+  float eps = 1e-6f, divisor = 8, drop = 0.1f;
+  int quant = XBENCH_QUANT_NONE;
+  bool residual = false, rstd = false;
+  int64_t copy_bytes = 0;
+  bool hot = false;
+  int threads = 0;  // 0: the device's default
+  uint64_t seed = 0;
+
+  bool operator==(const Case& other) const;
+};
+
+enum class Role {
+  kInput,
+  kOutput,
+  kRandomOutput,  // differs from launch to launch
+};
+
+// The first three are xbench_dtype's.
+enum class Element { kFloat32, kFloat16, kBfloat16, kInt8, kByte };
+
+size_t size_of(Element element);
+
+struct Operand {
+  std::string name;
+  Role role;
+  Element element;
+  size_t count;
+  size_t field;  // the offset of its pointer in xbench_args
+
+  size_t bytes() const { return count * size_of(element); }
+};
+
+// Both throw Unsupported for a shape so large that sizes in bytes could overflow.
+std::vector<Operand> operands_of(const Case& c);
+xbench_args args_of(const Case& c);  // all but the pointers
+
+}  // namespace xbench

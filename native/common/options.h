@@ -1,0 +1,25 @@
+// The flags of docs/demos.md.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/case.h"
+
+namespace xbench {
+
+struct Options {
+  Case c;
+  int device = 0;
+  int warmup = 5, iters = 20;
+  std::string inputs, outputs;
+  bool profile = false, describe = false, serve = false, help = false;
+};
+
+extern const char kUsage[];
+extern const std::vector<std::string> kDtypeNames;  // in xbench_dtype's order
+
+// `defaults` carries the --device, --threads and --seed that stood beside --serve.
+Options parse_options(const std::vector<std::string>& words, const Options& defaults = {});
+
+}  // namespace xbench

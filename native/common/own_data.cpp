@@ -1,0 +1,40 @@
+#include "common/own_data.h"
+
+#include <algorithm>
+
+#include "common/half.h"
+
+namespace xbench {
+namespace {
+
+// SplitMix64's finaliser.
+uint64_t scramble(uint64_t z) {
+  z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
+  z = (z ^ z >> 27) * 0x94D049BB133111EB;
+  return z ^ z >> 31;
+}
+
+}  // namespace
+
+std::vector<unsigned char> own_data(const Operand& operand, uint64_t seed) {
+  // A prime number of aligned blocks, so that the repeats do not line up with rows.
+  constexpr size_t kMostElements = 509 * 512;
+  const bool is_scale = operand.name == "weight" || operand.name == "x_scale";
+  const bool is_mask = operand.name == "mask";
+  const size_t count = std::min(operand.count, kMostElements), size = size_of(operand.element);
+  const uint64_t key = scramble(scramble(seed) + operand.field);
+  std::vector<unsigned char> data(count * size);
+  for (size_t i = 0; i < count; ++i) {
+    const uint64_t random = scramble(key + i * 0x9E3779B97F4A7C15);
+    const float unit = static_cast<float>(random >> 40) * 0x1p-24f;
+    const float value = is_scale ? 0.5f + unit : is_mask ? (unit < 0.1f ? -16 : 0) : 4 * unit - 2;
+    const uint32_t bits = operand.element == Element::kFloat32    ? bits_of(value)
+                          : operand.element == Element::kFloat16  ? to_float16(value)
+                          : operand.element == Element::kBfloat16 ? to_bfloat16(value)
+                                                                  : static_cast<uint32_t>(random);
+    for (size_t byte = 0; byte < size; ++byte) data[i * size + byte] = bits >> 8 * byte & 0xFF;
+  }
+  return data;
+}
+
+}  // namespace xbench
