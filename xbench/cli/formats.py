@@ -1,0 +1,87 @@
+"""The `--format` and `--json` flags, and printing to standard output."""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from xbench.report.formats import render, require
+
+if TYPE_CHECKING:
+    from xbench.schema.report import Report
+
+# One for one, so that columns stay in line.
+_PLAIN = str.maketrans({"×": "x", "–": "-", "−": "-", "µ": "u", "μ": "u", "·": "*"})
+
+
+def format_options(choices: Sequence[str]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`--format` and `--json` as one parameter, `format_name`. The first choice is the default."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @click.option(
+            "--format",
+            "format_name",
+            type=click.Choice(choices, case_sensitive=False),
+            help=f"What to print.  [default: {choices[0]}]",
+        )
+        @click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
+        @functools.wraps(function)
+        def resolved(*args: Any, format_name: str | None, as_json: bool, **kwargs: Any) -> Any:
+            if as_json and format_name not in (None, "json"):
+                raise click.UsageError(f"--json and --format {format_name} disagree: give one.")
+            chosen = "json" if as_json else format_name or choices[0]
+            require(chosen)
+            return function(*args, format_name=chosen, **kwargs)
+
+        return resolved
+
+    return decorate
+
+
+def show(report: Report, format_name: str) -> None:
+    show_text(render(report, format_name), format_name)
+
+
+def show_text(text: str, format_name: str) -> None:
+    """Print a document whatever the locale. A reader that stops early, as `head` does, is fine."""
+    if sys.stdout is None:  # Started with it closed.
+        return
+    try:
+        _write(text, format_name)
+    except OSError as error:
+        # Or Python would try again as it exits, and change the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            from xbench.schema.errors import UsageError
+
+            raise UsageError(f"cannot write to standard output: {error.strerror}.") from None
+
+
+def _write(text: str, format_name: str) -> None:
+    encoding = codecs.lookup(sys.stdout.encoding or "utf-8").name
+    if encoding != "utf-8" and format_name == "table":
+        text = _within(text, encoding)
+    elif encoding != "utf-8" and format_name in ("json", "gbench"):
+        text = json.dumps(json.loads(text), indent=1) + "\n"  # ASCII reads the same in any locale.
+    elif encoding != "utf-8":  # The other formats are files, and those are always UTF-8.
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+        text = ""
+    sys.stdout.write(text)
+    sys.stdout.flush()
+
+
+def _within(text: str, encoding: str) -> str:
+    lacking = {
+        code: plain for code, plain in _PLAIN.items() if not chr(code).encode(encoding, "ignore")
+    }
+    if not "±".encode(encoding, "ignore"):
+        text = text.replace("± ", "+-")
+    return text.translate(lacking).encode(encoding, "replace").decode(encoding)

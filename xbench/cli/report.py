@@ -1,0 +1,31 @@
+"""`xbench report`."""
+
+from pathlib import Path
+
+import click
+
+from xbench.cli.formats import format_options, show
+from xbench.report.formats import FORMATS
+
+
+@click.command("report")
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+@format_options(FORMATS)
+@click.option(
+    "--output",
+    type=click.Path(path_type=Path, readable=False),
+    help="Also save the merged report here, as JSON.",
+)
+def command(files: tuple[Path, ...], format_name: str, output: Path | None) -> None:
+    """Merge saved reports, and print them in any format.
+
+    \b
+    xbench report h100.json mi300.json --output all.json
+    xbench report all.json --format html > all.html
+    """
+    from xbench.report.files import load, merge, save
+
+    report = merge(map(load, files))
+    if output is not None:
+        save(report, output)
+    show(report, format_name)

@@ -1,0 +1,1 @@
+"""Tables, exports and comparisons: pure functions of a Report."""

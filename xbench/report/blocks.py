@@ -1,0 +1,54 @@
+"""What a document is made of, before it is laid out for a terminal or as Markdown."""
+
+from dataclasses import dataclass
+
+GAP = "–"
+
+
+@dataclass(frozen=True)
+class Title:
+    subject: str
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[tuple[str, ...]]
+    """The lines of each column's header."""
+    rows: list[list[str]]
+    labels: int
+    """How many columns at the left name the row."""
+    remarks: int = 0
+    """How many columns at the right hold words."""
+    splits: bool = False
+    """Whether the figures may go on in further tables that repeat the labels."""
+
+    def holds_words(self, column: int) -> bool:
+        return column < self.labels or column >= len(self.headers) - self.remarks
+
+
+@dataclass(frozen=True)
+class Notes:
+    items: list[str]
+    """Sentences. Lines after an item's first, such as a compiler's, keep their layout."""
+
+
+Block = Title | Table | Notes
+
+_MOST_LINES = 24
+
+
+def printable(text: str) -> str:
+    """Text from a file with its control characters spelled out, so that no terminal obeys them."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def note_lines(note: str) -> list[str]:
+    """A note's printable lines. A very long one loses its middle: errors stand at either end."""
+    lines = note.strip().replace("\r\n", "\n").expandtabs(4).split("\n")
+    if len(lines) > _MOST_LINES + 1:
+        half = _MOST_LINES // 2
+        lines[half:-half] = [f"({len(lines) - _MOST_LINES} more lines in --format json)"]
+    return [printable(line).rstrip() for line in lines]

@@ -1,0 +1,110 @@
+"""Numbers as text, with no more digits than were measured."""
+
+import math
+from collections.abc import Sequence
+
+from xbench.report.blocks import GAP
+from xbench.schema.result import Result, Timing, Verdict
+from xbench.stats.intervals import CONFIDENCE, Interval
+from xbench.stats.verdicts import judge
+
+METHODS = {
+    "graph": "graph replay",
+    "gate": "gated launches",
+    "events": "event pairs",
+    "clock": "CPU clock",
+}
+"""xbench's own timers. Any other method is a program's."""
+VERDICT_MARKS: dict[Verdict | None, str] = {"same": "=", "noisy": "~"}
+OWN_METHOD_MARK = "*"
+UNCHECKED_MARK = "!"
+
+
+def ranked_timing(result: Result) -> Timing | None:
+    """The timing of a row that may be ranked. How fast a wrong answer came is of no interest."""
+    return result.timing if result.status in ("ok", "unchecked") else None
+
+
+def verdict(result: Result) -> Verdict | None:
+    """How a ranked row stands against the baseline. The baseline itself has no verdict."""
+    speedup = result.speedup
+    if not ranked_timing(result) or speedup is None:
+        return None
+    if speedup.baseline == result.backend and speedup.ratio == 1:
+        return None
+    return speedup.verdict or judge(
+        Interval(speedup.ratio, speedup.ci_low, speedup.ci_high, CONFIDENCE)
+    )
+
+
+def slow_caller_us(result: Result) -> float | None:
+    """The wall time, where it is over twice the device time."""
+    timing = ranked_timing(result)
+    if timing and timing.wall_us and timing.wall_us > 2 * timing.median_us:
+        return timing.wall_us
+    return None
+
+
+def _exponent(value: float) -> int:
+    return math.floor(math.log10(abs(value))) if value else 0
+
+
+def _fixed(value: float, decimals: int) -> str:
+    if not 1e-6 <= abs(value) < 1e12 and value:
+        return f"{value:.2g}"
+    return f"{round(value, decimals):.{max(decimals, 0)}f}"
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """At least that many significant digits, and all of those before the point."""
+    return GAP if value is None else _fixed(value, max(0, digits - 1 - _exponent(value)))
+
+
+def time_and_error(timing: Timing) -> tuple[str, str]:
+    """The median, to the first digit that its interval disturbs, and that interval's longer arm.
+
+    The median keeps two to four digits. The error is rounded up, and one round has none.
+    """
+    median, size = timing.median_us, _exponent(timing.median_us)
+    error = min(max(timing.ci_high_us - median, median - timing.ci_low_us), 1e100)
+    if error <= 0 and len(timing.samples_us) < 2:
+        return _fixed(median, 2 - size), ""
+    error = max(error * (1 - 1e-9), 10.0 ** max(size - 3, -100))  # 27.1 - 27.0 is just over 0.1.
+    step = 10.0 ** _exponent(error)
+    error = math.ceil(error / step - 1e-10) * step
+    decimals = max(-_exponent(error * (1 + 1e-9)), 1 - size)
+    return _fixed(median, decimals), _fixed(error, decimals)
+
+
+def share(fraction: float | None) -> str:
+    if fraction is None:
+        return GAP
+    return "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
+
+
+def ratio(value: float) -> str:
+    return f"{number(value, 2 if value < 1 else 3)}×" if round(value, 2) != 1 else "1.00×"
+
+
+def speedup(result: Result) -> str:
+    if not ranked_timing(result) or result.speedup is None:
+        return GAP
+    return VERDICT_MARKS.get(verdict(result), "") + ratio(result.speedup.ratio)
+
+
+def worst_error(results: Sequence[Result]) -> str:
+    """The largest error of any output, as a share of its bound."""
+    shares = [
+        output.worst_share
+        for result in results
+        if result.check
+        for output in result.check.outputs.values()
+    ]
+    if None in shares:
+        return "not finite"
+    worst = max((value for value in shares if value is not None), default=None)
+    return ratio(worst) if worst and worst >= 10 else share(worst)
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount} {noun}{'' if amount == 1 else 's'}"

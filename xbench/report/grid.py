@@ -1,0 +1,97 @@
+"""A report's results arranged by case and by series: one backend's rows on one device."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from xbench.report.labels import CaseLabels, device_labels, run_labels
+from xbench.schema.case import Case
+from xbench.schema.report import Report
+from xbench.schema.result import Result
+
+
+@dataclass(eq=False)
+class Series:
+    backend: str
+    device: str | None
+    """Its label."""
+    run: str | None
+    """Its label, where several runs gave this backend the same case on this device."""
+    results: dict[str, Result] = field(default_factory=dict)
+    """By the key of their case."""
+    name: str = ""
+    """The backend, with whatever else it takes to tell this series from the others."""
+
+    @property
+    def backend_and_run(self) -> str:
+        return f"{self.backend} ({self.run})" if self.run else self.backend
+
+
+class Grid:
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self.devices = device_labels(report)
+        self.runs = run_labels(report)
+        keyed = [(result.case.key, result) for result in report.results]
+        self.cases: dict[str, Case] = {key: result.case for key, result in keyed}
+        self.labels = CaseLabels(list(self.cases.values()))
+        self.series = self._arrange(keyed)
+        backends = Counter(backend for backend, _ in {(s.backend, s.device) for s in self.series})
+        for series in self.series:
+            where = f" on {series.device}" if series.device and backends[series.backend] > 1 else ""
+            series.name = series.backend_and_run + where
+
+    @property
+    def checks_only(self) -> bool:
+        """Whether nothing was timed, though something was checked or no timing was asked for."""
+        results, runs = self.report.results, self.report.runs.values()
+        return not any(result.timing for result in results) and (
+            any(result.status == "ok" for result in results)
+            or any(run.settings.get("timed") is False for run in runs)
+        )
+
+    def _arrange(self, keyed: list[tuple[str, Result]]) -> list[Series]:
+        homes: dict[tuple[str, str], set[str]] = defaultdict(set)
+        taken = {(key, r.run, r.backend) for key, r in keyed if r.device}
+        for _, result in keyed:
+            if result.device:
+                homes[result.run, result.backend].add(result.device)
+        groups: dict[tuple[str, str | None], list[tuple[str, Result]]] = defaultdict(list)
+        for key, result in keyed:
+            device, home = result.device, homes[result.run, result.backend]
+            # A case that was refused before any device was chosen is a gap in its backend's column.
+            if device is None and len(home) == 1 and (key, result.run, result.backend) not in taken:
+                (device,) = home
+            groups[result.backend, device].append((key, result))
+        asked = _asked(self.report, (backend for backend, _ in groups))
+        found = [s for group, rows in groups.items() for s in self._by_run(*group, rows)]
+        return sorted(found, key=lambda series: asked[series.backend])
+
+    def _by_run(
+        self, backend: str, device: str | None, rows: list[tuple[str, Result]]
+    ) -> list[Series]:
+        label = self.devices.get(device or "")
+        if len(by_case := dict(rows)) == len(rows):
+            return [Series(backend, label, None, by_case)]
+        found: dict[str, Series] = {}
+        seen: Counter[tuple[str, str]] = Counter()
+        for key, result in rows:
+            seen[key, result.run] += 1
+            repeat = seen[key, result.run]
+            run = self.runs[result.run] + (f", repeat {repeat}" if repeat > 1 else "")
+            found.setdefault(run, Series(backend, label, run)).results[key] = result
+        return list(found.values())
+
+
+def _asked(report: Report, backends: Iterable[str]) -> dict[str, int]:
+    """The place of each backend, in the order that the user gave them."""
+    lists = (run.settings.get("backends") for run in report.runs.values())
+    typed = [str(name) for names in lists if isinstance(names, list) for name in names]
+    present = dict.fromkeys(backends)
+    if not present.keys() <= set(typed):  # Labels and variants: the rows' own order is the guide.
+        typed = list(present)
+    return {name: place for place, name in enumerate(dict.fromkeys(typed))}
+
+
+def baselines(results: Iterable[Result]) -> list[str]:
+    return list(dict.fromkeys(result.speedup.baseline for result in results if result.speedup))

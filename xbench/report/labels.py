@@ -1,0 +1,83 @@
+"""The shortest names that tell a report's cases, devices and runs apart."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from xbench.schema.case import Case, Param
+from xbench.schema.report import Report
+
+_BOILERPLATE = re.compile(r"\((?:R|TM)\)| CPU(?= @)| @ [\d.]+ ?GHz| \d+-Cores?| Processor", re.I)
+
+
+def shape(case: Case) -> str:
+    return "×".join(map(str, case.shape))
+
+
+def parameter(name: str, value: Param) -> str:
+    if value is True:
+        return name
+    return f"{name}={str(value).removesuffix('.0') if isinstance(value, float) else value}"
+
+
+def _is_off(name: str, value: Param) -> bool:
+    return value is False or value == "none" or (name, value) == ("axis", -1)
+
+
+def _is_on(name: str, value: Param) -> bool:
+    """A number such as eps is neither on nor off. An axis other than the last is another kernel."""
+    return not _is_off(name, value) and (isinstance(value, bool | str) or name == "axis")
+
+
+class CaseLabels:
+    """Names cases by the parameters that are switched on, or differ among those of their op."""
+
+    def __init__(self, cases: Sequence[Case]) -> None:
+        values: dict[tuple[str, str], set[str]] = defaultdict(set)
+        uses: Counter[tuple[str, str]] = Counter()
+        sizes = Counter(case.op for case in cases)
+        for case in cases:
+            for name, value in case.params.items():
+                values[case.op, name].add(repr(value))
+                uses[case.op, name] += 1
+        self._differ = {key for key in values if len(values[key]) > 1 or uses[key] < sizes[key[0]]}
+
+    def shared(self, case: Case) -> list[str]:
+        """What is switched on in every case of this one's op."""
+        return [
+            parameter(name, value)
+            for name, value in case.params.items()
+            if (case.op, name) not in self._differ and _is_on(name, value)
+        ]
+
+    def own(self, case: Case) -> list[str]:
+        """What sets this case apart from the others of its op."""
+        return [
+            parameter(name, value)
+            for name, value in case.params.items()
+            if (case.op, name) in self._differ and not _is_off(name, value)
+        ]
+
+    def full(self, case: Case) -> str:
+        return " ".join([str(case), *self.shared(case), *self.own(case)])
+
+
+def device_labels(report: Report) -> dict[str, str]:
+    """By ID: the name; with the host where names repeat; with the ID where that is not enough."""
+    choices = {}
+    for key, device in report.devices.items():
+        name = " ".join(_BOILERPLATE.sub("", device.name).split()) or key
+        choices[key] = (name, f"{name} on {device.host}", f"{name} ({key})")
+    uses = Counter(label for labels in choices.values() for label in labels)
+    known = {
+        key: next((label for label in labels if uses[label] == 1), labels[-1])
+        for key, labels in choices.items()
+    }
+    return {result.device: result.device for result in report.results if result.device} | known
+
+
+def run_labels(report: Report) -> dict[str, str]:
+    """By ID: `run 1`, `run 2` and so on, oldest first."""
+    dated = sorted(report.runs, key=lambda key: report.runs[key].created)
+    keys = dict.fromkeys([*dated, *(result.run for result in report.results)])
+    return {key: f"run {number}" for number, key in enumerate(keys, 1)}

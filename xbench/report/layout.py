@@ -1,0 +1,23 @@
+"""What the terminal and Markdown both show of a Report, in order."""
+
+from xbench.report import notes, single, summary, sweep
+from xbench.report.blocks import Block, Notes
+from xbench.report.grid import Grid
+from xbench.schema.report import Report
+
+
+def layout(report: Report) -> list[Block]:
+    grid = Grid(report)
+    tables: list[Block]
+    if not grid.cases:
+        tables = [Notes(["This report has no results."])]
+    elif len(grid.cases) == 1:
+        tables = single.blocks(grid)
+    else:
+        tables = [*sweep.blocks(grid), *summary.blocks(grid)]
+    return [
+        *tables,
+        Notes(notes.legend(grid)),
+        Notes(notes.reasons(grid)),
+        Notes([f"warning: {warning}" for warning in notes.warnings(grid)]),
+    ]

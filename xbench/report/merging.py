@@ -1,0 +1,88 @@
+"""Several reports as one.
+
+An ID that stands for different things in two reports gets a suffix (`ID~2`), so that no row ends
+up under another run's settings or another day's driver.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from xbench.schema.report import Device, Report, Run
+from xbench.schema.result import Result
+
+_RowKey = tuple[str, str, str | None]
+_Rows = dict[_RowKey, list[Result]]
+
+
+def merge(reports: Iterable[Report]) -> Report:
+    """Every run, device, row and unknown field of the reports. The same row twice is kept once."""
+    merged = Report()
+    extras: dict[str, Any] = {}
+    kept: dict[str, _Rows] = defaultdict(dict)
+    for report in reports:
+        devices = {key: _add_device(merged, key, device) for key, device in report.devices.items()}
+        by_run: dict[str, list[tuple[_RowKey, Result]]] = {key: [] for key in report.runs}
+        for result in report.results:
+            if result.device is not None:
+                result = _with(result, "device", devices.get(result.device, result.device))
+            by_run.setdefault(result.run, []).append((result.key[1:], result))
+        for key, rows in by_run.items():
+            _add_run(merged, kept, key, report.runs.get(key), rows)
+        for key, value in (report.model_extra or {}).items():
+            extras[next(k for k in _names(key) if extras.get(k, value) == value)] = value
+    return merged.model_copy(update=extras)
+
+
+def _names(key: str) -> Iterator[str]:
+    yield key
+    yield from (f"{key}~{number}" for number in itertools.count(2))
+
+
+def _with(result: Result, field: str, value: str) -> Result:
+    return result if getattr(result, field) == value else result.model_copy(update={field: value})
+
+
+def _add_device(merged: Report, key: str, device: Device) -> str:
+    name = next(name for name in _names(key) if _agree(merged.devices.get(name, device), device))
+    known = merged.devices.setdefault(name, device)
+    if known != device:
+        merged.devices[name] = known.model_copy(
+            update={"software": known.software | device.software}
+        )
+    return name
+
+
+def _agree(one: Device, other: Device) -> bool:
+    """Runs of different backends list different libraries, and are still on one device."""
+    shared = one.software.keys() & other.software.keys()
+    return all(one.software[name] == other.software[name] for name in shared) and (
+        one.model_dump(exclude={"software"}) == other.model_dump(exclude={"software"})
+    )
+
+
+def _add_run(
+    merged: Report,
+    kept: dict[str, _Rows],
+    key: str,
+    run: Run | None,
+    rows: list[tuple[_RowKey, Result]],
+) -> None:
+    def fits(name: str) -> bool:
+        known = merged.runs.get(name)
+        # An interrupted run and its finished self are one run.
+        if known and run and known != run.model_copy(update={"complete": known.complete}):
+            return False
+        held = kept[name]
+        return all(row not in held or _with(new, "run", name) in held[row] for row, new in rows)
+
+    name = next(filter(fits, _names(key)))
+    if run is not None and (name not in merged.runs or run.complete):
+        merged.runs[name] = run
+    for row, result in rows:
+        result = _with(result, "run", name)
+        twins = kept[name].setdefault(row, [])
+        if result not in twins:
+            twins.append(result)
+            merged.results.append(result)

@@ -1,0 +1,149 @@
+"""The sentences around the tables: how rows were timed, why some are missing, what to distrust."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from xbench.report import figures
+from xbench.report.grid import Grid
+from xbench.schema.result import Result
+
+_FIGURE = re.compile(r"-?\d[\d.]*(?:e[-+]?\d+)?(?:(?:×|x|, )\d+)*")
+_MOST_VARIANTS = 3
+
+_Remark = tuple[str, str]
+"""A heading such as a status, which may be empty, and what there is to say."""
+
+
+def how_timed(results: Iterable[Result]) -> str:
+    """Such as `cold cache, graph replay`."""
+    rows = list(results)
+    timings = [timing for result in rows if (timing := figures.ranked_timing(result))]
+    if not timings:
+        checked = any(result.status in ("ok", "wrong") for result in rows)
+        return "checked, not timed" if checked else ""
+    caches = " and ".join(sorted({timing.cache for timing in timings if timing.cache}))
+    methods = dict.fromkeys(figures.METHODS.get(t.method, "own timer") for t in timings)
+    return ", ".join([f"{caches} cache", *methods] if caches else methods)
+
+
+def legend(grid: Grid) -> list[str]:
+    """The meaning of each mark that the tables use, and of `run 1`."""
+    results = [result for result in grid.report.results if figures.ranked_timing(result)]
+    verdicts = set(map(figures.verdict, results))
+    sweep = len(grid.cases) > 1
+    marks = {
+        f"{figures.VERDICT_MARKS['same']} the same as the baseline": "same" in verdicts,
+        f"{figures.VERDICT_MARKS['noisy']} too noisy to tell from the baseline": "noisy"
+        in verdicts,
+        f"{figures.OWN_METHOD_MARK} timed by the program itself": any(
+            result.timing and result.timing.method not in figures.METHODS for result in results
+        ),
+        f"{figures.UNCHECKED_MARK} unchecked": sweep
+        and any(result.status == "unchecked" for result in results),
+    }
+    used = "; ".join(mark for mark, is_used in marks.items() if is_used)
+    lines = [f"Marks: {used}."] if used else []
+    if not sweep and any(map(figures.slow_caller_us, results)):
+        lines.append("wall: what a caller's loop sees per call, where that is over twice the time.")
+    if any(series.run for series in grid.series):
+        for key, label in grid.runs.items():
+            run = grid.report.runs.get(key)
+            lines.append(f"{label}: {key}, {run.created}" if run else f"{label}: {key}")
+    return lines
+
+
+def reasons(grid: Grid) -> list[str]:
+    """A reason for each gap, and what a row's `ok` does not say."""
+
+    def remarks(result: Result) -> Iterable[_Remark]:
+        if result.status != "ok":
+            yield result.status, result.reason or ""
+        elif result.timing is None and not grid.checks_only:
+            yield "checked, not timed", result.reason or ""
+        if result.check and result.check.habits:
+            yield "checked against its library's habit", "; ".join(result.check.habits)
+
+    return _once_each(grid, remarks) + (_slow_callers(grid) if len(grid.cases) > 1 else [])
+
+
+def warnings(grid: Grid) -> list[str]:
+    found = []
+    for key, run in grid.report.runs.items():
+        name = grid.runs[key] + f" ({key})" if len(grid.runs) > 1 else "this run"
+        if not run.complete:
+            found.append(f"{name} is incomplete: it was interrupted, so some rows are missing.")
+        tolerance = run.settings.get("tolerance")
+        if isinstance(tolerance, int | float) and tolerance > 1:
+            found.append(f"{name} widened the error bound {tolerance:g} times (--tolerance).")
+    found += _mixed_timers(grid)
+    return found + _once_each(grid, lambda result: (("", text) for text in result.warnings))
+
+
+def _once_each(grid: Grid, remarks: Callable[[Result], Iterable[_Remark]]) -> list[str]:
+    """One note for what is said of several cases or backends, even with other figures in it."""
+    kinds: dict[_Remark, dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
+    for series in grid.series:
+        for key, result in series.results.items():
+            for heading, text in dict.fromkeys(remarks(result)):
+                kinds[heading, _FIGURE.sub("#", text)][text].append((series.name, key))
+    notes = []
+    for (heading, _), texts in kinds.items():
+        if len(texts) <= _MOST_VARIANTS or len(grid.cases) == 1:
+            notes += [_note(grid, heading, text, rows) for text, rows in texts.items()]
+            continue
+        by_name: dict[str, dict[str, str]] = defaultdict(dict)
+        for text, rows in texts.items():
+            for name, key in rows:
+                by_name[name].setdefault(key, text)
+        for name, said in by_name.items():
+            rows = [(name, key) for key in said]
+            alike = len(set(said.values())) == 1
+            notes.append(_note(grid, heading, said[rows[0][1]], rows, example=not alike))
+    return notes
+
+
+def _note(
+    grid: Grid, heading: str, text: str, rows: list[tuple[str, str]], example: bool = False
+) -> str:
+    names = ", ".join(dict.fromkeys(name for name, _ in rows))
+    keys = list(dict.fromkeys(key for _, key in rows))
+    first = grid.labels.full(grid.cases[keys[0]])
+    where = ""
+    if len(grid.cases) > 1:
+        where = first if len(keys) == 1 else figures.count(len(keys), "case")
+        where = f" ({where}, such as {first})" if example else f" ({where})"
+    if heading:
+        return f"{names}: {heading}{where}. {text}"
+    return f"{names}{where}: {text}"
+
+
+def _slow_callers(grid: Grid) -> list[str]:
+    notes = []
+    for series in grid.series:
+        if walls := [us for row in series.results.values() if (us := figures.slow_caller_us(row))]:
+            span = " to ".join(dict.fromkeys(map(figures.number, (min(walls), max(walls)))))
+            notes.append(
+                f"{series.name}: a caller's loop sees {span} µs a call (wall time), "
+                f"over twice the time shown, in {figures.count(len(walls), 'case')}."
+            )
+    return notes
+
+
+def _mixed_timers(grid: Grid) -> list[str]:
+    """Timers differ by microseconds, and a hot cache by more: such rows are not like for like."""
+    used: dict[str | None, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+    for series in grid.series:
+        for result in series.results.values():
+            if timing := figures.ranked_timing(result):
+                method = figures.METHODS.get(timing.method, f"own timer: {timing.method}")
+                way = f"{method}, hot cache" if timing.cache == "hot" else method
+                used[series.device][way][series.backend_and_run] = None
+    return [
+        f"rows on {device or 'one device'} were timed by different methods, so small differences "
+        "may be the timers': "
+        + "; ".join(f"{', '.join(names)} ({way})" for way, names in ways.items())
+        + "."
+        for device, ways in used.items()
+        if len(ways) > 1
+    ]

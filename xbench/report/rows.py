@@ -1,0 +1,67 @@
+"""A Report as flat dicts, for a data frame or a spreadsheet."""
+
+from typing import Any
+
+from xbench.schema.report import Report
+from xbench.schema.result import Result
+
+_TIMING = ("median_us", "ci_low_us", "ci_high_us", "wall_us", "copy_us", "empty_us")
+_SPEEDUP = {
+    "baseline": "baseline",
+    "speedup": "ratio",
+    "speedup_ci_low": "ci_low",
+    "speedup_ci_high": "ci_high",
+    "verdict": "verdict",
+}
+_CASE = ("op", "shape", "dtype")
+_OUTCOME = (
+    *("backend", "device", "vendor", "host", "status"),
+    *_TIMING,
+    *("rounds", "method", "cache", "bytes", "gb_per_s", "ceiling_share"),
+    *_SPEEDUP,
+    *("reason", "warnings", "habits", "run", "device_id"),
+)
+
+
+def columns(report: Report) -> list[str]:
+    """The keys of every row: the case, a key for each parameter of any op, then the outcome."""
+    names = dict.fromkeys(name for result in report.results for name in result.case.params)
+    return [*_CASE, *map(_parameter_key, names), *_OUTCOME]
+
+
+def rows(report: Report) -> list[dict[str, Any]]:
+    """One dict a result, all with the same keys and only scalar values. None was not measured."""
+    blank = dict.fromkeys(columns(report))
+    return [blank | _flatten(report, result) for result in report.results]
+
+
+def _parameter_key(name: str) -> str:
+    return f"params.{name}" if name in _CASE or name in _OUTCOME else name
+
+
+def _flatten(report: Report, result: Result) -> dict[str, Any]:
+    case = result.case
+    row: dict[str, Any] = {
+        "op": case.op,
+        "shape": "x".join(map(str, case.shape)),
+        "dtype": case.dtype,
+        **{_parameter_key(name): value for name, value in case.params.items()},
+        "backend": result.backend,
+        "status": result.status,
+        "bytes": result.bytes,
+        "gb_per_s": result.gb_per_s,
+        "ceiling_share": result.ceiling_share,
+        "reason": result.reason,
+        "warnings": "\n".join(result.warnings) or None,
+        "habits": "\n".join(result.check.habits if result.check else ()) or None,
+        "run": result.run,
+        "device_id": result.device,
+    }
+    if device := report.devices.get(result.device or ""):
+        row |= {"device": device.name, "vendor": device.vendor, "host": device.host}
+    if timing := result.timing:
+        row |= {name: getattr(timing, name) for name in (*_TIMING, "method", "cache")}
+        row["rounds"] = len(timing.samples_us)
+    if result.speedup:
+        row |= {key: getattr(result.speedup, field) for key, field in _SPEEDUP.items()}
+    return row

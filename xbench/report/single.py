@@ -1,0 +1,87 @@
+"""The table of one case: a row for each backend, fastest first."""
+
+import math
+
+from xbench.report import figures, labels
+from xbench.report.blocks import GAP, Block, Table, Title
+from xbench.report.grid import Grid, baselines
+from xbench.report.notes import how_timed
+from xbench.schema.result import Result
+
+_ORDER = ("ok", "unchecked", "wrong", "failed", "timeout", "unsupported", "unavailable")
+_LONGEST_BASELINE = 16
+_ROOM_FOR_LABELS = 46
+_WALL_WIDTH = 13
+
+
+def blocks(grid: Grid) -> list[Block]:
+    ((key, case),) = grid.cases.items()
+    order = sorted(grid.series, key=lambda series: _rank(series.results[key]))
+    results = [series.results[key] for series in order]
+    subject = "  ".join([case.op, labels.shape(case), case.dtype, *grid.labels.shared(case)])
+    remarks = [how_timed(results)]
+
+    measured = _errors(results) if grid.checks_only else _times(results, remarks)
+    measured["check"] = [_check(result) for result in results]
+    named = {
+        "backend": [series.backend_and_run for series in order],
+        "device": [series.device or GAP for series in order],
+    }
+    devices = {series.device for series in order if series.device}
+    room = _ROOM_FOR_LABELS - _WALL_WIDTH * ("wall (µs)" in measured)
+    if len(devices) == 1 and sum(max(map(len, cells)) for cells in named.values()) > room:
+        del named["device"]  # Better said once in the title than folded in every row.
+        remarks.insert(0, *devices)
+    columns = named | measured
+    rows = [list(cells) for cells in zip(*columns.values(), strict=True)]
+    return [
+        Title(subject, ", ".join(filter(None, remarks))),
+        Table([(header,) for header in columns], rows, labels=len(named)),
+    ]
+
+
+def _rank(result: Result) -> tuple[float, int]:
+    timing = figures.ranked_timing(result)
+    return timing.median_us if timing else math.inf, _ORDER.index(result.status)
+
+
+def _errors(results: list[Result]) -> dict[str, list[str]]:
+    return {"error / bound": [figures.worst_error([result]) for result in results]}
+
+
+def _times(results: list[Result], remarks: list[str]) -> dict[str, list[str]]:
+    ranked = [result if figures.ranked_timing(result) else None for result in results]
+    columns = {"time (µs)": _time_cells(results)}
+    if any(walls := [figures.slow_caller_us(result) for result in results]):
+        columns["wall (µs)"] = [figures.number(wall) if wall else "" for wall in walls]
+    columns["GB/s"] = [figures.number(row.gb_per_s if row else None) for row in ranked]
+    columns["of copy"] = [figures.share(row.ceiling_share if row else None) for row in ranked]
+    against = baselines(filter(None, ranked))
+    speedups = [figures.speedup(result) for result in results]
+    if len(against) > 1:
+        columns["speedup"] = speedups
+        columns["vs"] = [row.speedup.baseline if row and row.speedup else GAP for row in ranked]
+    elif against and len(against[0]) > _LONGEST_BASELINE:
+        columns["speedup"] = speedups
+        remarks.append(f"speedup vs {against[0]}")
+    elif against:
+        columns[f"vs {against[0]}"] = speedups
+    return columns
+
+
+def _time_cells(results: list[Result]) -> list[str]:
+    timings = [figures.ranked_timing(result) for result in results]
+    parts = [figures.time_and_error(timing) if timing else (GAP, "") for timing in timings]
+    width = max(len(error) for _, error in parts)
+    return [
+        (figures.OWN_METHOD_MARK if timing and timing.method not in figures.METHODS else "")
+        + (f"{median} ± {error:>{width}}" if error else median)
+        for timing, (median, error) in zip(timings, parts, strict=True)
+    ]
+
+
+def _check(result: Result) -> str:
+    if result.status in ("unavailable", "unsupported"):
+        return GAP
+    habits = result.status == "ok" and result.check and result.check.habits
+    return "ok (habit)" if habits else result.status

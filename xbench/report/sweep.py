@@ -1,0 +1,106 @@
+"""The tables of many cases: one for each op, with a row a case and a column a backend."""
+
+from collections import defaultdict
+
+from xbench.report import figures, labels
+from xbench.report.blocks import GAP, Block, Notes, Table, Title
+from xbench.report.grid import Grid, Series, baselines
+from xbench.report.notes import how_timed
+from xbench.schema.case import Case
+from xbench.schema.result import Result
+
+
+def blocks(grid: Grid) -> list[Block]:
+    by_op: dict[str, dict[str, Case]] = defaultdict(dict)
+    for key, case in grid.cases.items():
+        by_op[case.op][key] = case
+    return [block for cases in by_op.values() for block in _op_blocks(grid, cases)]
+
+
+def _op_blocks(grid: Grid, cases: dict[str, Case]) -> list[Block]:
+    shown = [series for series in grid.series if not series.results.keys().isdisjoint(cases)]
+    results = [series.results[key] for series in shown for key in cases if key in series.results]
+    devices = list(dict.fromkeys(series.device for series in shown if series.device))
+    shown.sort(key=lambda series: [*devices, None].index(series.device))
+    ranked = [result for result in results if figures.ranked_timing(result)]
+    against = baselines(ranked)
+    # Between devices, and with nothing to compare with, the share of the copy is the figure.
+    with_share = len(devices) > 1 or not any(map(figures.verdict, ranked))
+
+    first = next(iter(cases.values()))
+    named = {"shape": [labels.shape(case) for case in cases.values()]}
+    subject = [first.op]
+    if any(case.dtype != first.dtype for case in cases.values()):
+        named["dtype"] = [case.dtype for case in cases.values()]
+    else:
+        subject.append(first.dtype)
+    if any(own := [" ".join(grid.labels.own(case)) for case in cases.values()]):
+        named["parameters"] = own
+
+    columns = [_column([series.results.get(key) for key in cases], with_share) for series in shown]
+    headers: list[tuple[str, ...]] = [(header,) for header in named]
+    headers += [_header(series, len(devices) > 1) for series in shown]
+    rows = [list(cells) for cells in zip(*named.values(), *columns, strict=True)]
+    remarks = [*(devices if len(devices) == 1 else ()), how_timed(results)]
+    return [
+        Title("  ".join(subject + grid.labels.shared(first)), ", ".join(filter(None, remarks))),
+        Table(headers, rows, labels=len(named), splits=True),
+        Notes([_key(ranked, against, with_share)] if ranked else []),
+    ]
+
+
+def _header(series: Series, with_device: bool) -> tuple[str, ...]:
+    lines = (series.backend, series.device if with_device else None, series.run)
+    return tuple(line for line in lines if line)
+
+
+def _key(ranked: list[Result], against: list[str], with_share: bool) -> str:
+    parts = ["time in µs"]
+    if with_share and any(result.ceiling_share is not None for result in ranked):
+        parts.append("share of the copy")
+    if any(map(figures.verdict, ranked)):
+        parts.append(f"speedup vs {against[0] if len(against) == 1 else 'its own baseline'}")
+    return f"Each cell: {', '.join(parts)}."
+
+
+def _column(results: list[Result | None], with_share: bool) -> list[str]:
+    """Cells whose parts line up down the column. A part that no cell has takes no room."""
+    parts = {
+        place: _parts(result, with_share)
+        for place, result in enumerate(results)
+        if result and figures.ranked_timing(result)
+    }
+    # Times have as many decimals as were measured, so they line up on the point.
+    tails = {place: len("".join(time.partition(".")[1:])) for place, (time, _, _) in parts.items()}
+    longest = max(tails.values(), default=0)
+    for place, (time, share, speedup) in parts.items():
+        parts[place] = (time + " " * (longest - tails[place]), share, speedup)
+    widths = [max(map(len, part)) for part in zip(*parts.values(), strict=True)]
+    return [
+        "  ".join(
+            (part or GAP).rjust(width)
+            for part, width in zip(parts[place], widths, strict=True)
+            if width
+        )
+        if place in parts
+        else _outcome(result)
+        for place, result in enumerate(results)
+    ]
+
+
+def _parts(result: Result, with_share: bool) -> tuple[str, str, str]:
+    assert result.timing
+    marks = figures.UNCHECKED_MARK * (result.status == "unchecked")
+    marks += figures.OWN_METHOD_MARK * (result.timing.method not in figures.METHODS)
+    has_share = with_share and result.ceiling_share is not None
+    return (
+        marks + figures.time_and_error(result.timing)[0],
+        figures.share(result.ceiling_share) if has_share else "",
+        figures.speedup(result) if figures.verdict(result) else "",
+    )
+
+
+def _outcome(result: Result | None) -> str:
+    if result is None:
+        return ""
+    return GAP if result.status in ("unavailable", "unsupported") else result.status

@@ -1,0 +1,116 @@
+"""Blocks as plain text, within 100 columns."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from rich.cells import cell_len, chop_cells
+from tabulate import tabulate
+
+from xbench.report.blocks import Block, Notes, Table, Title, note_lines, printable
+from xbench.report.layout import layout
+from xbench.schema.report import Report
+
+WIDTH = 100
+_GUTTER = 2
+_HEADER_PADDING = 2  # What tabulate adds.
+_WIDEST_HEADER = 30
+_NARROWEST = 8
+_MARGIN = 64
+"""Where a title's remark ends, at the least."""
+
+
+def render(report: Report) -> str:
+    return as_text(layout(report))
+
+
+def as_text(blocks: Iterable[Block]) -> str:
+    """A title's remark is set flush with the right edge of what follows it."""
+    parts: list[str] = []
+    margin = _MARGIN
+    for block in reversed(list(blocks)):
+        if isinstance(block, Title):
+            parts.append(_title(block, margin))
+        elif isinstance(block, Notes):
+            parts.append("\n".join(line for item in block.items for line in _note(item)))
+        else:
+            tables = list(_tables(block))
+            margin = max(_MARGIN, cell_len(tables[0].partition("\n")[0]))
+            parts.append("\n\n".join(tables))
+    text = "\n\n".join(part for part in reversed(parts) if part)
+    return "".join(line.rstrip() + "\n" for line in text.split("\n"))
+
+
+def _title(title: Title, margin: int) -> str:
+    subject, remark = printable(title.subject), printable(title.remark)
+    used = cell_len(subject) + cell_len(remark)
+    if used + 4 > WIDTH:
+        return "\n".join(_fold(subject, WIDTH) + _fold(remark, WIDTH))
+    return subject + " " * max(4, margin - used) + remark
+
+
+def _note(note: str) -> list[str]:
+    first, *rest = note_lines(note)
+    lines = _fold(first, WIDTH, indent="  ")
+    return lines + [f"    {part}" for line in rest for part in _fold(line, WIDTH - 4)]
+
+
+def _fold(text: str, width: int, indent: str = "") -> list[str]:
+    if cell_len(text) <= width:
+        return [text]
+    lines = textwrap.wrap(text, width, subsequent_indent=indent, break_on_hyphens=False)
+    return [part for line in lines for part in chop_cells(line, width)]  # Double-width scripts.
+
+
+def _tables(table: Table) -> Iterator[str]:
+    headers = [
+        [part for line in header for part in _fold(printable(line), _WIDEST_HEADER)]
+        for header in table.headers
+    ]
+    rows = [[printable(cell) for cell in row] for row in table.rows]
+    widths = [
+        max(max(map(cell_len, header)) + _HEADER_PADDING, *(cell_len(row[i]) for row in rows), 0)
+        for i, header in enumerate(headers)
+    ]
+    for shown in _split(table, widths):
+        words = [table.holds_words(i) for i in shown]
+        fitted = _narrow([widths[i] for i in shown], words)
+        sized = list(zip(shown, fitted, strict=True))
+        yield tabulate(
+            [["\n".join(_fold(row[i], width)) for i, width in sized] for row in rows],
+            [_header(headers[i], width) for i, width in sized],
+            colalign=["left" if is_words else "right" for is_words in words] if rows else None,
+            disable_numparse=True,
+            preserve_whitespace=True,
+        )
+
+
+def _header(lines: list[str], width: int) -> str:
+    return "\n".join(part for line in lines for part in _fold(line, width - _HEADER_PADDING))
+
+
+def _span(widths: list[int]) -> int:
+    return sum(widths) + _GUTTER * (len(widths) - 1)
+
+
+def _split(table: Table, widths: list[int]) -> Iterator[list[int]]:
+    """The columns of each table that this one becomes."""
+    labels = list(range(table.labels))
+    shown = list(labels)
+    for column in range(table.labels, len(widths)):
+        too_wide = _span([widths[i] for i in (*shown, column)]) > WIDTH
+        if table.splits and too_wide and shown != labels:
+            yield shown
+            shown = list(labels)
+        shown.append(column)
+    yield shown
+
+
+def _narrow(widths: list[int], words: list[bool]) -> list[int]:
+    """Fold the widest columns of words, and only then anything else, until the table fits."""
+    for candidates in ([i for i, is_words in enumerate(words) if is_words], range(len(widths))):
+        while candidates and _span(widths) > WIDTH:
+            widest = max(candidates, key=widths.__getitem__)
+            if widths[widest] <= _NARROWEST:
+                break
+            widths[widest] = min(widths[widest] - 1, WIDTH)
+    return widths

@@ -1,0 +1,1 @@
+"""Intervals and verdicts, from figures alone. Imports neither torch nor numpy."""
