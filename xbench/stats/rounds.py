@@ -14,8 +14,8 @@ FEWEST_ROUNDS = 6
 MOST_ROUNDS = 1000
 PRECISION = 0.01
 
-# Above the normal 1.96, as whole ranks overshoot 95% and the interval is not quite symmetric.
-_STANDARD_ERRORS = 2.6
+# Above the normal 1.96: whole ranks overshoot 95%, and five pilots often understate the noise.
+_STANDARD_ERRORS = 2.8
 
 
 def rounds_needed(pilots: Sequence[Sequence[float]]) -> int:
