@@ -1,0 +1,5 @@
+"""`ascendc`: our Ascend C demo."""
+
+from xbench.backends.native import NativeDemo
+
+BACKEND = NativeDemo(name="ascendc", target="ascendc", description="our Ascend C demo", verified="api")

@@ -1,0 +1,66 @@
+"""Calling a function with what its signature names."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+
+from xbench.backends.context import Job
+from xbench.measure.kernel import Kernel, Launch
+from xbench.ops.base import Function, Tensors
+from xbench.schema.errors import Unsupported
+
+
+def kernel_of(function: Function, job: Job) -> Kernel:
+    op, case = job.op, job.case
+    parameters = _parameters(function)
+    named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    inputs, outputs = op.inputs(case), op.outputs(case)
+
+    if missing := [name for name in inputs if name not in named and not takes_all]:
+        raise Unsupported(f"This case has the input {missing[0]}, which the function does not name.")
+    if unnamed := [name for name in job.variant if name not in named and not takes_all]:
+        raise Unsupported(f"--set gives {unnamed[0]}, which the function does not name.")
+
+    # `rstd` is a parameter and an output: a buffer beside other buffers, and otherwise the switch.
+    fills = any(name in named and name not in case.params for name in outputs)
+    buffers = tuple(name for name in outputs if name in named and fills)
+    constants: dict[str, object] = {}
+    for name in (*named, *(case.params if takes_all else ())):
+        if name in inputs or name in buffers:
+            continue
+        if name in op.optional and (fills or name not in case.params or _is_input(job, name)):
+            constants[name] = None
+        elif name in case.params:
+            constants[name] = case.params[name]
+        elif name not in job.variant and named[name].default is inspect.Parameter.empty:
+            offered = ", ".join(dict.fromkeys([*inputs, *case.params, *outputs]))
+            raise Unsupported(f"The function needs {name!r}, but {op.name} offers only {offered}.")
+    constants.update(job.variant)
+    leading = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
+
+    def bind(operands: Tensors) -> Launch:
+        keywords = {**constants, **operands}
+        positional = [keywords.pop(p.name, p.default) for p in leading]
+        return functools.partial(function, *positional, **keywords)
+
+    ignored = tuple(name for name in op.changed(case) if name not in named and not takes_all)
+    in_place = bool(getattr(function, "in_place", False))
+    return Kernel(bind, buffers, in_place=in_place, ignored=ignored)
+
+
+def _is_input(job: Job, switch: str) -> bool:
+    """Whether a switch that is off would, turned on, bring an input of its own name."""
+    switched = job.case.model_copy(update={"params": {**job.case.params, switch: True}})
+    return switch in job.op.inputs(switched)
+
+
+def _parameters(function: Function) -> list[inspect.Parameter]:
+    try:
+        # A torch.nn.Module hides its signature behind *args and **kwargs.
+        return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
+    except (TypeError, ValueError):
+        raise Unsupported(
+            "The function has no signature to read: wrap it in one that names its inputs."
+        ) from None

@@ -1,0 +1,1 @@
+"""The harness's side of the demo contract: docs/demos.md."""

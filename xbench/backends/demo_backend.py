@@ -1,0 +1,56 @@
+"""A backend that is a program which meets the demo contract."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING
+
+from xbench.backends.base import Backend
+from xbench.backends.context import Context, Job
+from xbench.schema.errors import Unavailable
+
+if TYPE_CHECKING:
+    from xbench.backends.demo.client import Client
+    from xbench.backends.demo.contract import Description
+    from xbench.backends.process import Program
+    from xbench.measure.devices.base import LiveDevice
+    from xbench.measure.session import Session
+
+
+class DemoBackend(Backend):
+    @abstractmethod
+    def program(self, context: Context) -> Program:
+        """The program, built if need be."""
+
+    def device(self, context: Context) -> LiveDevice:
+        _, description = self._described(context)
+        if description.device is None:
+            raise Unavailable(description.reason or "Its --describe names no device.")
+        vendor = description.vendor or self.vendors[-1]
+        return context.devices.of_demo(vendor, description.device, emulated=description.emulated)
+
+    def software(self, context: Context) -> dict[str, str]:
+        build = self._described(context)[1].build
+        text = build if isinstance(build, str) else "; ".join(f"{k}: {v}" for k, v in build.items())
+        return {self.name: text} if text else {}
+
+    def prepare(self, job: Job) -> Session:
+        from xbench.backends.demo.session import DemoSession
+
+        return DemoSession(self.client(job.context, job.label), job)
+
+    def client(self, context: Context, label: str) -> Client:
+        """Each label has a process of its own, as a demo keeps only its last case."""
+        from xbench.backends.demo.client import Client
+
+        return context.kept(("demo", label), lambda: Client(*self._described(context)))
+
+    def _described(self, context: Context) -> tuple[Program, Description]:
+        from xbench.backends.demo.client import run_once
+        from xbench.backends.demo.contract import Description
+
+        def describe() -> tuple[Program, Description]:
+            program = self.program(context)
+            return program, run_once(program, ["--describe"], Description)
+
+        return context.kept(("description", self.name), describe)

@@ -1,0 +1,55 @@
+"""Every warning that a row can carry. Each names the likely cause and what helps."""
+
+GATE = (
+    "A graph could not capture and replay it (does it launch on the default stream?), so it was "
+    "timed as a batch behind a gate, which adds about 1 µs a launch. Launch on the current stream."
+)
+EVENTS = (
+    "It waits for the device inside the call, so its time includes the host's. Remove the "
+    "synchronisation, such as .item() or a copy to the host."
+)
+GATE_MISSED = (
+    "The host fell behind the device in some samples, which may hold host delay. Free a CPU core."
+)
+NOT_INTERLEAVED = (
+    "It was not interleaved with the other backends, so drift may fall on it alone. "
+    "A demo that takes --serve is."
+)
+EMULATED = "It ran in an emulator or interpreter, so it is checked and has no time."
+PAGE_FAULTS = (
+    "It takes page faults on every call, and its time includes them. Reuse memory between calls, "
+    "or name the outputs to be handed buffers."
+)
+BUSY_THREADS = (
+    "Another thread of the worker never went to sleep, and may have slowed it. "
+    "Unset OMP_WAIT_POLICY=active or KMP_BLOCKTIME, or stop the thread."
+)
+ONE_OUTPUT = (
+    "It returns the same memory from every call, so its outputs stay in the cache and it may read "
+    "fast. Allocate them in the call, or name them to be handed buffers."
+)
+PROFILED = "It ran under --profile: an attached profiler slows launches. Time it again without."
+SHARED_DEVICE = "Another process was using the device. Stop it, or choose another with --device."
+BUSY_CPUS = "Other processes were using the CPUs. Stop them, or leave them room with --threads."
+
+
+def throttled(cause: str) -> str:
+    return f"The device was throttled ({cause}). Let it cool, or lower --max-time."
+
+
+def noisy(fixed_count: bool) -> str:
+    flag = "--iters" if fixed_count else "--max-time"
+    return f"The time is noisy: its interval is wider than ±2%. Quiet the machine, or raise {flag}."
+
+
+def few_rounds(rounds: int, confidence: float) -> str:
+    return f"With --iters {rounds} the interval is only {confidence:.0%} sure. Use 6 or more."
+
+
+def above_ceiling(cache: str) -> str:
+    cause = "use --cache cold" if cache == "hot" else "check its byte count and its cache"
+    return f"It is over 10% faster than a copy of as many bytes, so some stay in a cache: {cause}."
+
+
+def no_ceiling(cause: str) -> str:
+    return f"The copy could not be timed, so there is no share of it ({cause})."

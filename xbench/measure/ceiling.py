@@ -1,0 +1,109 @@
+"""The yardsticks that take their turn in every round: a tuned copy, and an empty launch."""
+
+import ctypes
+import functools
+import statistics
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from xbench.measure.devices.accelerator import Accelerator
+from xbench.measure.devices.base import LiveDevice
+from xbench.measure.devices.cpu import Cpu
+from xbench.measure.kernel import Kernel
+from xbench.measure.rotation import Rotation
+from xbench.measure.timers import timer_for
+from xbench.measure.timers.base import Timer
+from xbench.ops.base import Operand
+from xbench.schema.result import Cache
+
+Copy = Callable[[Tensor, Tensor], object]
+# Whole 64-byte lines, so that no candidate falls back to narrow accesses for a ragged end.
+_LINE_WORDS = 16
+_TUNING_SAMPLES = 3
+
+
+class Ceiling:
+    """For one device. The fastest way to copy is found once for each power of two in size."""
+
+    def __init__(self, device: LiveDevice) -> None:
+        self._device = device
+        self._best: dict[tuple[int, Cache], Copy] = {}
+
+    def copy(self, moved_bytes: int, cache: Cache) -> Timer:
+        """An armed timer of a copy that reads half of `moved_bytes` and writes the other half."""
+        words = max(round(moved_bytes / 8 / _LINE_WORDS), 1) * _LINE_WORDS
+        size_class = words.bit_length(), cache
+        if size_class not in self._best:
+            self._best[size_class] = min(
+                self._candidates, key=lambda copy: self._trial_us(copy, words, cache)
+            )
+        return self._armed(self._best[size_class], words, cache)
+
+    @functools.cached_property
+    def empty(self) -> Timer:
+        device = self._device
+        launch = device.empty_launch if isinstance(device, Accelerator) else lambda: None
+        timer = timer_for(Rotation(Kernel(lambda _: launch), {}, {}, device, "hot"), device)
+        timer.arm(None)
+        return timer
+
+    def _trial_us(self, copy: Copy, words: int, cache: Cache) -> float:
+        timer = self._armed(copy, words, cache)
+        return statistics.median(timer.sample() for _ in range(_TUNING_SAMPLES))
+
+    def _armed(self, copy: Copy, words: int, cache: Cache) -> Timer:
+        operand = Operand((words,), "float32")
+        kernel = Kernel(lambda own: functools.partial(copy, own["x"], own["y"]), buffers=("y",))
+        rotation = Rotation(kernel, {"x": operand}, {"y": operand}, self._device, cache)
+        # Not zeros, which memory systems move more cheaply.
+        counter = torch.arange(words, dtype=torch.float32, device=self._device.torch_device)
+        rotation.load({"x": counter.sqrt_()})
+        rotation.launch(0)
+        timer = timer_for(rotation, self._device)
+        timer.arm(None)
+        return timer
+
+    @functools.cached_property
+    def _candidates(self) -> list[Copy]:
+        candidates: list[Copy] = [lambda x, y: y.copy_(x), lambda x, y: torch.neg(x, out=y)]
+        if isinstance(self._device, Cpu):
+            candidates.append(_threaded_memmove(self._device.threads))
+        elif self._device.torch_device.type == "cuda":
+            # Triton may be missing, or lack the C compiler that it needs.
+            with suppress(Exception):
+                candidates += _triton_copies(self._device.torch_device)
+        return candidates
+
+
+def _triton_copies(device: torch.device) -> list[Copy]:
+    from xbench.measure.triton_copy import copy
+
+    copies: list[Copy] = [
+        functools.partial(copy, block=block, warps=warps, policy=policy)
+        for block, warps, policy in ((1024, 8, ""), (4096, 8, ""), (2048, 8, "evict_first"))
+    ]
+    for candidate in copies:
+        candidate(*torch.zeros(2, 4096, device=device))
+    return copies
+
+
+def _threaded_memmove(threads: int) -> Copy:
+    """The C library streams a large copy past the cache, which PyTorch's loops do not."""
+    pool = ThreadPoolExecutor(threads)
+
+    def copy(x: Tensor, y: Tensor) -> None:
+        step = -(-x.nbytes // threads)
+        first, *others = (
+            (y.data_ptr() + at, x.data_ptr() + at, min(step, x.nbytes - at))
+            for at in range(0, x.nbytes, step)
+        )
+        pending = [pool.submit(ctypes.memmove, *part) for part in others]
+        ctypes.memmove(*first)
+        for future in pending:
+            future.result()
+
+    return copy

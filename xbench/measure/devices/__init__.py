@@ -1,0 +1,1 @@
+"""The devices that backends run on: one file a kind."""

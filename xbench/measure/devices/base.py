@@ -1,0 +1,89 @@
+"""A device that this process has opened."""
+
+import platform
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+
+from xbench.schema.report import Device
+
+ROTATION_CACHES = 4
+"""A cold rotation, and an eviction, go through this many times the last-level cache."""
+
+
+@dataclass
+class Conditions:
+    """What a device went through during a case's rounds."""
+
+    sensors: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+class LiveDevice(ABC):
+    id: str
+    record: Device
+    torch_device: torch.device
+    """Where this device's inputs are made and its outputs are checked."""
+    cache_bytes: int
+
+    def __init__(
+        self, host: str, place: str, name: str, vendor: str, tensors: torch.device, cache_bytes: int
+    ) -> None:
+        self.id = f"{host}/{place}"
+        self.torch_device = tensors
+        self.cache_bytes = cache_bytes
+        software = {"python": platform.python_version(), "torch": str(torch.__version__)}
+        self.record = Device(
+            name=name, vendor=vendor, host=host, software=software, cache_bytes=cache_bytes or None
+        )
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    def select(self) -> None:
+        """Make it the device that launches go to."""
+        return None
+
+    def synchronize(self) -> None:
+        return None
+
+    def stream(self) -> int:
+        """The handle of PyTorch's current stream."""
+        return 0
+
+    def release(self) -> None:
+        """Give back the memory of a finished case."""
+        return None
+
+    def profiling(self, name: str) -> AbstractContextManager[object]:
+        """Between the vendor's profiler start and stop, inside a range of this name."""
+        return nullcontext()
+
+    @contextmanager
+    def watch(self) -> Iterator[Conditions]:
+        """Filled in when the block ends."""
+        yield Conditions()
+
+    def evict(self) -> None:
+        """Reading leaves the cache clean, where writing would leave its write-backs to a sample."""
+        self._ballast.sum()
+
+    @cached_property
+    def _ballast(self) -> torch.Tensor:
+        return torch.ones(ROTATION_CACHES * self.cache_bytes // 4, device=self.torch_device)
+
+
+class DemoDevice(LiveDevice):
+    """A device that a demo can use and this build of PyTorch cannot. Its tensors stay on the host."""
+
+    def __init__(self, host: str, place: str, name: str, vendor: str) -> None:
+        super().__init__(host, place, name, vendor, torch.device("cpu"), cache_bytes=0)
+
+    def free_bytes(self) -> int:
+        import psutil
+
+        return psutil.virtual_memory().available

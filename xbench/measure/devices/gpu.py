@@ -1,0 +1,102 @@
+"""An NVIDIA or AMD GPU. PyTorch calls both `cuda`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from xbench.measure.devices import nvml
+from xbench.measure.devices.accelerator import Accelerator, physical_index
+from xbench.measure.devices.base import Conditions
+
+# The runtime's L2 size leaves out the Infinity Cache, and an MI300X has reported one chiplet's L2.
+# Each figure is the largest of its family: L2 and Infinity Cache together, in MiB.
+_AMD_CACHE_MIB = {
+    "gfx90a": 8,
+    "gfx94": 32 + 256,
+    "gfx95": 32 + 256,
+    "gfx103": 4 + 128,
+    "gfx11": 6 + 96,
+    "gfx12": 8 + 64,
+}
+_CALIBRATION_CYCLES = 2_000_000
+
+
+def amd_cache_bytes(architecture: str, l2_bytes: int) -> int:
+    known = (mib << 20 for name, mib in _AMD_CACHE_MIB.items() if architecture.startswith(name))
+    return max(l2_bytes, next(known, 0))
+
+
+class Gpu(Accelerator):
+    api = torch.cuda
+
+    def __init__(self, host: str, index: int) -> None:
+        properties = torch.cuda.get_device_properties(index)
+        cache_bytes = properties.L2_cache_size
+        # Not the compute capability: an MI300X reports 9.4.
+        if torch.version.hip:
+            vendor, software = "amd", {"hip": torch.version.hip}
+            cache_bytes = amd_cache_bytes(properties.gcnArchName, cache_bytes)
+            number = physical_index(
+                index, "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+            )
+            self._monitor = None
+        else:
+            self._monitor = nvml.monitor(f"GPU-{properties.uuid}")
+            vendor, software = "nvidia", {"cuda": str(torch.version.cuda)}
+            software.update({"driver": self._monitor.driver} if self._monitor else {})
+            number = physical_index(index, "CUDA_VISIBLE_DEVICES")
+        tensors = torch.device("cuda", index)
+        super().__init__(host, f"cuda:{number}", properties.name, vendor, tensors, cache_bytes)
+        self.record.software.update(software)
+
+    def new_graph(self) -> Any:
+        return torch.cuda.CUDAGraph()
+
+    def stream(self) -> int:
+        return int(torch._C._cuda_getCurrentRawStream(self.torch_device.index))
+
+    def spin(self, duration_us: float) -> None:
+        torch.cuda._sleep(int(duration_us * self._cycles_per_us))
+
+    def empty_launch(self) -> None:
+        torch.cuda._sleep(0)
+
+    @contextmanager
+    def profiling(self, name: str) -> Iterator[None]:
+        # On ROCm, PyTorch's nvtx functions are ROCTX's.
+        with torch.cuda.profiler.profile(), torch.cuda.nvtx.range("{}", name):
+            yield
+            self.synchronize()
+
+    @contextmanager
+    def watch(self) -> Iterator[Conditions]:
+        conditions = Conditions()
+        yield conditions
+        if self._monitor is not None:
+            self._monitor.read(conditions)
+        elif torch.version.hip:
+            # These need AMD's optional amdsmi package.
+            with suppress(Exception):
+                conditions.sensors["clock_mhz"] = torch.cuda.clock_rate(self.torch_device)
+                conditions.sensors["temperature_c"] = torch.cuda.temperature(self.torch_device)
+
+    def _abandon_capture(self, pool: Any) -> None:
+        # A failed capture leaves the allocator and the random generator believing that it goes on.
+        # The first must be told, and a capture that succeeds resets the second.
+        for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):
+            with suppress(AttributeError, RuntimeError):
+                getattr(torch._C, name)(self.torch_device.index, pool)
+        super()._abandon_capture(pool)
+        graph = self.new_graph()
+        with torch.cuda.stream(self._capture_stream):
+            graph.capture_begin()
+            self.empty_launch()
+            graph.capture_end()
+
+    @cached_property
+    def _cycles_per_us(self) -> float:
+        elapsed_us = self._duration_us(lambda: torch.cuda._sleep(_CALIBRATION_CYCLES))
+        return _CALIBRATION_CYCLES / elapsed_us

@@ -1,0 +1,117 @@
+"""The session of every in-process backend."""
+
+import time
+
+from xbench.measure import advice
+from xbench.measure.devices.base import LiveDevice
+from xbench.measure.judge import Judge, same_bits
+from xbench.measure.kernel import Kernel
+from xbench.measure.quiet import wait_until_quiet
+from xbench.measure.rotation import Rotation
+from xbench.measure.session import Method, Session
+from xbench.measure.timers import timer_for
+from xbench.ops.base import Op, Tensors
+from xbench.schema.case import Case
+from xbench.schema.errors import Wrong
+from xbench.schema.result import Cache
+
+# A fault that shows only on some calls needs several. Slow kernels get the least.
+_CALLS, _LEAST_CALLS, _CALLS_S = 12, 2, 0.01
+_MOST_DISTINCT = 4
+
+
+class KernelSession(Session):
+    def __init__(
+        self, kernel: Kernel, op: Op, case: Case, device: LiveDevice, cache: Cache
+    ) -> None:
+        self.timed = not kernel.emulated
+        self._device = device
+        self._rotation = Rotation(kernel, op.inputs(case), op.outputs(case), device, cache)
+        self._timer = timer_for(self._rotation, device)
+        self._on_cpu = device.torch_device.type == "cpu"
+
+    def run(self, inputs: Tensors) -> Tensors:
+        self._rotation.load(inputs)
+        outputs = self._call()
+        self._rotation.check_bounds()
+        return outputs
+
+    def check(self, judge: Judge) -> None:
+        judge.accept(self.run(judge.reference.inputs))
+        deadline = time.monotonic() + _CALLS_S * (10 if self._on_cpu else 1)
+        for call in range(1, _CALLS):
+            if call >= _LEAST_CALLS and time.monotonic() > deadline:
+                break
+            judge.accept(self._call())
+        self._rotation.check_bounds()
+
+    def arm(self, judge: Judge) -> None:
+        if self._rotation.kernel.in_place:
+            self._rotation.restore()
+        self._timer.arm(judge.accepts)
+
+    def samples(self, count: int) -> list[float]:
+        return [self._timer.sample() for _ in range(count)]
+
+    def audit(self, judge: Judge) -> None:
+        if judge.varies:
+            return
+        used = self._timer.used
+        for outputs in self._rotation.distinct_outputs(used, _MOST_DISTINCT):
+            judge.accept_quickly(outputs)
+        # A graph's launches are fixed, but a function could skip its work next time.
+        if self._timer.method != "graph":
+            self._rotation.poison_outputs(used)
+
+    def recheck(self, judge: Judge) -> None:
+        rotation, timer = self._rotation, self._timer
+        rotation.check_bounds()
+        outputs = judge.reference.op.outputs(judge.reference.case)
+        # A random output must also differ from one replay to the next.
+        for most in (_MOST_DISTINCT, 1)[: 1 + any(out.random for out in outputs.values())]:
+            rotation.poison_outputs(range(rotation.copies))
+            rotation.load(judge.reference.inputs)
+            self._device.synchronize()
+            timer.replay()
+            for distinct in rotation.distinct_outputs(timer.used, most):
+                judge.accept(distinct)
+        rotation.check_bounds()
+
+    def method(self) -> Method:
+        timer, rotation = self._timer, self._rotation
+        warnings = list(timer.warnings)
+        if len(timer.used) > 1 and rotation.share_outputs(*timer.used[:2]):
+            warnings.append(advice.ONE_OUTPUT)
+        return Method(timer.method, rotation.cache, timer.launches, timer.wall_us, warnings)
+
+    def profile(self, name: str) -> None:
+        self._rotation.restore()
+        if self._rotation.cache == "cold":
+            self._device.evict()
+        self._device.synchronize()
+        with self._device.profiling(name):
+            self._rotation.launch(0)
+
+    def _call(self) -> Tensors:
+        rotation = self._rotation
+        rotation.poison_outputs((0,))
+        # An output that the kernel allocates now tends to get the block that was just poisoned.
+        rotation.forget(0)
+        if rotation.kernel.in_place:
+            rotation.restore()
+        self._device.synchronize()
+        rotation.launch(0)
+        self._device.synchronize()
+        live = rotation.outputs(0)
+        if not self._on_cpu:
+            return {name: tensor.contiguous() for name, tensor in live.items()}
+        on_return = {name: tensor.clone().contiguous() for name, tensor in live.items()}
+        if self.timed:
+            wait_until_quiet()
+        for name, tensor in live.items():
+            if not same_bits(tensor, on_return[name]):
+                raise Wrong(
+                    f"it works on a side thread, outside the timer: {name} was still being "
+                    "written after the call had returned. Wait for the thread"
+                )
+        return on_return

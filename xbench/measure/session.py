@@ -1,0 +1,65 @@
+"""A backend made ready for one case. The runner sees nothing else of it."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+from xbench.measure.judge import Judge
+from xbench.ops.base import Tensors
+from xbench.schema.result import Cache
+
+
+@dataclass
+class Method:
+    """How the samples were taken."""
+
+    name: str
+    cache: Cache | None
+    launches: int | None = None
+    wall_us: float | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+class Session(AbstractContextManager["Session"], ABC):
+    """Each method raises Wrong, Unsupported or Failed to end the row."""
+
+    checked = True
+    """False for a program that gives no outputs."""
+    timed = True
+    """False in an emulator or interpreter."""
+    interleaved = True
+    """False for a program that must take all its samples in one go."""
+
+    @abstractmethod
+    def run(self, inputs: Tensors) -> Tensors:
+        """One launch's outputs, which are valid until the next."""
+
+    @abstractmethod
+    def check(self, judge: Judge) -> None:
+        """Before timing: load the judge's inputs, and have it accept the outputs."""
+
+    def arm(self, judge: Judge) -> None:
+        """Get ready to take samples on the inputs that were just checked."""
+        return None
+
+    @abstractmethod
+    def samples(self, count: int) -> list[float]:
+        """Each the time of one launch, in µs."""
+
+    def audit(self, judge: Judge) -> None:
+        """After a sample: have the judge accept what it wrote, where that is cheap."""
+        return None
+
+    def recheck(self, judge: Judge) -> None:
+        """After timing: as `check`, on other inputs, with the very launches that were timed."""
+        self.check(judge)
+
+    @abstractmethod
+    def method(self) -> Method: ...
+
+    def profile(self, name: str) -> None:
+        """One launch for a profiler, inside a range of this name."""
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        return None
