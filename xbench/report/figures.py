@@ -15,7 +15,7 @@ METHODS = {
     "clock": "CPU clock",
 }
 """xbench's own timers. Any other method is a program's."""
-VERDICT_MARKS: dict[Verdict | None, str] = {"same": "=", "noisy": "~"}
+VERDICT_MARKS: dict[Verdict | None, str] = {"same": "=", "noisy": "?"}
 OWN_METHOD_MARK = "*"
 UNCHECKED_MARK = "!"
 
@@ -58,6 +58,10 @@ def _fixed(value: float, decimals: int) -> str:
 def number(value: float | None, digits: int = 3) -> str:
     """At least that many significant digits, and all of those before the point."""
     return GAP if value is None else _fixed(value, max(0, digits - 1 - _exponent(value)))
+
+
+def span(values: Sequence[float]) -> str:
+    return " to ".join(dict.fromkeys(map(number, (min(values), max(values)))))
 
 
 def time_and_error(timing: Timing) -> tuple[str, str]:

@@ -27,24 +27,26 @@ def how_timed(results: Iterable[Result]) -> str:
     return ", ".join([f"{caches} cache", *methods] if caches else methods)
 
 
-def legend(grid: Grid) -> list[str]:
-    """The meaning of each mark that the tables use, and of `run 1`."""
+def marks(grid: Grid) -> list[str]:
+    """The meaning of each mark that the tables use."""
     results = [result for result in grid.report.results if figures.ranked_timing(result)]
     verdicts = set(map(figures.verdict, results))
-    sweep = len(grid.cases) > 1
-    marks = {
-        f"{figures.VERDICT_MARKS['same']} the same as the baseline": "same" in verdicts,
-        f"{figures.VERDICT_MARKS['noisy']} too noisy to tell from the baseline": "noisy"
-        in verdicts,
-        f"{figures.OWN_METHOD_MARK} timed by the program itself": any(
-            result.timing and result.timing.method not in figures.METHODS for result in results
-        ),
-        f"{figures.UNCHECKED_MARK} unchecked": sweep
-        and any(result.status == "unchecked" for result in results),
-    }
-    used = "; ".join(mark for mark, is_used in marks.items() if is_used)
-    lines = [f"Marks: {used}."] if used else []
-    if not sweep and any(map(figures.slow_caller_us, results)):
+    own = any(row.timing and row.timing.method not in figures.METHODS for row in results)
+    unchecked = len(grid.cases) > 1 and any(row.status == "unchecked" for row in results)
+    meanings = (
+        ("same" in verdicts, figures.VERDICT_MARKS["same"], "the same as the baseline"),
+        ("noisy" in verdicts, figures.VERDICT_MARKS["noisy"], "too noisy to call"),
+        (own, figures.OWN_METHOD_MARK, "timed by the program's own method"),
+        (unchecked, figures.UNCHECKED_MARK, "unchecked"),
+    )
+    used = "; ".join(f"{mark} {meaning}" for is_used, mark, meaning in meanings if is_used)
+    return [f"Marks: {used}."] if used else []
+
+
+def legend(grid: Grid) -> list[str]:
+    """The marks, and what `wall` and `run 1` stand for."""
+    lines = marks(grid)
+    if len(grid.cases) == 1 and any(map(figures.slow_caller_us, grid.report.results)):
         lines.append("wall: what a caller's loop sees per call, where that is over twice the time.")
     if any(series.run for series in grid.series):
         for key, label in grid.runs.items():
@@ -122,9 +124,8 @@ def _slow_callers(grid: Grid) -> list[str]:
     notes = []
     for series in grid.series:
         if walls := [us for row in series.results.values() if (us := figures.slow_caller_us(row))]:
-            span = " to ".join(dict.fromkeys(map(figures.number, (min(walls), max(walls)))))
             notes.append(
-                f"{series.name}: a caller's loop sees {span} µs a call (wall time), "
+                f"{series.name}: a caller's loop sees {figures.span(walls)} µs a call (wall time), "
                 f"over twice the time shown, in {figures.count(len(walls), 'case')}."
             )
     return notes

@@ -1,0 +1,183 @@
+"""Two reports, row by row: what changed, and whether that is a regression."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from pydantic import BaseModel
+
+from xbench.report import figures
+from xbench.report.labels import device_labels
+from xbench.schema.case import Case
+from xbench.schema.errors import UsageError
+from xbench.schema.report import Device, Report
+from xbench.schema.result import Result, Status, Verdict
+from xbench.stats.changes import change
+
+Outcome = Verdict | Literal["broken", "vanished", "fixed", "added", "removed", "untimed"]
+REGRESSIONS: tuple[Outcome, ...] = ("slower", "broken", "vanished")
+
+_Pair = tuple[Result | None, Result | None]
+_SETTINGS = ("tolerance", "inputs")
+
+
+class Row(BaseModel):
+    case: Case
+    backend: str
+    device: str | None
+    """The device's name."""
+    verdict: Outcome
+    old_status: Status | None
+    new_status: Status | None
+    old_us: float | None
+    new_us: float | None
+    change: float | None = None
+    """The new time over the old, less 1."""
+    device_moved: bool = False
+    reason: str | None = None
+
+
+class Diff(BaseModel):
+    threshold: float
+    regressed: bool
+    warnings: list[str]
+    rows: list[Row]
+
+
+def diff(old: Report, new: Report, threshold: float) -> Diff:
+    """`threshold` is a fraction. Where a report holds a row several times, the latest counts."""
+    if not old.results:
+        raise UsageError("the old report has no results, so nothing could regress against it.")
+    pairs = list(_pairs(old, new))
+    compared = sum(all(row and figures.ranked_timing(row) for row in pair) for pair in pairs)
+    names = device_labels(old), device_labels(new)
+    rows = [_row(pair, names, threshold, compared) for pair in pairs]
+    warnings = [*_report_warnings(old, "old"), *_report_warnings(new, "new")]
+    for before, after in pairs:
+        if before and after:
+            warnings += _differences(old, before, new, after)
+    if moved := sum(row.device_moved for row in rows):
+        warnings.append(
+            f"the whole device moved: in {figures.count(moved, 'row')} the copy or the empty "
+            "launch changed with the kernel. Check its clocks and other processes, and run again."
+        )
+    if not compared:
+        warnings.append("no row was timed in both reports, so no time was compared.")
+    return Diff(
+        threshold=threshold,
+        regressed=any(row.verdict in REGRESSIONS for row in rows),
+        warnings=list(dict.fromkeys(warnings)),
+        rows=rows,
+    )
+
+
+def _latest(report: Report) -> dict[tuple[str, str], list[Result]]:
+    """By case and backend, the latest row on each device."""
+    created = {key: run.created for key, run in report.runs.items()}
+    found: dict[tuple[str, str], dict[object, Result]] = defaultdict(dict)
+    for result in sorted(report.results, key=lambda result: created.get(result.run, "")):
+        # A merge gives one device a second ID (`ID~2`) when its software has changed.
+        place = result.device and result.device.partition("~")[0]
+        found[result.case.key, result.backend][place] = result
+    return {key: list(rows.values()) for key, rows in found.items()}
+
+
+def _pairs(old: Report, new: Report) -> Iterator[_Pair]:
+    """Rows of one case and backend pair up on the most alike devices: CI's hosts come and go."""
+    likeness: list[Callable[[Result, Device | None], object]] = [
+        lambda row, device: (row.device, device and (device.name, device.host)),
+        lambda _, device: device and (device.name, device.host),
+        lambda _, device: device and device.name,
+        lambda _, device: device and device.vendor,
+        lambda _, __: True,
+    ]
+    olds, news = _latest(old), _latest(new)
+    for key in olds | news:
+        left, right = olds.get(key, []), news.get(key, [])
+        for trait in likeness:
+            unpaired = []
+            for before in left:
+                wanted = trait(before, old.devices.get(before.device or ""))
+                traits = [trait(row, new.devices.get(row.device or "")) for row in right]
+                if wanted in traits:
+                    yield before, right.pop(traits.index(wanted))
+                else:
+                    unpaired.append(before)
+            left = unpaired
+        yield from ((before, None) for before in left)
+        yield from ((None, after) for after in right)
+
+
+def _row(
+    pair: _Pair, names: tuple[dict[str, str], dict[str, str]], threshold: float, compared: int
+) -> Row:
+    before, after = pair
+    either = after or before
+    assert either
+    old, new = (row and figures.ranked_timing(row) for row in pair)
+    places = [known.get(row.device or "") for row, known in zip(pair, names, strict=True) if row]
+    row = Row(
+        case=either.case,
+        backend=either.backend,
+        device=places[-1] or places[0],
+        verdict=_status_outcome(before, after),
+        old_status=before.status if before else None,
+        new_status=after.status if after else None,
+        old_us=old.median_us if old else None,
+        new_us=new.median_us if new else None,
+        reason=after.reason if after else None,
+    )
+    if old and new:
+        row.change = new.median_us / old.median_us - 1
+        if row.verdict != "broken":
+            row.verdict, row.device_moved = change(old, new, threshold, compared)
+    return row
+
+
+def _status_outcome(before: Result | None, after: Result | None) -> Outcome:
+    if before is None:
+        return "added"
+    if after is None:
+        return "vanished" if before.status == "ok" else "removed"
+    if (before.status == "ok") != (after.status == "ok"):
+        return "broken" if before.status == "ok" else "fixed"
+    return "untimed"
+
+
+def _report_warnings(report: Report, side: str) -> Iterator[str]:
+    if not all(run.complete for run in report.runs.values()):
+        yield f"the {side} report is incomplete: a run in it was interrupted."
+    if sum(map(len, _latest(report).values())) < len(report.results):
+        yield f"the {side} report holds some rows several times: the latest of each was compared."
+
+
+def _differences(old: Report, before: Result, new: Report, after: Result) -> Iterator[str]:
+    """What, besides the kernel, could have changed this row's time."""
+    facts: list[tuple[str, object, object]] = []
+    one, other = old.devices.get(before.device or ""), new.devices.get(after.device or "")
+    if one and other:
+        facts += [
+            ("the device", one.name, other.name),
+            ("the host", one.host, other.host),
+            ("the number of threads", one.threads, other.threads),
+        ]
+        facts += [
+            (f"the software ({name})", one.software.get(name), other.software.get(name))
+            for name in one.software | other.software
+        ]
+    first, second = old.runs.get(before.run), new.runs.get(after.run)
+    if first and second:
+        facts.append(("the xbench version", first.xbench_version, second.xbench_version))
+        facts += [
+            (f"--{key}", first.settings.get(key), second.settings.get(key)) for key in _SETTINGS
+        ]
+    if before.timing and after.timing:
+        facts += [
+            (f"the timing method of {after.backend}", before.timing.method, after.timing.method),
+            ("the cache", before.timing.cache, after.timing.cache),
+        ]
+    for what, was, now in facts:
+        if was != now:
+            yield f"{what} differs: it was {was or 'not recorded'}, and is {now or 'not recorded'}."
+    if before.timing and after.status == "ok" and not after.timing:
+        yield f"{after.backend} is no longer timed, so a slowdown of it would not be seen."
