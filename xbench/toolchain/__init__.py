@@ -1,0 +1,1 @@
+"""Finding compilers, and building the demos, the launchers and users' sources into a cache."""

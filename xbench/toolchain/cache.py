@@ -1,0 +1,101 @@
+"""The per-user cache of builds. A folder under its final name is always whole."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from xbench.schema.errors import Failed
+
+Progress = Callable[[str], None]
+
+
+def quiet(_: str) -> None:
+    """The progress that shows nothing."""
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("XBENCH_CACHE_DIR")
+    return (
+        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("xbench")
+    )
+
+
+def digest(*parts: object) -> str:
+    """A key for JSON data."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def file_digest(path: Path) -> str | None:
+    """A key for a file's contents, or None if it cannot be read."""
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError:
+        return None
+
+
+def entry(name: str, key: str) -> Path:
+    return cache_dir() / "builds" / f"{name}-{key}"
+
+
+@contextmanager
+def scratch_beside(folder: Path, progress: Progress) -> Iterator[Path]:
+    """An empty folder to work in, while holding the lock on `folder`."""
+    lock = filelock.FileLock(f"{folder}.lock")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            progress("Waiting for the same build in another process")
+            lock.acquire()
+        prefix = f"{folder.name}.partial-"
+        for left_by_a_killed_build in folder.parent.glob(f"{prefix}*"):
+            shutil.rmtree(left_by_a_killed_build, ignore_errors=True)
+        with tempfile.TemporaryDirectory(
+            prefix=prefix, dir=folder.parent, ignore_cleanup_errors=True
+        ) as scratch:
+            yield Path(scratch)
+    except OSError as error:
+        raise Failed(
+            f"cannot build in {cache_dir()}: {error}. "
+            "Set XBENCH_CACHE_DIR to a writable folder with free space."
+        ) from error
+    finally:
+        lock.release()
+
+
+def cached(
+    name: str,
+    key: Callable[[], str],
+    files: list[str],
+    make: Callable[[Path], None],
+    progress: Progress,
+) -> Path:
+    """The folder that holds `files`, which `make` leaves in the scratch folder that it is given."""
+
+    def whole(folder: Path) -> bool:
+        return all((folder / file).is_file() for file in files)
+
+    while not whole(folder := entry(name, key())):
+        with scratch_beside(folder, progress) as scratch:
+            if whole(folder):
+                break
+            make(scratch)
+            # A source saved during the build would otherwise be filed under its old key.
+            if entry(name, key()) != folder:
+                continue
+            finished = scratch / "finished"
+            finished.mkdir()
+            for file in files:
+                (scratch / file).rename(finished / file)
+            shutil.rmtree(folder, ignore_errors=True)
+            finished.rename(folder)
+    return folder
