@@ -1,8 +1,7 @@
 #include "common/own_data.h"
 
 #include <algorithm>
-
-#include "common/half.h"
+#include <cstring>
 
 namespace xbench {
 namespace {
@@ -12,6 +11,16 @@ uint64_t scramble(uint64_t z) {
   z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
   z = (z ^ z >> 27) * 0x94D049BB133111EB;
   return z ^ z >> 31;
+}
+
+// Truncates, which is as good as rounding for made-up data. `value` is in float16's range.
+uint32_t encode(float value, Element element) {
+  uint32_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  if (element == Element::kBfloat16) return bits >> 16;
+  if (element != Element::kFloat16) return bits;
+  const uint32_t size = bits & 0x7FFFFFFF;
+  return size < 0x38800000 ? 0 : (bits >> 16 & 0x8000) | (size - 0x38000000) >> 13;
 }
 
 }  // namespace
@@ -28,10 +37,7 @@ std::vector<unsigned char> own_data(const Operand& operand, uint64_t seed) {
     const uint64_t random = scramble(key + i * 0x9E3779B97F4A7C15);
     const float unit = static_cast<float>(random >> 40) * 0x1p-24f;
     const float value = is_scale ? 0.5f + unit : is_mask ? (unit < 0.1f ? -16 : 0) : 4 * unit - 2;
-    const uint32_t bits = operand.element == Element::kFloat32    ? bits_of(value)
-                          : operand.element == Element::kFloat16  ? to_float16(value)
-                          : operand.element == Element::kBfloat16 ? to_bfloat16(value)
-                                                                  : static_cast<uint32_t>(random);
+    const uint64_t bits = size == 1 ? random : encode(value, operand.element);
     for (size_t byte = 0; byte < size; ++byte) data[i * size + byte] = bits >> 8 * byte & 0xFF;
   }
   return data;

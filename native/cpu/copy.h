@@ -1,0 +1,34 @@
+// The copy that is the ceiling.
+#pragma once
+
+#include "cpu/policy.h"
+
+namespace xbench::cpu {
+namespace {
+
+// memcpy chooses whether to stream by the size of its own piece, so the whole copy chooses here.
+inline void copy(void* to, const void* from, size_t size, int most_threads) {
+  constexpr int64_t kPiece = 16384;
+  const auto bytes = static_cast<int64_t>(size);
+  xbench_args outputs{};
+  outputs.y = to;
+  const bool stream = kLanes > 4 && streams(outputs, 2 * bytes, bytes);
+  const int threads = threads_for(bytes, kPiece, most_threads);
+  parallel_for(ceil_div(bytes, kPiece), threads, [&](int64_t first, int64_t last) {
+    char* out = static_cast<char*>(to);
+    const char* in = static_cast<const char*>(from);
+    int64_t at = first * kPiece;
+    const int64_t end = lesser(bytes, last * kPiece), step = sizeof(Floats);
+    if (stream) {
+      for (; at + step <= end; at += step) {
+        prefetch(in, at + 2048);
+        stream_lanes(out + at, load_lanes<Floats>(in + at, Full{}));
+      }
+      finish_streaming();
+    }
+    __builtin_memcpy(out + at, in + at, end - at);
+  });
+}
+
+}  // namespace
+}  // namespace xbench::cpu

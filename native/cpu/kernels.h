@@ -1,0 +1,22 @@
+// The kernels, as built for each instruction set.
+#pragma once
+
+#include <xbench.h>
+
+#include <cstddef>
+
+namespace xbench::cpu {
+
+struct Kernels {
+  const char* isa;
+  int (*launch)(const xbench_args& args);
+  void (*copy)(void* to, const void* from, size_t bytes, int threads);
+};
+
+extern const Kernels portable, avx2, avx512;
+
+// The best that the processor has, or a lower one that $XBENCH_CPU_ISA names.
+// Null if that variable names none.
+const Kernels* chosen_kernels();
+
+}  // namespace xbench::cpu

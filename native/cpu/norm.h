@@ -1,0 +1,241 @@
+// RMSNorm and LayerNorm in every form: one skeleton, with its parts switched at compile time.
+//
+// A row is read from memory once, for its moments. The pass that writes it finds it in the cache,
+// and meanwhile prefetches the next row, so that reading and writing overlap.
+#pragma once
+
+#include "cpu/policy.h"
+
+namespace xbench::cpu {
+namespace {
+
+// Of h − shift.
+struct Moments {
+  double sum = 0, squares = 0;
+};
+
+// h: x, or x + residual.
+template <class T, bool kResidual>
+struct NormInput {
+  const T* x;
+  const T* residual;
+
+  NormInput(const xbench_args& args, int64_t row)
+      : x(static_cast<const T*>(args.x) + row * args.cols),
+        residual(kResidual ? static_cast<const T*>(args.residual) + row * args.cols : nullptr) {}
+
+  template <class Count>
+  XBENCH_INLINE Floats at(int64_t i, Count count) const {
+    if constexpr (kResidual) return load(x + i, count) + load(residual + i, count);
+    return load(x + i, count);
+  }
+
+  XBENCH_INLINE void fetch(int64_t i) const {
+    prefetch(x, i * sizeof(T));
+    if constexpr (kResidual) prefetch(residual, i * sizeof(T));
+  }
+};
+
+template <bool kCentred, class Input>
+Moments moments_of(Input h, int64_t begin, int64_t end, float shift) {
+  // float32 sums only run this far, so their error does not grow with the row.
+  constexpr int64_t kRun = 512 * kLanes;
+  Moments total;
+  for (int64_t at = begin; at < end; at += kRun) {
+    Floats sums[kChains] = {}, squares[kChains] = {};
+    sweep_in_chains(at, lesser(end, at + kRun),
+                    [&](int64_t i, auto count, int chain) XBENCH_LAMBDA {
+                      Floats d = h.at(i, count);
+                      if constexpr (kCentred) sums[chain] += d = first_lanes(d - shift, count);
+                      squares[chain] = multiply_add(d, d, squares[chain]);
+                    });
+    if constexpr (kCentred) total.sum += fold_chains<plus>(sums)[0];
+    total.squares += fold_chains<plus>(squares)[0];
+  }
+  return total;
+}
+
+// For the rare row whose squares leave float32's range.
+template <class Input>
+__attribute__((cold)) Moments moments_in_float64(Input h, int64_t cols, float shift) {
+  Moments total;
+  for (int64_t i = 0; i < cols; ++i) {
+    const double d = static_cast<double>(h.at(i, 1)[0]) - shift;
+    total.sum += d;
+    total.squares += d * d;
+  }
+  return total;
+}
+
+// The normalised h is (h − shift) · rstd + offset. Shift and offset hold the mean between them,
+// to more digits than one float could.
+struct Normaliser {
+  float shift, rstd, offset;
+};
+
+// The larger of two sizes, by their bits, so that a NaN wins.
+inline Floats larger_size(Floats a, Floats b) { return (Ints)a > (Ints)b ? a : b; }
+
+// How one row's columns are covered: by this thread, or in pieces by several.
+struct RowTeam {
+  static constexpr int kMostPieces = 256;
+  int64_t cols;
+  int threads;
+
+  // Gives part(begin, end) of each piece to `take`, in order.
+  template <class Part, class Take>
+  XBENCH_INLINE void cover(const Part& part, const Take& take) const {
+    if (threads == 1) return take(part(0, cols));
+    const int64_t width = round_up(ceil_div(cols, lesser(2 * threads, kMostPieces)), 64);
+    const int64_t pieces = ceil_div(cols, width);
+    union Slot {
+      Slot() {}
+      decltype(part(0, 0)) result;
+    } slots[kMostPieces];
+    for_each_unit(pieces, threads, 0, [&](int64_t piece, float*) {
+      slots[piece].result = part(piece * width, lesser(cols, (piece + 1) * width));
+    });
+    for (int64_t piece = 0; piece < pieces; ++piece) take(slots[piece].result);
+  }
+};
+
+template <bool kCentred, class Input>
+Normaliser normaliser_of(Input h, RowTeam team, float eps) {
+  const int64_t cols = team.cols;
+  const double share = 1.0 / static_cast<double>(cols);
+  // One pass gives the variance without cancelling, provided that the shift is near the mean. The
+  // mean of the first vector nearly always is. If not, the pass has found a better one.
+  float shift = 0;
+  if constexpr (kCentred) {
+    shift = (cols >= kLanes ? fold<plus>(h.at(0, Full{}) * (1.0f / kLanes)) : h.at(0, 1))[0];
+  }
+  for (int tries = 1;; ++tries) {
+    Moments total;
+    team.cover(
+        [&](int64_t begin, int64_t end) { return moments_of<kCentred>(h, begin, end, shift); },
+        [&](Moments piece) { total = {total.sum + piece.sum, total.squares + piece.squares}; });
+    if (total.squares > 1e38 || total.squares * share + eps < 1e-30) {
+      total = moments_in_float64(h, cols, shift);
+    }
+    const double mean = kCentred ? total.sum * share : 0;
+    const double variance = greater(total.squares * share - mean * mean, 0.0);
+    if (mean * mean > variance && tries < 3) {
+      shift = static_cast<float>(shift + mean);
+      continue;
+    }
+    const double rstd = 1 / __builtin_sqrt(variance + eps);
+    return {shift, static_cast<float>(rstd), static_cast<float>(-mean * rstd)};
+  }
+}
+
+// Writes residual_out, and y. To quantise, it keeps the values instead, and returns their largest
+// size.
+template <class T, bool kCentred, bool kResidual, int kQuant>
+float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end, Normaliser by,
+                float* kept, bool stream) {
+  const NormInput<T, kResidual> h(args, row);
+  const int64_t start = row * args.cols;
+  // The next row, unless that is too near to arrive in time, or too large to wait in the cache.
+  const int64_t ahead = args.cols > (1 << 18) ? 0 : greater<int64_t>(args.cols, 2048 / sizeof(T));
+  const T* weight = static_cast<const T*>(args.weight);
+  const T* bias = static_cast<const T*>(args.bias);
+  const float* x_scale = args.x_scale;
+  T* y = static_cast<T*>(args.y);
+  T* residual_out = static_cast<T*>(args.residual_out);
+  Floats largest{};
+  sweep(begin, end, stream ? start : 0, [&](int64_t i, auto count) XBENCH_LAMBDA {
+    h.fetch(i + ahead);
+    Floats v = h.at(i, count);
+    if constexpr (kResidual) store(residual_out + start + i, v, count, stream);
+    if constexpr (kCentred) {
+      v = multiply_add(v - by.shift, splat(by.rstd), splat(by.offset));
+      v = multiply_add(v, load(weight + i, count), load(bias + i, count));
+    } else {
+      v = v * by.rstd * load(weight + i, count);
+    }
+    if constexpr (kQuant == XBENCH_QUANT_SMOOTH) v *= load(x_scale + i, count);
+    if constexpr (kQuant == XBENCH_QUANT_NONE) {
+      store(y + start + i, v, count, stream);
+    } else {
+      store(kept + i, v, count);
+      largest = larger_size(largest, (Floats)((Ints)first_lanes(v, count) & 0x7FFFFFFF));
+    }
+  });
+  return kQuant == XBENCH_QUANT_NONE ? 0 : fold<larger_size>(largest)[0];
+}
+
+// A true division: the reciprocal's own rounding would move exact ties.
+inline void quantise(const float* kept, int8_t* y, int64_t start, int64_t begin, int64_t end,
+                     float scale, bool stream) {
+  sweep(begin, end, stream ? start : 0, [&](int64_t i, auto count) XBENCH_LAMBDA {
+    put(y + start + i, low_bytes((Words)(load(kept + i, count) / scale + kRounder)), count, stream);
+  });
+}
+
+// The parts that differ from form to form. The rest is compiled once.
+struct NormForm {
+  Normaliser (*normaliser)(const xbench_args&, int64_t row, RowTeam);
+  decltype(&normalise<float, false, false, 0>) write;
+};
+
+template <class T, bool kCentred, bool kResidual>
+NormForm norm_form(int quant) {
+  return {[](const xbench_args& args, int64_t row, RowTeam team) {
+            return normaliser_of<kCentred>(NormInput<T, kResidual>(args, row), team, args.eps);
+          },
+          quant == XBENCH_QUANT_NONE      ? normalise<T, kCentred, kResidual, XBENCH_QUANT_NONE>
+          : quant == XBENCH_QUANT_DYNAMIC ? normalise<T, kCentred, kResidual, XBENCH_QUANT_DYNAMIC>
+                                          : normalise<T, kCentred, kResidual, XBENCH_QUANT_SMOOTH>};
+}
+
+inline void norm_row(const xbench_args& args, NormForm form, int64_t row, RowTeam team, float* kept,
+                     bool stream) {
+  // The mean of nothing is NaN.
+  const Normaliser by =
+      args.cols ? form.normaliser(args, row, team) : Normaliser{0, __builtin_nanf(""), 0};
+  if (args.rstd) args.rstd[row] = by.rstd;
+  float largest = 0;
+  team.cover([&](int64_t begin,
+                 int64_t end) { return form.write(args, row, begin, end, by, kept, stream); },
+             [&](float piece) { largest = larger_size(splat(largest), splat(piece))[0]; });
+  if (args.quant == XBENCH_QUANT_NONE) return;
+
+  // A subnormal scale has too few digits to keep the codes within 127.
+  const float scale = greater(largest / 127, __FLT_MIN__);
+  args.y_scale[row] = largest == 0 ? 0 : scale;
+  team.cover(
+      [&](int64_t begin, int64_t end) {
+        quantise(kept, static_cast<int8_t*>(args.y), row * args.cols, begin, end, scale, stream);
+        return true;
+      },
+      [](bool) {});
+}
+
+inline int run_norm(const xbench_args& args, NormForm form, int64_t element_bytes) {
+  const int64_t elements = args.rows * args.cols, kept_floats = args.quant ? args.cols : 0;
+  const int threads = threads_for(elements, 8192, args.threads);
+  const bool stream = streams(args, elements * element_bytes * (args.residual ? 4 : 2), args.cols);
+  if (!shares_rows(args.rows, args.cols, threads)) {
+    return for_each_unit(args.rows, threads, kept_floats, [&](int64_t row, float* kept) {
+      norm_row(args, form, row, {args.cols, 1}, kept, stream);
+    });
+  }
+  float* kept = scratch(Scratch::kShared, kept_floats);
+  if (!kept) return ENOMEM;
+  const RowTeam team{args.cols, threads_for(args.cols, 8192, threads)};
+  for (int64_t row = 0; row < args.rows; ++row) norm_row(args, form, row, team, kept, stream);
+  finish_streaming();
+  return XBENCH_OK;
+}
+
+template <class T, bool kCentred>
+int norm(const xbench_args& args) {
+  if (args.inner != 1 || args.quant < XBENCH_QUANT_NONE || args.quant > XBENCH_QUANT_SMOOTH) {
+    return args.inner == 0 ? XBENCH_OK : XBENCH_UNSUPPORTED;
+  }
+  const auto form = args.residual ? norm_form<T, kCentred, true> : norm_form<T, kCentred, false>;
+  return run_norm(args, form(args.quant), sizeof(T));
+}
+
+}  // namespace
+}  // namespace xbench::cpu

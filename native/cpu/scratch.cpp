@@ -1,0 +1,33 @@
+#include "cpu/scratch.h"
+
+#include <cstdlib>
+#include <cstring>
+
+namespace xbench::cpu {
+namespace {
+
+struct Block {
+  void* memory = nullptr;
+  size_t bytes = 0;
+  ~Block() { std::free(memory); }
+};
+
+}  // namespace
+
+float* scratch(Scratch kind, int64_t floats) {
+  // A block above this is not kept for cases that have no use for it.
+  constexpr size_t kKeptBytes = size_t{16} << 20;
+  thread_local Block blocks[2];
+  Block& block = blocks[static_cast<int>(kind)];
+  const size_t bytes = static_cast<size_t>(floats) * sizeof(float) + 64;
+  if (bytes > block.bytes || (block.bytes > kKeptBytes && bytes < block.bytes / 2)) {
+    std::free(block.memory);
+    if (posix_memalign(&block.memory, 64, bytes) != 0) block.memory = nullptr;
+    block.bytes = block.memory ? bytes : 0;
+    // Lanes past a row's end are computed and dropped. Stray subnormals there would be slow.
+    if (block.memory) std::memset(block.memory, 0, bytes);
+  }
+  return static_cast<float*>(block.memory);
+}
+
+}  // namespace xbench::cpu

@@ -1,0 +1,57 @@
+// The primitives of portable.h, for AVX2 with F16C and FMA.
+#pragma once
+
+#include <immintrin.h>
+
+#include "cpu/vector/partial.h"
+
+namespace xbench::cpu {
+namespace {
+
+XBENCH_INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+XBENCH_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+XBENCH_INLINE Longs multiply_low(Longs a, Longs b) {
+  return (Longs)_mm256_mul_epu32((__m256i)a, (__m256i)b);
+}
+
+// The broadcast is free with the load, which leaves one shuffle in place of a widening and a shift.
+XBENCH_INLINE Words to_high_halves(Shorts v) {
+  const Words order = {0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                       0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
+  return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)v), (__m256i)order);
+}
+
+// Picks bytes within each half of the vector, and lays one half over the other.
+XBENCH_INLINE __m128i gather_bytes(Words v, Words order) {
+  const __m256i picked = _mm256_shuffle_epi8((__m256i)v, (__m256i)order);
+  return _mm_or_si128(_mm256_castsi256_si128(picked), _mm256_extracti128_si256(picked, 1));
+}
+
+XBENCH_INLINE Shorts high_halves(Words v) {
+  return (Shorts)gather_bytes(
+      v, Words{0x07060302, 0x0F0E0B0A, ~0u, ~0u, ~0u, ~0u, 0x07060302, 0x0F0E0B0A});
+}
+
+XBENCH_INLINE Bytes low_bytes(Words v) {
+  return (Bytes)_mm_cvtsi128_si64(
+      gather_bytes(v, Words{0x0C080400, ~0u, ~0u, ~0u, ~0u, 0x0C080400, ~0u, ~0u}));
+}
+
+XBENCH_INLINE Floats from_float16(Shorts v) { return _mm256_cvtph_ps((__m128i)v); }
+XBENCH_INLINE Shorts to_float16(Floats v) {
+  return (Shorts)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
+}
+
+XBENCH_INLINE void stream_lanes(void* to, Floats v) {
+  _mm256_stream_ps(static_cast<float*>(to), v);
+}
+XBENCH_INLINE void stream_lanes(void* to, Shorts v) {
+  _mm_stream_si128(static_cast<__m128i*>(to), (__m128i)v);
+}
+XBENCH_INLINE void stream_lanes(void* to, Bytes v) {
+  _mm_stream_si64(static_cast<long long*>(to), (long long)v);
+}
+XBENCH_INLINE void finish_streaming() { _mm_sfence(); }
+
+}  // namespace
+}  // namespace xbench::cpu

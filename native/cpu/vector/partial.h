@@ -1,0 +1,33 @@
+// Part of a vector to or from memory, for instruction sets without masks.
+#pragma once
+
+#include "cpu/vector/types.h"
+
+namespace xbench::cpu {
+namespace {
+
+// In fixed sizes, one for each bit of the count: a call of memcpy would spill every register.
+template <int kLaneBytes, int kBit = kLanes / 2>
+XBENCH_INLINE void copy_lanes(void* to, const void* from, int count) {
+  if (count & kBit) {
+    const int at = (count & (kLanes - 2 * kBit)) * kLaneBytes;
+    __builtin_memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at,
+                     kBit * kLaneBytes);
+  }
+  if constexpr (kBit > 1) copy_lanes<kLaneBytes, kBit / 2>(to, from, count);
+}
+
+template <class V>
+XBENCH_INLINE V load_lanes(const void* from, int count) {
+  V lanes{};
+  copy_lanes<sizeof(V) / kLanes>(&lanes, from, count);
+  return lanes;
+}
+
+template <class V>
+XBENCH_INLINE void store_lanes(void* to, V lanes, int count) {
+  copy_lanes<sizeof(V) / kLanes>(to, &lanes, count);
+}
+
+}  // namespace
+}  // namespace xbench::cpu

@@ -1,0 +1,64 @@
+// The primitives for any processor, in the compiler's generic vectors, with NEON where it helps.
+// This file says what each means; avx2.h and avx512.h have the same ones.
+#pragma once
+
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
+
+#include "cpu/vector/partial.h"
+
+namespace xbench::cpu {
+namespace {
+
+// Either operand, if one is NaN.
+XBENCH_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
+
+// The full products of the lanes' low 32 bits.
+XBENCH_INLINE Longs multiply_low(Longs a, Longs b) { return (a & 0xFFFFFFFF) * (b & 0xFFFFFFFF); }
+
+// Between 16-bit lanes and the high halves of 32-bit ones.
+XBENCH_INLINE Words to_high_halves(Shorts v) { return __builtin_convertvector(v, Words) << 16; }
+XBENCH_INLINE Shorts high_halves(Words v) { return __builtin_convertvector(v >> 16, Shorts); }
+XBENCH_INLINE Bytes low_bytes(Words v) { return __builtin_convertvector(v, Bytes); }
+
+#ifdef __aarch64__
+
+XBENCH_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+XBENCH_INLINE Floats from_float16(Shorts v) { return vcvt_f32_f16((float16x4_t)v); }
+XBENCH_INLINE Shorts to_float16(Floats v) { return (Shorts)vcvt_f16_f32(v); }
+
+#else
+
+XBENCH_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+
+XBENCH_INLINE Floats from_float16(Shorts v) {
+  const Words bits = to_high_halves(v);
+  const Ints size = (Ints)((bits & 0x7FFF0000) >> 3);
+  const Ints normal = size + 0x38000000 + ((size >= 0x0F800000) & 0x38000000);
+  // A subnormal is read with a leading one, which is then subtracted.
+  const Floats value = size < 0x00800000 ? (Floats)(size + 0x38800000) - 0x1p-14f : (Floats)normal;
+  return (Floats)((Words)value | (bits & 0x80000000));
+}
+
+XBENCH_INLINE Shorts to_float16(Floats v) {
+  const Ints size = (Ints)v & 0x7FFFFFFF;
+  // Adding 0.5 lines a subnormal's last place up with the float's, so the addition rounds it.
+  const Ints subnormal = (Ints)((Floats)size + 0.5f) - 0x3F000000;
+  const Ints normal = (size - 0x38000000 + 0xFFF + (size >> 13 & 1)) >> 13;
+  const Ints special = 0x7C00 | ((size > 0x7F800000) & 0x200);
+  const Ints half = size >= 0x47800000 ? special : size < 0x38800000 ? subnormal : normal;
+  return high_halves((Words)half << 16 | ((Words)v & 0x80000000));
+}
+
+#endif
+
+// A store to an aligned address that may go round the cache, and the fence that must follow.
+template <class V>
+XBENCH_INLINE void stream_lanes(void* to, V lanes) {
+  __builtin_memcpy(to, &lanes, sizeof lanes);
+}
+XBENCH_INLINE void finish_streaming() {}
+
+}  // namespace
+}  // namespace xbench::cpu
