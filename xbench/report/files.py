@@ -70,7 +70,10 @@ def _parse(text: str, path: object) -> Any:
     if not text or text.isspace():
         raise UsageError(f"{path} is empty. {_HOW}")
     try:
-        return json.loads(text, parse_constant=refuse)
+        data = json.loads(text, parse_constant=refuse)
+        if "\\ud" in text or "\\uD" in text:  # Half of a surrogate pair could not be saved again.
+            json.dumps(data, ensure_ascii=False).encode()
+        return data
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         if not text.lstrip().startswith("{"):

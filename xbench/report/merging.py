@@ -23,13 +23,24 @@ def merge(reports: Iterable[Report]) -> Report:
     kept: dict[str, _Rows] = defaultdict(dict)
     for report in reports:
         devices = {key: _add_device(merged, key, device) for key, device in report.devices.items()}
+        moved = (
+            _with(result, "device", devices.get(result.device or "", result.device))
+            for result in report.results
+        )
+        rows = [(result.key[1:], result) for result in moved]
         by_run: dict[str, list[tuple[_RowKey, Result]]] = {key: [] for key in report.runs}
-        for result in report.results:
-            if result.device is not None:
-                result = _with(result, "device", devices.get(result.device, result.device))
-            by_run.setdefault(result.run, []).append((result.key[1:], result))
-        for key, rows in by_run.items():
-            _add_run(merged, kept, key, report.runs.get(key), rows)
+        for row, result in rows:
+            by_run.setdefault(result.run, []).append((row, result))
+        runs: dict[str, str] = {}
+        for key, own in by_run.items():
+            free = (name for name in _names(key) if name not in runs.values())
+            runs[key] = _add_run(merged, kept, free, report.runs.get(key), own)
+        for row, result in rows:
+            result = _with(result, "run", runs[result.run])
+            twins = kept[result.run].setdefault(row, [])
+            if result not in twins:
+                twins.append(result)
+                merged.results.append(result)
         for key, value in (report.model_extra or {}).items():
             extras[next(k for k in _names(key) if extras.get(k, value) == value)] = value
     return merged.model_copy(update=extras)
@@ -40,7 +51,7 @@ def _names(key: str) -> Iterator[str]:
     yield from (f"{key}~{number}" for number in itertools.count(2))
 
 
-def _with(result: Result, field: str, value: str) -> Result:
+def _with(result: Result, field: str, value: str | None) -> Result:
     return result if getattr(result, field) == value else result.model_copy(update={field: value})
 
 
@@ -65,10 +76,10 @@ def _agree(one: Device, other: Device) -> bool:
 def _add_run(
     merged: Report,
     kept: dict[str, _Rows],
-    key: str,
+    names: Iterator[str],
     run: Run | None,
     rows: list[tuple[_RowKey, Result]],
-) -> None:
+) -> str:
     def fits(name: str) -> bool:
         known = merged.runs.get(name)
         # An interrupted run and its finished self are one run.
@@ -77,12 +88,7 @@ def _add_run(
         held = kept[name]
         return all(row not in held or _with(new, "run", name) in held[row] for row, new in rows)
 
-    name = next(filter(fits, _names(key)))
+    name = next(filter(fits, names))
     if run is not None and (name not in merged.runs or run.complete):
         merged.runs[name] = run
-    for row, result in rows:
-        result = _with(result, "run", name)
-        twins = kept[name].setdefault(row, [])
-        if result not in twins:
-            twins.append(result)
-            merged.results.append(result)
+    return name

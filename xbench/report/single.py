@@ -75,7 +75,7 @@ def _time_cells(results: list[Result]) -> list[str]:
     width = max(len(error) for _, error in parts)
     return [
         (figures.OWN_METHOD_MARK if timing and timing.method not in figures.METHODS else "")
-        + (f"{median} ± {error:>{width}}" if error else median)
+        + (f"{median} ± {error:<{width}}" if error else median)
         for timing, (median, error) in zip(timings, parts, strict=True)
     ]
 

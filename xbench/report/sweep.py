@@ -50,8 +50,7 @@ def _op_blocks(grid: Grid, cases: dict[str, Case]) -> list[Block]:
 
 
 def _header(series: Series, with_device: bool) -> tuple[str, ...]:
-    lines = (series.backend, series.device if with_device else None, series.run)
-    return tuple(line for line in lines if line)
+    return series.backend, *filter(None, (series.device if with_device else None, series.run))
 
 
 def _key(ranked: list[Result], against: list[str], with_share: bool) -> str:

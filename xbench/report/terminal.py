@@ -1,10 +1,9 @@
 """Blocks as plain text, within 100 columns."""
 
-import textwrap
 from collections.abc import Iterable, Iterator
 
-from rich.cells import cell_len, chop_cells
 from tabulate import tabulate
+from wcwidth import wcswidth, wrap
 
 from xbench.report.blocks import Block, Notes, Table, Title, note_lines, printable
 from xbench.report.layout import layout
@@ -34,7 +33,7 @@ def as_text(blocks: Iterable[Block]) -> str:
             parts.append("\n".join(line for item in block.items for line in _note(item)))
         else:
             tables = list(_tables(block))
-            margin = max(_MARGIN, cell_len(tables[0].partition("\n")[0]))
+            margin = max(_MARGIN, wcswidth(tables[0].partition("\n")[0]))
             parts.append("\n\n".join(tables))
     text = "\n\n".join(part for part in reversed(parts) if part)
     return "".join(line.rstrip() + "\n" for line in text.split("\n"))
@@ -42,7 +41,7 @@ def as_text(blocks: Iterable[Block]) -> str:
 
 def _title(title: Title, margin: int) -> str:
     subject, remark = printable(title.subject), printable(title.remark)
-    used = cell_len(subject) + cell_len(remark)
+    used = wcswidth(subject) + wcswidth(remark)
     if used + 4 > WIDTH:
         return "\n".join(_fold(subject, WIDTH) + _fold(remark, WIDTH))
     return subject + " " * max(4, margin - used) + remark
@@ -55,10 +54,11 @@ def _note(note: str) -> list[str]:
 
 
 def _fold(text: str, width: int, indent: str = "") -> list[str]:
-    if cell_len(text) <= width:
+    if wcswidth(text) <= width:
         return [text]
-    lines = textwrap.wrap(text, width, subsequent_indent=indent, break_on_hyphens=False)
-    return [part for line in lines for part in chop_cells(line, width)]  # Double-width scripts.
+    # Only at spaces where it can, so that a path or a flag can still be copied.
+    lines = wrap(text, width, subsequent_indent=indent, break_on_hyphens=False, line_break="ascii")
+    return lines or [""]
 
 
 def _tables(table: Table) -> Iterator[str]:
@@ -68,7 +68,7 @@ def _tables(table: Table) -> Iterator[str]:
     ]
     rows = [[printable(cell) for cell in row] for row in table.rows]
     widths = [
-        max(max(map(cell_len, header)) + _HEADER_PADDING, *(cell_len(row[i]) for row in rows), 0)
+        max(max(map(wcswidth, header)) + _HEADER_PADDING, *(wcswidth(row[i]) for row in rows), 0)
         for i, header in enumerate(headers)
     ]
     for shown in _split(table, widths):
