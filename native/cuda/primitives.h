@@ -1,0 +1,129 @@
+// The device side of gpu/platform.h for NVIDIA GPUs from sm_80 on.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "cuda/cluster.h"
+#include "gpu/platform.h"
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#error "xbench's CUDA kernels need sm_80 or later: pass --arch, or CMAKE_CUDA_ARCHITECTURES."
+#endif
+
+#define XB_DEVICE __device__ __forceinline__
+#define XB_KERNEL __global__ __launch_bounds__(kMaxThreads)
+#define XB_UNROLL _Pragma("unroll")
+#define XB_ROLLED _Pragma("unroll 1")
+
+namespace xbench::gpu {
+
+template <class Params>
+const void* kernel_handle(void (*kernel)(Params)) {
+  return reinterpret_cast<const void*>(kernel);
+}
+
+XB_DEVICE constexpr int warp_width() { return 32; }
+XB_DEVICE float shuffle_xor(float value, int bit) { return __shfl_xor_sync(~0u, value, bit); }
+XB_DEVICE uint32_t from_first_lane(uint32_t value) { return __shfl_sync(~0u, value, 0); }
+XB_DEVICE void sync_block() { __syncthreads(); }
+XB_DEVICE uint32_t fetch_and_increment(uint32_t* counter) { return atomicInc(counter, ~0u); }
+
+template <class T>
+XB_DEVICE T& block_shared() {
+  __shared__ T memory;
+  return memory;
+}
+
+template <class T>
+XB_DEVICE T* dynamic_shared() {
+  extern __shared__ uint4 dynamic_memory[];
+  return reinterpret_cast<T*>(dynamic_memory);
+}
+
+// Predicated in PTX: written in C++, the compiler moves the arithmetic into the branches, and then
+// waits for each load in turn.
+#define XB_LOAD_VECTOR(cache)                                                      \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc" cache        \
+               ".v4.b32 {%0, %1, %2, %3}, [%4];}"                                  \
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])    \
+               : "l"(from), "r"(int{valid}))
+
+template <bool kReused>
+XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32_t fill) {
+  words[0] = words[1] = words[2] = words[3] = fill;
+  if constexpr (kReused) {
+    XB_LOAD_VECTOR("");
+  } else {
+    XB_LOAD_VECTOR(".L1::no_allocate");
+  }
+}
+
+#undef XB_LOAD_VECTOR
+
+XB_DEVICE void store_vector(void* to, bool valid, const uint32_t* words) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%4], {%0, %1, %2, %3};}"
+               :
+               : "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "l"(to),
+                 "r"(int{valid}));
+}
+
+XB_DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+// Hides a value from the optimiser. ptxas sees through an empty asm, but not that blocks are flat.
+XB_DEVICE void forget(uint32_t& word) {
+  asm volatile("{.reg .b32 z; mov.u32 z, %%tid.z; add.u32 %0, %0, z;}" : "+r"(word));
+}
+
+XB_DEVICE float as_float(uint32_t bits) { return __uint_as_float(bits); }
+XB_DEVICE uint32_t as_bits(float value) { return __float_as_uint(value); }
+XB_DEVICE int leading_zeros(int value) { return __clz(value); }
+
+XB_DEVICE uint32_t funnel_right(uint32_t low, uint32_t high, unsigned bits) {
+  return __funnelshift_r(low, high, bits);
+}
+
+XB_DEVICE uint32_t join_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+  return __byte_perm(__byte_perm(a, b, 0x40), __byte_perm(c, d, 0x40), 0x5410);
+}
+
+XB_DEVICE float widen_half(uint16_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+XB_DEVICE uint32_t narrow_pair(Half, float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+XB_DEVICE uint32_t narrow_pair(BFloat16, float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Each of these three is within 2 units in the last place, and may flush a subnormal to zero.
+XB_DEVICE float inverse_root(float x) { return rsqrtf(x); }
+
+XB_DEVICE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+XB_DEVICE float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// A clock for the gate, and its ticks in a microsecond are in runtime.h.
+XB_DEVICE uint64_t clock_ticks() {
+  uint64_t ns;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+  return ns;
+}
+
+}  // namespace xbench::gpu

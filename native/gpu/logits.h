@@ -1,0 +1,85 @@
+// What softmax and softmax_dropout read and write for N neighbouring elements, over any axis.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "gpu/dispatch.h"
+#include "gpu/dropout.h"
+
+namespace xbench::gpu {
+
+template <class T, class Shape>
+struct SoftmaxParams {
+  Shape shape;
+  const T* x;
+  T* y;
+  const T* mask;
+  T* scores;
+  T* probs;
+  uint8_t* keep;
+  float inverse_divisor;
+  DropoutParams dropout;
+};
+
+template <class T, class Shape>
+SoftmaxParams<T, Shape> softmax_params(const xbench_args& args, const Shape& shape) {
+  const auto threshold =
+      static_cast<uint32_t>(std::lround(std::clamp(args.drop, 0.f, 1.f) * 65536));
+  const float gain = args.drop < 1 ? 1 / (1 - args.drop) : 0;
+  return {shape,
+          static_cast<const T*>(args.x),
+          static_cast<T*>(args.y),
+          static_cast<const T*>(args.mask),
+          static_cast<T*>(args.scores),
+          static_cast<T*>(args.probs),
+          args.keep,
+          1 / args.divisor,
+          {static_cast<uint32_t*>(args.workspace), args.seed, threshold, gain}};
+}
+
+// With kKeep a piece keeps its floats from pass to pass. Otherwise it works them out again from
+// what it read, which for 16-bit elements takes half the registers.
+template <class T, int N, bool kDropout, bool kKeep>
+struct Logits {
+  Pack<T, N> x, mask;
+  Floats<N> kept;
+
+  // Where `at` is invalid the scores are -infinity, and so count for nothing.
+  template <class Params, class At>
+  XB_DEVICE void read(const Params& p, At at) {
+    x = load<N>(at.in(p.x), at.valid, kDropout ? 0 : kMinusInfinity<T>);
+    if constexpr (kDropout) mask = load<N>(at.in(p.mask), at.valid, kMinusInfinity<T>);
+  }
+
+  template <class Params>
+  XB_DEVICE Floats<N> scores(const Params& p) {
+    Floats<N> v = kKeep ? widen(x) : widen_again(x);
+    if constexpr (kDropout) {
+      const Floats<N> added = widen(mask);
+      XB_UNROLL
+      for (int i = 0; i < N; ++i) v.at[i] = fmaf(v.at[i], p.inverse_divisor, added.at[i]);
+    }
+    return v;
+  }
+
+  template <class Params, class At>
+  XB_DEVICE static void write_scores(const Params& p, At at, const Floats<N>& v) {
+    if constexpr (kDropout) store(at.in(p.scores), at.valid, narrow<T>(v));
+  }
+
+  template <class Params, class At>
+  XB_DEVICE static void write_probs(const Params& p, At at, Floats<N> v, uint32_t ticket) {
+    if constexpr (kDropout) {
+      store(at.in(p.probs), at.valid, narrow<T>(v));
+      uint32_t keep[N];
+      draw_keep(p.dropout, ticket, at.element(), keep);
+      store(at.in(p.keep), at.valid, low_bytes(keep));
+      XB_UNROLL
+      for (int i = 0; i < N; ++i) v.at[i] *= keep[i] ? p.dropout.gain : 0.f;
+    }
+    store(at.in(p.y), at.valid, narrow<T>(v));
+  }
+};
+
+}  // namespace xbench::gpu

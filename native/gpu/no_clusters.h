@@ -1,0 +1,21 @@
+// For a device without thread-block clusters. The kernels test kHasClusters before they use the
+// rest, which is here only so that they compile.
+#pragma once
+
+#include <cstdint>
+
+namespace xbench::gpu {
+
+constexpr bool kHasClusters = false;
+
+struct Inbox {
+  uint64_t unused;
+};
+
+__device__ inline void cluster_open(Inbox*, int) {}
+__device__ inline void cluster_wait_open() {}
+template <class Message>
+__device__ inline void cluster_send(Message*, Inbox*, unsigned, const Message&) {}
+__device__ inline void cluster_receive(Inbox*, unsigned) {}
+
+}  // namespace xbench::gpu

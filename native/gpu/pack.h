@@ -1,0 +1,145 @@
+// N neighbouring elements as they lie in memory, and their conversion to and from float32.
+// N is a whole vector, or 1 for the elements at a row's unaligned ends.
+#pragma once
+
+#include <primitives.h>
+
+#include <type_traits>
+
+namespace xbench::gpu {
+
+template <int N>
+struct Floats {
+  float at[N];
+};
+
+template <class T, int N>
+struct Pack {
+  static constexpr int kBytes = sizeof(T) * N;
+  static constexpr int kWords = (kBytes + 3) / 4;
+  uint32_t word[kWords];
+};
+
+template <int kBytes>
+using Unsigned =
+    std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;
+
+// The word that holds -infinity in each of its elements.
+template <class T>
+constexpr uint32_t kMinusInfinity = std::is_same_v<T, float>  ? 0xff800000u
+                                    : std::is_same_v<T, Half> ? 0xfc00fc00u
+                                                              : 0xff80ff80u;
+
+// Accesses take `valid` rather than stand behind a branch, so that the compiler can issue all of a
+// thread's loads before it waits for the first. An invalid load gives `fill`.
+// kReused is for what every row reads, and is worth a place in the first-level cache.
+template <int N, bool kReused = false, class T>
+XB_DEVICE Pack<T, N> load(const T* from, bool valid, uint32_t fill = 0) {
+  Pack<T, N> pack;
+  if constexpr (N == 1) {
+    pack.word[0] = valid ? *reinterpret_cast<const Unsigned<sizeof(T)>*>(from) : fill;
+  } else {
+    XB_UNROLL
+    for (int i = 0; i < pack.kWords; i += 4) {
+      load_vector<kReused>(pack.word + i, reinterpret_cast<const uint32_t*>(from) + i, valid, fill);
+    }
+  }
+  return pack;
+}
+
+// By value: a ?: between two array elements would choose an address instead.
+XB_DEVICE uint32_t select(bool first, uint32_t a, uint32_t b) { return first ? a : b; }
+
+// A load from any address, made of aligned ones. It touches up to a vector less one element on
+// either side, which the caller must know to be inside the tensor.
+template <int N, class T>
+XB_DEVICE Pack<T, N> load_shifted(const T* from, bool valid, uint32_t fill) {
+  constexpr int kWords = Pack<T, N>::kWords;
+  const unsigned shift = reinterpret_cast<uintptr_t>(from) % kVectorBytes;
+  const auto* aligned =
+      reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(from) - shift);
+  uint32_t word[kWords + 4];
+  XB_UNROLL
+  for (int i = 0; i <= kWords; i += 4) {
+    load_vector<true>(word + i, aligned + i, valid && (i < kWords || shift != 0), fill);
+  }
+  // Selects, because a register array indexed at run time would move to scratch memory.
+  XB_UNROLL
+  for (int i = 0; i < kWords + 2; ++i) word[i] = select(shift & 8, word[i + 2], word[i]);
+  XB_UNROLL
+  for (int i = 0; i < kWords + 1; ++i) word[i] = select(shift & 4, word[i + 1], word[i]);
+  Pack<T, N> pack;
+  XB_UNROLL
+  for (int i = 0; i < kWords; ++i) {
+    pack.word[i] = sizeof(T) == 4 ? word[i] : funnel_right(word[i], word[i + 1], (shift & 2) * 8);
+  }
+  return pack;
+}
+
+template <class T, int N>
+XB_DEVICE void store(T* to, bool valid, const Pack<T, N>& pack) {
+  constexpr int kBytes = Pack<T, N>::kBytes;
+  if constexpr (kBytes == kVectorBytes) {
+    store_vector(to, valid, pack.word);
+  } else if constexpr (kBytes == 8) {
+    if (valid) *reinterpret_cast<uint64_t*>(to) = pack.word[0] | uint64_t{pack.word[1]} << 32;
+  } else {
+    if (valid) *reinterpret_cast<Unsigned<kBytes>*>(to) = Unsigned<kBytes>(pack.word[0]);
+  }
+}
+
+template <class T, int N>
+XB_DEVICE Floats<N> widen(const Pack<T, N>& pack) {
+  Floats<N> values;
+  XB_UNROLL
+  for (int i = 0; i < N; ++i) {
+    if constexpr (std::is_same_v<T, float>) {
+      values.at[i] = as_float(pack.word[i]);
+    } else if constexpr (std::is_same_v<T, Half>) {
+      values.at[i] = widen_half(uint16_t(pack.word[i / 2] >> (i % 2 * 16)));
+    } else {
+      values.at[i] = as_float(i % 2 ? pack.word[i / 2] & 0xffff0000u : pack.word[i / 2] << 16);
+    }
+  }
+  return values;
+}
+
+// Rounds to nearest even.
+template <class T, int N>
+XB_DEVICE Pack<T, N> narrow(const Floats<N>& values) {
+  Pack<T, N> pack;
+  XB_UNROLL
+  for (int i = 0; i < pack.kWords; ++i) {
+    if constexpr (std::is_same_v<T, float>) {
+      pack.word[i] = as_bits(values.at[i]);
+    } else {
+      pack.word[i] = narrow_pair(T{}, values.at[2 * i % N], values.at[(2 * i + 1) % N]);
+    }
+  }
+  return pack;
+}
+
+// The low byte of each word.
+template <int N>
+XB_DEVICE Pack<uint8_t, N> low_bytes(const uint32_t (&words)[N]) {
+  Pack<uint8_t, N> pack;
+  XB_UNROLL
+  for (int i = 0; i < N; i += 4) {
+    pack.word[i / 4] =
+        join_bytes(words[i], words[(i + 1) % N], words[(i + 2) % N], words[(i + 3) % N]);
+  }
+  return pack;
+}
+
+// Widens again what was widened before. The compiler would otherwise keep the first floats, in
+// twice the registers.
+template <class T, int N>
+XB_DEVICE Floats<N> widen_again(Pack<T, N>& pack) {
+  if constexpr (sizeof(T) == 2 && N > 1) {
+    XB_UNROLL
+    for (uint32_t& word : pack.word) forget(word);
+  }
+  return widen(pack);
+}
+
+}  // namespace xbench::gpu

@@ -1,0 +1,179 @@
+#include "gpu/plan.h"
+
+#include <algorithm>
+
+namespace xbench::gpu {
+namespace {
+
+constexpr int64_t kMaxGridSide = 65535;
+constexpr int kPartitionBytes = 8;
+
+int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+int floor_log2(int64_t n) { return 63 - __builtin_clzll(static_cast<uint64_t>(n)); }
+
+int64_t ceil_pow2(int64_t n) { return n <= 1 ? 1 : int64_t{2} << floor_log2(n - 1); }
+
+int element_bytes(const xbench_args& args) { return args.dtype == XBENCH_FLOAT32 ? 4 : 2; }
+
+int vector_elements(const xbench_args& args) { return kVectorBytes / element_bytes(args); }
+
+Load load_of(const xbench_args& args) {
+  if (args.op == XBENCH_SOFTMAX) return Load::kSoftmax;
+  const bool plain = args.op != XBENCH_SOFTMAX_DROPOUT && !args.residual && !args.quant;
+  return plain ? Load::kPlainNorm : Load::kFused;
+}
+
+// How many elements past a vector boundary all the tensors shaped like x start, or -1 if they
+// disagree.
+int common_phase(const xbench_args& args) {
+  const int bytes = element_bytes(args);
+  const uintptr_t mask = vector_elements(args) - 1;
+  const auto phase = [&](const void* tensor, int size) {
+    return static_cast<int>(reinterpret_cast<uintptr_t>(tensor) >> size / 2 & mask);
+  };
+  const int of_x = phase(args.x, bytes);
+  const auto agrees = [&](const void* tensor, int size) {
+    return !tensor || phase(tensor, size) == of_x;
+  };
+  const bool quantised = args.op <= XBENCH_LAYERNORM && args.quant != XBENCH_QUANT_NONE;
+  const bool all = agrees(args.y, quantised ? 1 : bytes) && agrees(args.keep, 1) &&
+                   agrees(args.residual, bytes) && agrees(args.residual_out, bytes) &&
+                   agrees(args.mask, bytes) && agrees(args.scores, bytes) &&
+                   agrees(args.probs, bytes);
+  return all ? of_x : -1;
+}
+
+bool rows_aligned(const xbench_args& args) {
+  const auto address = [](const void* tensor) { return reinterpret_cast<uintptr_t>(tensor); };
+  const uintptr_t weights = address(args.weight) | address(args.bias) | address(args.x_scale);
+  return common_phase(args) == 0 && args.cols % vector_elements(args) == 0 &&
+         weights % kVectorBytes == 0;
+}
+
+// A team's threads in one block: a power of two within a warp, or whole warps.
+int round_threads(int64_t wanted, const Limits& limits) {
+  return static_cast<int>(wanted <= limits.warp ? ceil_pow2(wanted)
+                                                : ceil_div(wanted, limits.warp) * limits.warp);
+}
+
+// `teams` teams, each of `blocks` blocks of `threads`. Teams of a warp or less share a block.
+Grid make_grid(int64_t teams, int blocks, int threads, int block_threads, const Limits& limits) {
+  const int sharing = threads <= limits.warp ? std::max(block_threads, limits.warp) / threads : 1;
+  const int64_t count = ceil_div(teams, sharing);
+  const int64_t layers = ceil_div(count, kMaxGridSide);
+  return {{unsigned(blocks), unsigned(ceil_div(count, layers)), unsigned(layers)},
+          {unsigned(threads), unsigned(sharing)},
+          blocks > 1,
+          0};
+}
+
+struct RowChoice {
+  int vectors;  // 0 to stream
+  int cluster;
+  int block_threads;  // when rows share a block
+};
+
+RowPlan lay_out_rows(const xbench_args& args, const Limits& limits, RowChoice choice) {
+  const int phase = common_phase(args);
+  const int n = vector_elements(args);
+  int64_t team;
+  RowPlan plan{Access::kStreamed, {args.rows, args.cols, choice.vectors, phase >= 0}, {}};
+  if (choice.vectors == 0) {
+    team = std::min<int64_t>(ceil_div(args.cols, 2 * n), int64_t{kMaxThreads} * choice.cluster);
+  } else if (rows_aligned(args)) {
+    plan.access = Access::kAligned;
+    team = ceil_div(args.cols / n, choice.vectors);
+  } else {
+    // The body leaves out n - 1 elements or more at either end, and each edge takes a thread.
+    plan.access = Access::kRagged;
+    team = std::max(ceil_div((args.cols - 2 * (n - 1)) / n, choice.vectors),
+                    std::min<int64_t>(args.cols, 4 * n - 4));
+  }
+  int threads = round_threads(ceil_div(team, choice.cluster), limits);
+  if (choice.vectors > 1) threads = std::max(threads, limits.warp);
+  if (choice.cluster > 1) threads = std::max(threads, 2 * limits.warp);
+  plan.grid = make_grid(args.rows, choice.cluster, threads, choice.block_threads, limits);
+  return plan;
+}
+
+RowChoice choose_rows(const xbench_args& args, const Limits& limits) {
+  const int64_t vectors = ceil_div(args.cols, vector_elements(args));
+  const int most = most_vectors(load_of(args), !rows_aligned(args));
+  if (common_phase(args) < 0 || vectors > int64_t{most} * kMaxThreads * limits.cluster) {
+    return {0, vectors > 8 * kMaxThreads ? limits.cluster : 1, 128};
+  }
+  const int64_t per_processor = args.rows * vectors / limits.processors;
+  int held = per_processor <= 512 ? 1 : per_processor <= 2048 ? 2 : 4;
+  held = vectors <= limits.warp ? 1 : std::min(held, most);
+  int cluster = 1;
+  while (ceil_div(vectors, held * cluster) > 512 && held < std::min(most, 4)) held *= 2;
+  while (ceil_div(vectors, held * cluster) > 512 && cluster < std::min(limits.cluster, 8)) {
+    cluster *= 2;
+  }
+  while (ceil_div(vectors, held * cluster) > kMaxThreads) (held < most ? held : cluster) *= 2;
+  return {held, cluster, 128};
+}
+
+struct ColumnChoice {
+  int vectors;  // 0 to stream
+  int lanes;
+  int blocks;   // to a tile: a cluster if held, and otherwise joined through the workspace
+  int threads;  // in a block when streaming, or when tiles share a block
+};
+
+bool columns_aligned(const xbench_args& args) {
+  return common_phase(args) == 0 && args.inner % vector_elements(args) == 0;
+}
+
+ColumnPlan lay_out_columns(const xbench_args& args, const Limits& limits, ColumnChoice choice) {
+  const bool aligned = columns_aligned(args);
+  const int n = aligned ? vector_elements(args) : 1;
+  const int width = choice.lanes * n;
+  int threads = choice.threads;
+  if (choice.vectors > 0) {
+    threads = round_threads(
+        ceil_div(args.cols, int64_t{choice.vectors} * choice.blocks) * choice.lanes, limits);
+  }
+  // Beyond one warp, each of the tile's columns needs a thread.
+  if (threads > limits.warp || choice.blocks > 1) {
+    threads = std::max({threads, width, 2 * limits.warp});
+  }
+  const int64_t tiles = ceil_div(args.rows * (args.inner / n), choice.lanes);
+  Grid grid = make_grid(tiles, choice.blocks, threads, choice.threads, limits);
+  grid.clustered = grid.clustered && choice.vectors > 0;
+  if (threads > limits.warp) {
+    // The inbox; then for each column its result, and a figure from each warp and each block.
+    const int figures = 1 + (threads / limits.warp | 1) + (grid.clustered ? choice.blocks : 0);
+    grid.shared_bytes = sizeof(uint64_t) + size_t(width) * figures * kPartitionBytes;
+  }
+  const int parts = std::clamp(threads / width, 1, limits.warp);
+  return {aligned, choice.vectors, floor_log2(choice.lanes), floor_log2(parts), grid};
+}
+
+ColumnChoice choose_columns(const xbench_args& args, const Limits& limits) {
+  const bool aligned = columns_aligned(args);
+  const int n = aligned ? vector_elements(args) : 1;
+  const int64_t all_lanes = args.rows * (args.inner / n);
+  const int lanes = static_cast<int>(std::min<int64_t>(aligned ? 4 : 32, ceil_pow2(all_lanes)));
+  const int most = args.op == XBENCH_SOFTMAX ? 4 : 2;
+  const int held = !aligned ? 2 * most : args.cols <= 8 ? 1 : args.cols <= 128 ? 2 : most;
+  const int64_t threads = ceil_div(args.cols, held) * lanes;
+  const int64_t cluster = ceil_pow2(ceil_div(threads, 256));
+  if (cluster <= limits.cluster) return {held, lanes, static_cast<int>(cluster), 128};
+  const int64_t tiles = ceil_div(all_lanes, lanes);
+  const int64_t blocks = args.workspace ? std::max<int64_t>(2 * limits.processors / tiles, 1) : 1;
+  return {0, lanes, static_cast<int>(blocks), 512};
+}
+
+}  // namespace
+
+RowPlan plan_rows(const xbench_args& args, const Limits& limits) {
+  return lay_out_rows(args, limits, choose_rows(args, limits));
+}
+
+ColumnPlan plan_columns(const xbench_args& args, const Limits& limits) {
+  return lay_out_columns(args, limits, choose_columns(args, limits));
+}
+
+}  // namespace xbench::gpu

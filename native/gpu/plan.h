@@ -1,0 +1,53 @@
+// Which kernel a shape gets, and on what grid. These are the only tuning rules: docs/kernels.md.
+#pragma once
+
+#include <xbench.h>
+
+#include "gpu/platform.h"
+
+namespace xbench::gpu {
+
+// The workspace holds dropout's counters, and then the partial sums of a split softmax.
+constexpr unsigned kDropoutCounters = 1 << 16;
+constexpr size_t kPartialsOffsetBytes = kDropoutCounters * sizeof(uint32_t);
+
+// What a form needs in registers besides its row, from the least to the most.
+enum class Load { kSoftmax, kPlainNorm, kFused };
+
+// The most vectors that a thread can hold within 64 registers, which is what 1024 threads get.
+constexpr int most_vectors(Load load, bool ragged) {
+  if (load == Load::kSoftmax) return 8;
+  return (load == Load::kPlainNorm ? 8 : 4) / (ragged ? 2 : 1);
+}
+
+enum class Access {
+  kAligned,  // held in registers, and every row is whole vectors
+  kRagged,   // held in registers, with single elements at the ends
+  kStreamed  // read again in each pass
+};
+
+struct RowShape {
+  int64_t rows;
+  int64_t cols;
+  int vectors;     // held by each thread
+  bool congruent;  // whether the operands' rows reach a vector boundary at the same column
+};
+
+struct RowPlan {
+  Access access;
+  RowShape shape;
+  Grid grid;
+};
+
+struct ColumnPlan {
+  bool aligned;  // whether a lane takes a vector of columns, or a single one
+  int vectors;   // held by each thread, or 0 to stream
+  int lane_bits;
+  int part_bits;
+  Grid grid;
+};
+
+RowPlan plan_rows(const xbench_args& args, const Limits& limits);
+ColumnPlan plan_columns(const xbench_args& args, const Limits& limits);
+
+}  // namespace xbench::gpu

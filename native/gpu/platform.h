@@ -1,0 +1,45 @@
+// What the shared kernels ask of a vendor. Its <primitives.h> has the device side, and the host
+// side is declared here: docs/kernels.md.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace xbench::gpu {
+
+struct Half {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+
+constexpr int kVectorBytes = 16;
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxWarps = 32;
+constexpr int kMaxCluster = 16;
+
+// Elements in one vector access.
+template <class T>
+constexpr int kVector = kVectorBytes / sizeof(T);
+
+struct Limits {
+  int warp;
+  int processors;
+  int cluster;  // the most blocks in a cluster: 1 where there are none
+};
+
+// The blocks that share a row or a tile lie along x, so blockIdx.x is a block's rank among them.
+// Rows and tiles are counted along y and then z.
+struct Grid {
+  unsigned blocks[3];
+  unsigned threads[2];
+  bool clustered;
+  size_t shared_bytes;
+};
+
+// These return 0 or the runtime's error code.
+int current_limits(Limits& limits);
+int launch_kernel(const void* kernel, const Grid& grid, void* params, void* stream);
+
+}  // namespace xbench::gpu

@@ -1,0 +1,160 @@
+// How a row is dealt out to its team. A kernel describes a Piece<N>, which is N neighbouring
+// elements of each operand, and makes passes over the row with each(). A Held row reads its pieces
+// once into registers; a Streamed one reads them again in every pass.
+#pragma once
+
+#include "gpu/plan.h"
+#include "gpu/row_team.h"
+
+namespace xbench::gpu {
+
+// Where a piece lies. `step` is known at compile time, and so becomes part of the instruction.
+template <class Index>
+struct Place {
+  int64_t row_start;
+  Index col;
+  int step;
+  bool valid;
+
+  XB_DEVICE int64_t element() const { return row_start + col + step; }
+
+  template <class T>
+  XB_DEVICE T* in(T* tensor) const {
+    return tensor + (row_start + col) + step;
+  }
+
+  // For a tensor with one value a column.
+  template <class T>
+  XB_DEVICE T* along(T* tensor) const {
+    return tensor + col + step;
+  }
+};
+
+// A row is a head, a body of aligned vectors, and a tail. Head and tail together are its edges.
+template <class T, class Index>
+struct RowSpan {
+  static constexpr int N = kVector<T>;
+  int64_t start;
+  Index head = 0;
+  Index vectors = 0;
+  Index edges = 0;
+
+  XB_DEVICE RowSpan(const T* x, const RowShape& shape, bool ragged)
+      : start(team_index() * shape.cols) {
+    const Index cols = team_index() < shape.rows ? Index(shape.cols) : 0;
+    if (!ragged) {
+      vectors = std::make_unsigned_t<Index>(cols) / N;
+      return;
+    }
+    // The body keeps N - 1 elements from either end, so that load_shifted stays inside a weight.
+    const unsigned phase = reinterpret_cast<uintptr_t>(x + start) / sizeof(T) % N;
+    head = N - 1 + (N + 1 - phase) % N;
+    if (shape.congruent && cols > head + N - 1) vectors = (cols - head - (N - 1)) / N;
+    edges = cols - vectors * N;
+  }
+
+  XB_DEVICE Place<Index> vector(Index i) const { return {start, head + i * N, 0, i < vectors}; }
+  XB_DEVICE Place<Index> edge(Index i) const {
+    return {start, i < head ? i : i + vectors * N, 0, i < edges};
+  }
+};
+
+// V vectors a thread, and in a ragged row one edge element too. Each warp takes one stretch of the
+// row, so a thread needs one address for each tensor. A team of less than a warp has V = 1.
+template <class T, int V, bool kRaggedRow>
+struct Held {
+  static constexpr bool kRagged = kRaggedRow;
+  static constexpr bool kHeld = true;
+  static constexpr int kVectors = V;
+
+  template <template <int> class Piece, class Params>
+  class Row {
+   public:
+    XB_DEVICE explicit Row(const Params& params) : span_(params.x, params.shape, kRagged) {
+      const int rank = RowTeam<1>::rank();
+      const int lane = unsigned(rank) % warp_width();
+      const int used = kRagged && V > 1 ? params.shape.vectors : V;
+      first_ = (rank - lane) * used + lane;
+      left_ = span_.vectors - first_;
+      if (kRagged && left_ > used * warp_width()) left_ = used * warp_width();
+      each([&](auto& piece, auto place) { piece.read(params, place); });
+    }
+
+    template <class Visit>
+    XB_DEVICE void each(Visit visit) {
+      XB_UNROLL
+      for (int i = 0; i < V; ++i) {
+        Place<int> place = span_.vector(first_);
+        place.step = i * warp_width() * kVector<T>;
+        place.valid = i * warp_width() < left_;
+        visit(body_[i], place);
+      }
+      if constexpr (kRagged) visit(edge_, span_.edge(RowTeam<1>::rank()));
+    }
+
+   private:
+    RowSpan<T, int> span_;
+    int first_;
+    int left_;
+    Piece<kVector<T>> body_[V];
+    Piece<1> edge_;
+  };
+};
+
+template <class T, int kBatch>
+struct Streamed {
+  static constexpr bool kRagged = true;
+  static constexpr bool kHeld = false;
+  static constexpr int kVectors = kBatch;
+
+  template <template <int> class Piece, class Params>
+  class Row {
+   public:
+    XB_DEVICE explicit Row(const Params& params)
+        : params_(params), span_(params.x, params.shape, true) {}
+
+    template <class Visit>
+    XB_DEVICE void each(Visit visit) {
+      const int size = RowTeam<1>::size();
+      XB_ROLLED
+      for (int64_t first = RowTeam<1>::rank(); first < span_.vectors; first += kVectors * size) {
+        Piece<kVector<T>> body[kVectors];
+        XB_UNROLL
+        for (int i = 0; i < kVectors; ++i) body[i].read(params_, span_.vector(first + i * size));
+        XB_UNROLL
+        for (int i = 0; i < kVectors; ++i) visit(body[i], span_.vector(first + i * size));
+      }
+      XB_ROLLED
+      for (int64_t i = RowTeam<1>::rank(); i < span_.edges; i += size) {
+        Piece<1> edge;
+        edge.read(params_, span_.edge(i));
+        visit(edge, span_.edge(i));
+      }
+    }
+
+   private:
+    const Params& params_;
+    RowSpan<T, int64_t> span_;
+  };
+};
+
+// Calls `use` with the tiling that the plan names. To spare the compiler, a ragged row that wants
+// 2 vectors leaves part of a larger tiling idle.
+template <class T, Load kLoad, class Use>
+int with_tiling(const RowPlan& plan, Use use) {
+  constexpr int kAligned = most_vectors(kLoad, false);
+  constexpr int kRagged = most_vectors(kLoad, true);
+  const int vectors = plan.shape.vectors;
+  if (plan.access == Access::kStreamed) return use(Streamed<T, kLoad == Load::kFused ? 1 : 2>{});
+  if (plan.access == Access::kRagged) {
+    if (vectors == 1) return use(Held<T, 1, true>{});
+    if (vectors <= 4) return use(Held<T, (kRagged < 4 ? kRagged : 4), true>{});
+    return use(Held<T, kRagged, true>{});
+  }
+  if (vectors == 1) return use(Held<T, 1, false>{});
+  if (vectors == 2) return use(Held<T, 2, false>{});
+  if (vectors == 4) return use(Held<T, 4, false>{});
+  return use(Held<T, kAligned, false>{});
+}
+
+}  // namespace xbench::gpu
