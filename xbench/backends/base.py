@@ -91,4 +91,6 @@ class Backend(BaseModel):
             if isinstance(error, ModuleNotFoundError) and error.name == top:
                 cure = f"install {self.package or top}"
                 raise Unavailable(f"{top} is not installed: {cure}.") from None
-            raise Unavailable(f"{top} is installed but fails to import: {describe(error)}") from None
+            raise Unavailable(
+                f"{top} is installed but fails to import: {describe(error)}"
+            ) from None

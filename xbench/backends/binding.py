@@ -19,7 +19,9 @@ def kernel_of(function: Function, job: Job) -> Kernel:
     inputs, outputs = op.inputs(case), op.outputs(case)
 
     if missing := [name for name in inputs if name not in named and not takes_all]:
-        raise Unsupported(f"This case has the input {missing[0]}, which the function does not name.")
+        raise Unsupported(
+            f"This case has the input {missing[0]}, which the function does not name."
+        )
     if unnamed := [name for name in job.variant if name not in named and not takes_all]:
         raise Unsupported(f"--set gives {unnamed[0]}, which the function does not name.")
 

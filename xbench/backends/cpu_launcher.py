@@ -2,4 +2,9 @@
 
 from xbench.backends.launcher import Launcher
 
-BACKEND = Launcher(name="cpu_launcher", target="cpu", description="the CPU demo's kernels, in process", verified="hardware")
+BACKEND = Launcher(
+    name="cpu_launcher",
+    target="cpu",
+    description="the CPU demo's kernels, in process",
+    verified="hardware",
+)

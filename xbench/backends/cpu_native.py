@@ -2,4 +2,6 @@
 
 from xbench.backends.native import NativeDemo
 
-BACKEND = NativeDemo(name="cpu_native", target="cpu", description="our CPU demo", verified="hardware")
+BACKEND = NativeDemo(
+    name="cpu_native", target="cpu", description="our CPU demo", verified="hardware"
+)

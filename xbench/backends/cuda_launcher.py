@@ -2,4 +2,9 @@
 
 from xbench.backends.launcher import Launcher
 
-BACKEND = Launcher(name="cuda_launcher", target="cuda", description="the CUDA demo's kernels, in process", verified="hardware")
+BACKEND = Launcher(
+    name="cuda_launcher",
+    target="cuda",
+    description="the CUDA demo's kernels, in process",
+    verified="hardware",
+)

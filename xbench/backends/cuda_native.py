@@ -2,4 +2,6 @@
 
 from xbench.backends.native import NativeDemo
 
-BACKEND = NativeDemo(name="cuda_native", target="cuda", description="our CUDA demo", verified="hardware")
+BACKEND = NativeDemo(
+    name="cuda_native", target="cuda", description="our CUDA demo", verified="hardware"
+)

@@ -2,4 +2,9 @@
 
 from xbench.backends.launcher import Launcher
 
-BACKEND = Launcher(name="hip_launcher", target="hip", description="the HIP demo's kernels, in process", verified="compiled")
+BACKEND = Launcher(
+    name="hip_launcher",
+    target="hip",
+    description="the HIP demo's kernels, in process",
+    verified="compiled",
+)

@@ -2,4 +2,6 @@
 
 from xbench.backends.native import NativeDemo
 
-BACKEND = NativeDemo(name="hip_native", target="hip", description="our HIP demo", verified="compiled")
+BACKEND = NativeDemo(
+    name="hip_native", target="hip", description="our HIP demo", verified="compiled"
+)

@@ -16,6 +16,7 @@ NOT_INTERLEAVED = (
     "A demo that takes --serve is."
 )
 EMULATED = "It ran in an emulator or interpreter, so it is checked and has no time."
+NO_ELEMENTS = "The case has no elements, so it is checked and has no time."
 PAGE_FAULTS = (
     "It takes page faults on every call, and its time includes them. Reuse memory between calls, "
     "or name the outputs to be handed buffers."
@@ -46,9 +47,9 @@ def few_rounds(rounds: int, confidence: float) -> str:
     return f"With --iters {rounds} the interval is only {confidence:.0%} sure. Use 6 or more."
 
 
-def above_ceiling(cache: str) -> str:
-    cause = "use --cache cold" if cache == "hot" else "check its byte count and its cache"
-    return f"It is over 10% faster than a copy of as many bytes, so some stay in a cache: {cause}."
+def above_ceiling(cache: str | None) -> str:
+    cause = "Use --cache cold" if cache == "hot" else "Its data may stay in a cache, or go unread"
+    return f"It is above the ceiling: over 10% faster than a copy of as many bytes. {cause}."
 
 
 def no_ceiling(cause: str) -> str:

@@ -146,7 +146,7 @@ class _Part:
             tally.shifts[site] += shift
 
     def _agree(self, bound: Tensor) -> Tensor:
-        """Where the output is rightly NaN, infinite, or exact under a bound that is not a number."""
+        """Where the output is rightly NaN, infinite, or exact under a bound that is NaN."""
         got, value = self.got, self.expected.value
         if self.operand.dtype not in EPS:
             # No code is right for a NaN, and the row's scale has been judged already.

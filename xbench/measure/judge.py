@@ -6,6 +6,7 @@ import torch
 
 from xbench.measure.checking import Reference, check
 from xbench.measure.counter import as_integers
+from xbench.measure.poison import poisoned
 from xbench.ops.base import Tensors
 from xbench.schema.errors import Wrong
 from xbench.schema.result import OutputError
@@ -20,8 +21,10 @@ def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
 class Judge:
     """Outputs that repeat accepted ones bit for bit are spared the float64 reference."""
 
-    def __init__(self, reference: Reference) -> None:
+    def __init__(self, reference: Reference, earlier: "Judge | None" = None) -> None:
+        """`earlier` judged the same backend on other inputs."""
         self.reference = reference
+        self._earlier = earlier
         self.errors: dict[str, OutputError] = {}
         self.varies = False
         """Whether sound launches have differed, so that each costs a full check."""
@@ -59,11 +62,21 @@ class Judge:
         try:
             errors = check(self.reference, outputs)
         except Wrong as error:
-            if self._accepted is None:
-                raise
-            raise Wrong(f"right on some calls only: {error}") from None
+            raise Wrong(f"{self._circumstance(outputs)}{error}") from None
         if self._accepted is None:
             self.errors = errors
             self._accepted = {k: v.clone() for k, v in outputs.items() if k not in self._random}
         elif not self._repeats(outputs):
             self.varies = True
+
+    def _circumstance(self, outputs: Tensors) -> str:
+        earlier = self._earlier
+        if self._accepted is None and earlier is None:
+            return ""
+        if all(poisoned(tensor).all() for tensor in outputs.values()):
+            return "it relies on a remembered (cached) result, and wrote nothing on a later call: "
+        if self._accepted is not None:
+            return "it is right on some calls only: "
+        if earlier is not None and earlier._repeats(outputs):
+            return "it returned a remembered (cached) result after its inputs had changed: "
+        return "on a second set of inputs, "

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from xbench.schema.case import Case, parse_dtype
+from xbench.schema.case import Case, Param, parse_dtype
 from xbench.schema.errors import UsageError, explain, unknown
 
 if TYPE_CHECKING:
@@ -119,22 +119,29 @@ class Op(ABC):
         return {name: spec.default for name, spec in self.Parameters.model_fields.items()}
 
     def changed(self, case: Case) -> dict[str, Any]:
-        """The parameters that are away from their defaults. The last axis, however named, is not."""
+        """The parameters away from their defaults. The last axis, however named, is not."""
         changed = {k: v for k, v in case.params.items() if v != self.defaults().get(k)}
         if self.defaults().get("axis") == -1 and changed.get("axis") == len(case.shape) - 1:
             del changed["axis"]
         return changed
 
-    def case(self, shape: Sequence[int], dtype: object, params: Mapping[str, object]) -> Case:
-        """A valid case with its defaults filled in, or a UsageError."""
+    def parameters(self, params: Mapping[str, object]) -> dict[str, Param]:
+        """Valid values with the defaults filled in, or a UsageError."""
         for name in params:
             if name not in self.Parameters.model_fields:
                 raise unknown(f"{self.name} parameter", name, self.Parameters.model_fields)
         try:
-            filled = self.Parameters.model_validate(params).model_dump()
+            return self.Parameters.model_validate(params).model_dump()
+        except ValidationError as error:
+            raise UsageError(f"{self.name}: {explain(error)}.") from None
+
+    def case(self, shape: Sequence[int], dtype: object, params: Mapping[str, object]) -> Case:
+        """A valid case, or a UsageError."""
+        filled = self.parameters(params)
+        try:
             case = Case(op=self.name, shape=tuple(shape), dtype=parse_dtype(dtype), params=filled)
         except ValidationError as error:
-            raise UsageError(f"{self.name}: {explain(error)}") from None
+            raise UsageError(f"{self.name}: {explain(error)}.") from None
         axes = len(case.shape)
         if not 1 <= axes <= MAX_AXES:
             raise UsageError(f"a shape has 1 to {MAX_AXES} axes, not {axes}.")

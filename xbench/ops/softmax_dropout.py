@@ -98,7 +98,7 @@ class SoftmaxDropout(Op):
 
         def fused(x: Tensor, mask: Tensor) -> Tensors:
             # On a CPU, add rounds alpha to the tensors' dtype.
-            exact = not x.is_cpu or divisor.is_integer() and int(divisor).bit_count() == 1
+            exact = not x.is_cpu or (divisor.is_integer() and int(divisor).bit_count() == 1)
             scores = torch.add(mask, x, alpha=1 / divisor) if exact else x / divisor + mask
             probs = scores.softmax(axis)
             y, keep = torch.native_dropout(probs, drop, True)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from xbench.schema.plan import Entry, Frozen
+from xbench.schema.plan import Entry, Frozen, Outcome
 from xbench.schema.report import Device
 from xbench.schema.result import Result
 
@@ -35,6 +35,8 @@ class Ready(Frozen):
 
     event: Literal["ready"] = "ready"
     entries: list[Entry]
+    left_out: dict[str, Outcome] = {}
+    """By label, those that cannot run here."""
 
 
 class Finished(Frozen):

@@ -59,11 +59,14 @@ class Outcome(Frozen):
 class Plan(Frozen):
     run: str
     cases: list[Case]
+    """Empty to find out which backends can run, building nothing."""
     entries: list[Entry]
     """Empty for all the backends that can run on the worker's machine."""
     settings: Settings = Field(default_factory=Settings)
     op_files: list[str] = []
     """Users' files that define ops which the cases name."""
+    host: str | None = None
+    """What the report calls the worker's machine; by default its own name."""
     lost: dict[str, Outcome] = {}
     """By label, backends that took an earlier worker down while loading: left out of every case."""
     lost_in_first_case: dict[str, Outcome] = {}

@@ -13,7 +13,7 @@ _OURS = str(Path(__file__).parent.parent)
 
 
 def describe(error: BaseException) -> str:
-    """An exception in a line or a few, with the innermost place that is neither ours nor a library's."""
+    """An exception in a few lines at most, with the innermost place in the user's own code."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

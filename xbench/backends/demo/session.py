@@ -54,7 +54,10 @@ class DemoSession(Session):
         self.timed, self.interleaved = not description.emulated, client.serves
         self._client, self._job = client, job
         vendor = job.device.record.vendor
-        self._flags = [*case_flags(op, case), *optional_flags(client, job.context, vendor, job.seed)]
+        self._flags = [
+            *case_flags(op, case),
+            *optional_flags(client, job.context, vendor, job.seed),
+        ]
         self._exchange = exchange_of(job.context)
         self._inputs: Tensors = {}
         self._draws: list[Tensors] = []

@@ -78,7 +78,7 @@ class LiveDevice(ABC):
 
 
 class DemoDevice(LiveDevice):
-    """A device that a demo can use and this build of PyTorch cannot. Its tensors stay on the host."""
+    """A device that a demo can use and PyTorch cannot. Its tensors stay on the host."""
 
     def __init__(self, host: str, place: str, name: str, vendor: str) -> None:
         super().__init__(host, place, name, vendor, torch.device("cpu"), cache_bytes=0)

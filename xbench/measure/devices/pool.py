@@ -73,7 +73,9 @@ class DevicePool:
         """The device that a program says it runs on, whether or not PyTorch sees it."""
         if self.sees(vendor) and not emulated:
             return self.of(vendor)
-        place = f"{KIND_OF_VENDOR.get(vendor, vendor)}:{'emulated' if emulated else self.index(vendor)}"
+        place = (
+            f"{KIND_OF_VENDOR.get(vendor, vendor)}:{'emulated' if emulated else self.index(vendor)}"
+        )
         if place not in self._open:
             self._open[place] = DemoDevice(self._host, place, name, vendor)
         return self._open[place]

@@ -174,7 +174,7 @@ class EventTimer(Timer):
         rotation.unpin()
 
     def _fit_gate(self) -> bool:
-        """A queue holds only so many launches, so a batch of many-kernel calls may have to shrink."""
+        """A queue holds only so many launches, so a batch of many-kernel calls may shrink."""
         while True:
             self._gate_us = _GATE_US + 4 * self.launches * (self.wall_us or 0)
             if self._gated(self._lead_in, self._batch)[1]:

@@ -1,0 +1,171 @@
+"""`xbench.compare`, `xbench.run` and `xbench.load`: docs/python.md."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xbench.backends.base import Backend
+from xbench.backends.registry import find_backend
+from xbench.backends.user_function import Callable
+from xbench.ops.base import Function, Op
+from xbench.ops.registry import find_op, register
+from xbench.report import files
+from xbench.report.formats import render
+from xbench.report.rows import rows
+from xbench.runner import planning
+from xbench.runner.collector import Collector
+from xbench.runner.scratch import scratch_folders
+from xbench.runner.supervisor import supervise
+from xbench.schema import report
+from xbench.schema.case import Param
+from xbench.schema.errors import Failed, UsageError
+from xbench.schema.plan import Entry, Plan, Settings
+from xbench.suites.selection import Selection, select
+from xbench.suites.sizes import Shape, parse_shapes
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+BackendLike = str | Function | Backend
+OpLike = str | Op | type[Op]
+_SETTINGS = Settings.model_fields.keys() - {"inputs", "timed"}
+
+
+class Report(report.Report):
+    """A report that displays as its table."""
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One flat dict a result, as for a data frame."""
+        return rows(self)
+
+    def __repr__(self) -> str:
+        return render(self, "table").rstrip("\n")
+
+    __str__ = __repr__
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+
+def load(path: str | os.PathLike[str]) -> Report:
+    """A saved report. Raises ValueError, with the cause, for a file that is not one."""
+    return _displayable(files.load(path))
+
+
+def compare(
+    op: OpLike,
+    backends: Sequence[BackendLike] | Mapping[str, BackendLike] | str = (),
+    shape: Sequence[int] | Sequence[Sequence[int]] | str = (),
+    dtype: object = (),
+    *,
+    variants: Mapping[str, Sequence[Param]] | None = None,
+    **params: Any,
+) -> Report:
+    """Check and time backends. Other keywords are the op's parameters, or flags such as `iters`.
+
+    `shape`, `dtype` and each parameter may be a list, to sweep. With a callable, or an op that is
+    an object, everything runs in this process and nothing isolates a crash.
+    """
+    settings = planning.make_settings(
+        {k: str(v) if k == "device" and v else v for k, v in params.items() if k in _SETTINGS}
+    )
+    selection = Selection(
+        op=op if isinstance(op, str) else _op(op).name,
+        shapes=_shapes(shape),
+        dtypes=_listed(dtype),
+        params={name: _listed(value) for name, value in params.items() if name not in _SETTINGS},
+    )
+    cases, op_files = select(selection)
+    entries, objects = _entries(backends, variants or {})
+    plan = planning.make_plan(cases, entries, settings, op_files)
+    collector = Collector(plan)
+    if objects or not isinstance(op, str):
+        _work_here(plan, collector, objects)
+    else:
+        supervise(plan, collector)
+    return _displayable(collector.finish())
+
+
+def run(op: OpLike, backend: BackendLike, **tensors_and_params: Any) -> dict[str, Tensor]:
+    """One backend's outputs for the caller's tensors, which are left as they were."""
+    from xbench.runner.once import run_once
+
+    return run_once(_op(op), _backend(backend), tensors_and_params)
+
+
+def _displayable(plain: report.Report) -> Report:
+    return Report.model_construct(**dict(plain))
+
+
+def _work_here(plan: Plan, collector: Collector, objects: Mapping[str, Backend]) -> None:
+    from xbench.runner.loop import work
+    from xbench.runner.turns import DeviceLost
+
+    try:
+        with scratch_folders() as scratch:
+            work(plan, collector, scratch, objects)
+    except DeviceLost as error:
+        raise Failed(
+            f"A backend spoilt this process, which must be restarted: {error}. "
+            "Name the function as FILE.py:NAME, and a fault costs only its row."
+        ) from None
+
+
+def _op(op: OpLike) -> Op:
+    if isinstance(op, str):
+        return find_op(op)
+    return register(op() if isinstance(op, type) else op)
+
+
+def _backend(backend: BackendLike) -> Backend:
+    if isinstance(backend, Backend):
+        return backend
+    if isinstance(backend, str | os.PathLike):
+        return find_backend(os.fspath(backend))
+    if not callable(backend):
+        raise UsageError(f"{backend!r} is not a backend: give a name or a callable.")
+    name = getattr(getattr(backend, "func", backend), "__name__", type(backend).__name__)
+    return Callable(name=name, target=backend)
+
+
+def _entries(
+    backends: Sequence[BackendLike] | Mapping[str, BackendLike] | str,
+    variants: Mapping[str, Sequence[Param]],
+) -> tuple[list[Entry], dict[str, Backend]]:
+    """The rows, and by label the backends among them that no text can name."""
+    if isinstance(backends, str):
+        backends = planning.split_backends(backends)
+    labelled = backends.items() if isinstance(backends, Mapping) else [("", b) for b in backends]
+    entries: list[Entry] = []
+    objects: dict[str, Backend] = {}
+    for label, given in labelled:
+        if isinstance(given, str):
+            entries.append(Entry(label=label, spec=given) if label else planning.parse_entry(given))
+            continue
+        backend = _backend(given)
+        # Lambdas, and the closures of one function, share a name.
+        same = sum(each.name == backend.name for each in objects.values())
+        label = label or (f"{backend.name} ({same + 1})" if same else backend.name)
+        entries.append(Entry(label=label, spec=f"<{label}>"))
+        objects[entries[-1].spec] = backend
+    tunable = [(objects.get(entry.spec) or find_backend(entry.spec)).tunable for entry in entries]
+    entries = planning.with_variants(entries, tunable, variants)
+    return entries, {entry.label: objects[entry.spec] for entry in entries if entry.spec in objects}
+
+
+def _listed(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _shapes(shape: Any) -> list[Shape]:
+    if isinstance(shape, str):
+        return parse_shapes(shape)
+    try:
+        if any(isinstance(each, Sequence) for each in shape):
+            return [parsed for each in shape for parsed in _shapes(each)]
+        return [tuple(map(operator.index, shape))] if len(shape) else []
+    except TypeError:
+        raise UsageError(f"{shape!r} is not a shape: give one like (2, 64, 256).") from None

@@ -1,0 +1,38 @@
+"""`xbench backends`."""
+
+import click
+
+from xbench.cli.formats import format_options
+
+_VERIFIED = (
+    "verified: hardware = ran on its device. The rest have never run on theirs: emulated = ran on "
+    "a stand-in, compiled = the vendor's compiler took it, api = its calls match the real package."
+)
+
+
+@click.command("backends")
+@format_options(["table", "json"])
+def command(format_name: str) -> None:
+    """List the backends, which can run here, and why not."""
+    import textwrap
+
+    from xbench.cli.listing import show_json, show_table
+    from xbench.runner.survey import survey
+    from xbench.schema.plan import Settings
+
+    standings = survey(Settings())
+    if format_name == "json":
+        show_json(standings)
+        return
+    rows = [
+        (
+            each["name"],
+            "yes" if each["available"] else "no",
+            each["verified"] or "–",
+            ", ".join(each["ops"]),
+        )
+        for each in standings
+    ]
+    notes = [f"{each['name']}: {each['reason']}" for each in standings if each["reason"]]
+    wrapped = [textwrap.fill(note, 100, subsequent_indent="  ") for note in [*notes, "", _VERIFIED]]
+    show_table(rows, ["backend", "runs here", "verified", "ops"], *wrapped)

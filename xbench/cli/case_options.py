@@ -1,0 +1,122 @@
+"""The flags that say which cases to run. An op's parameters become flags by themselves."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from xbench.ops.registry import all_ops, find_op, is_op_file
+from xbench.schema.errors import UsageError
+
+if TYPE_CHECKING:
+    from xbench.suites.selection import Selection
+
+_PARAMETER = "parameter_"
+_ALIASES = {"residual": ["--add-residual"]}
+_FILE = click.Path(path_type=Path)
+
+
+def _case_options() -> list[click.Parameter]:
+    def listed(*names: str, metavar: str = "SIZES", help: str) -> click.Option:
+        return click.Option(names, multiple=True, metavar=metavar, help=help)
+
+    return [
+        click.Argument(["op"], required=False),
+        listed("--batch", help="Such as 2, or 1,4, or 8..128+8, or 1..256*2.  [default: 2]"),
+        listed("--seq", help="[default: 1024]"),
+        listed("--hidden", "--hidden-size", help="[default: 4096]"),
+        listed("--num-tokens", help="The shape is this × hidden."),
+        listed("--shape", metavar="AxB,…", help="Whole shapes, such as 2x64x256."),
+        listed("--dtype", metavar="A,B", help="float16, bfloat16, float32.  [default: float16]"),
+        click.Option(
+            ["--suite"],
+            multiple=True,
+            metavar="A,B",
+            help="Names, `all` or a TOML file. The other flags then pick among its cases.",
+        ),
+        click.Option(["--shapes"], type=_FILE, metavar="CSV", help="Shapes from a spreadsheet."),
+        click.Option(["--model"], type=_FILE, help="The norm of a Hugging Face config.json."),
+        click.Option(["--inputs"], type=_FILE, metavar="FILE", help="Tensors from a .safetensors."),
+    ]
+
+
+def _parameter_options(taken: set[str]) -> list[click.Parameter]:
+    options: dict[str, click.Parameter] = {}
+    for op in all_ops().values():
+        for name, field in op.Parameters.model_fields.items():
+            flag, key = f"--{name.replace('_', '-')}", _PARAMETER + name
+            if flag in taken:
+                raise UsageError(f"{op.name}'s parameter {name} clashes with {flag}: rename it.")
+            owners = [each.name for each in all_ops().values() if name in each.defaults()]
+            text = f"{field.description or ''} For {', '.join(owners)}.".strip()
+            if field.annotation is bool:
+                names = [key, f"{flag}/--no-{flag[2:]}", *_ALIASES.get(name, [])]
+                options[name] = click.Option(names, default=None, help=text)
+            else:
+                metavar = "|".join(map(str, typing.get_args(field.annotation))) or "N"
+                options[name] = click.Option([key, flag], multiple=True, metavar=metavar, help=text)
+    return list(options.values())
+
+
+class CaseCommand(click.Command):
+    """Its callback gets one `selection` in place of these flags."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._own = self.params
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        fixed = _case_options()
+        options = [p for p in (*fixed, *self._own) if isinstance(p, click.Option)]
+        valued = {name for option in options if not option.is_flag for name in option.opts}
+        # A user's op brings flags of its own, so it is loaded before the others are read.
+        for before, word in zip(["", *args], args, strict=False):
+            if is_op_file(word) and not word.startswith("-") and before not in valued:
+                find_op(word)
+        taken = {name for option in options for name in option.opts}
+        self.params = [*fixed, *_parameter_options(taken), *self._own]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        ctx.params["selection"] = _selection(ctx.params)
+        return super().invoke(ctx)
+
+
+def _selection(flags: dict[str, Any]) -> Selection:
+    """Takes its flags out of `flags`."""
+    from xbench.suites.selection import Selection
+    from xbench.suites.sizes import parse_shapes, parse_sizes
+
+    def parsed(name: str, parse: Callable[[str], list[Any]]) -> list[Any]:
+        try:
+            return [value for text in flags.pop(name) for value in parse(text)]
+        except UsageError as error:
+            raise UsageError(f"--{name.replace('_', '-')}: {error}") from None
+
+    def words(text: str) -> list[str]:
+        return [word.strip() for word in text.split(",")]
+
+    params = {}
+    for key in [key for key in flags if key.startswith(_PARAMETER)]:
+        values = parsed(key, words) if isinstance(flags[key], tuple) else [flags.pop(key)]
+        if values not in ([], [None]):
+            params[key.removeprefix(_PARAMETER)] = values
+    suites = flags.pop("suite")
+    return Selection(
+        op=flags.pop("op"),
+        shapes=parsed("shape", parse_shapes),
+        batch=parsed("batch", parse_sizes),
+        seq=parsed("seq", parse_sizes),
+        hidden=parsed("hidden", parse_sizes),
+        num_tokens=parsed("num_tokens", parse_sizes),
+        dtypes=parsed("dtype", words),
+        params=params,
+        suite=",".join(suites) if suites else None,
+        shapes_file=flags.pop("shapes"),
+        model=flags.pop("model"),
+        inputs=flags.pop("inputs"),
+    )

@@ -1,0 +1,129 @@
+"""From what the user typed to a Plan, refusing mistakes before any work starts."""
+
+import math
+import re
+import secrets
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from xbench.backends.registry import file_of, find_backend
+from xbench.schema.case import Case, Param
+from xbench.schema.errors import UsageError, unknown
+from xbench.schema.plan import Entry, Plan, Settings
+from xbench.suites.sweep import combinations
+
+MAX_ENTRIES = 256
+_LABELLED = re.compile(r"([^=/]+)=(.+)", re.DOTALL)
+
+
+def make_settings(values: Mapping[str, object]) -> Settings:
+    """Those that are None keep their defaults."""
+    try:
+        return Settings.model_validate({k: v for k, v in values.items() if v is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        what = "use cpu, cuda, cuda:N, npu or npu:N" if name == "device" else problem["msg"].lower()
+        raise UsageError(f"--{name.replace('_', '-')} {problem['input']}: {what}.") from None
+
+
+def split_backends(text: str) -> list[str]:
+    """At commas, except for those inside the path of a file that exists."""
+    pieces, items = text.split(","), []
+    while pieces:
+        count = next((n for n in range(len(pieces), 1, -1) if _is_file(",".join(pieces[:n]))), 1)
+        items.append(",".join(pieces[:count]).strip())
+        del pieces[:count]
+    return [item for item in items if item]
+
+
+def _is_file(item: str) -> bool:
+    for spec in (item, item.partition("=")[2]):
+        with suppress(OSError, ValueError):
+            path = file_of(spec.strip())
+            # What follows a file's colon is one function's name.
+            if path is not None and path.is_file() and "," not in spec.removeprefix(str(path)):
+                return True
+    return False
+
+
+def parse_entry(item: str) -> Entry:
+    labelled = _LABELLED.fullmatch(item)
+    if labelled is None or (_is_file(item) and not _is_file(labelled[2])):
+        return Entry(label=item, spec=item)
+    return Entry(label=labelled[1].strip(), spec=labelled[2].strip())
+
+
+def parse_variants(assignments: Iterable[str]) -> dict[str, list[Param]]:
+    """`BLOCK=512,1024` as a name and its values."""
+    values: dict[str, list[Param]] = {}
+    for assignment in assignments:
+        name, _, listed = (part.strip() for part in assignment.partition("="))
+        texts = [text.strip() for text in listed.split(",")]
+        if not name.isidentifier() or not all(texts):
+            raise UsageError(f"--set {assignment}: write a name and its values, as BLOCK=512,1024.")
+        values.setdefault(name, []).extend(_literal(text) for text in dict.fromkeys(texts))
+    return values
+
+
+def _literal(text: str) -> Param:
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        if math.isfinite(float(text)):
+            return float(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def with_variants(
+    entries: Sequence[Entry], tunable: Sequence[bool], values: Mapping[str, Sequence[Param]]
+) -> list[Entry]:
+    """One row for each combination of values, for each of the user's own kernels."""
+    if not values:
+        return list(entries)
+    if not any(tunable):
+        raise UsageError("--set needs a function or a source file among --backends.")
+    if (count := math.prod(map(len, values.values()))) > MAX_ENTRIES:
+        raise UsageError(f"--set gives {count} variants: the limit is {MAX_ENTRIES}.")
+    variants = combinations(values)
+    expanded = []
+    for entry, tune in zip(entries, tunable, strict=True):
+        for variant in variants if tune else [{}]:
+            suffix = " ".join(f"{name}={value}" for name, value in variant.items())
+            label = f"{entry.label}[{suffix}]" if variant else entry.label
+            expanded.append(Entry(label=label, spec=entry.spec, variant=variant))
+    return expanded
+
+
+def make_entries(items: Sequence[str], values: Mapping[str, Sequence[Param]]) -> list[Entry]:
+    entries = [parse_entry(item) for item in items]
+    return with_variants(entries, [find_backend(e.spec).tunable for e in entries], values)
+
+
+def make_plan(
+    cases: Sequence[Case],
+    entries: Sequence[Entry],
+    settings: Settings,
+    op_files: Sequence[str] = (),
+) -> Plan:
+    labels = [entry.label for entry in entries]
+    if len(labels) > MAX_ENTRIES:
+        raise UsageError(f"{len(labels)} backends are too many: the limit is {MAX_ENTRIES}.")
+    if twice := next((label for label in labels if labels.count(label) > 1), None):
+        raise UsageError(f"two rows are named {twice!r}: label one, as in again={twice}.")
+    if settings.baseline is not None:
+        if labels and settings.baseline not in labels:
+            raise unknown("baseline", settings.baseline, labels)
+        if not labels:
+            find_backend(settings.baseline)
+    run = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+    return Plan(
+        run=run,
+        cases=list(cases),
+        entries=list(entries),
+        settings=settings,
+        op_files=list(op_files),
+    )

@@ -1,0 +1,133 @@
+"""Watching workers, from a process that never touches a device.
+
+When a worker crashes or hangs, that is recorded against the backend whose turn it was, and a new
+worker starts the case again without it.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from xbench.backends.process import with_output
+from xbench.runner.link import Link, local_command
+from xbench.schema.case import Case
+from xbench.schema.errors import UsageError
+from xbench.schema.events import Building, Died, Event, Finished, Ready, Refused, Turn
+from xbench.schema.plan import Entry, Outcome, Plan
+from xbench.schema.result import Result
+
+Listener = Callable[[Event], None]
+
+# Importing a large library is slow, however short a --timeout its kernels deserve.
+_LOADING_S = 60.0
+# The harness's own work has no flag, but a wedged device must not hold a run for ever.
+_HARNESS_S = 1800.0
+_EXIT_S = 30.0
+
+
+def start_here(plan: Plan) -> Link:
+    return Link(local_command(), plan)
+
+
+def supervise(plan: Plan, listener: Listener, start: Callable[[Plan], Link] = start_here) -> None:
+    """The listener gets a Finished for every case, once and in order. Raises UsageError."""
+    remaining: Plan | None = plan
+    while remaining is not None:
+        with start(remaining) as link:
+            watch = _Watch(remaining, link, listener)
+            outcome = watch.until_it_ends()
+            remaining = None if outcome is None else watch.plan_after(outcome)
+
+
+class _Watch:
+    """One worker's life."""
+
+    def __init__(self, plan: Plan, link: Link, listener: Listener) -> None:
+        self._plan, self._link, self._listener = plan, link, listener
+        self._ready: Ready | None = None
+        self._finished = 0
+        self._turn = Turn()
+        self._spent_s: defaultdict[str, float] = defaultdict(float)
+
+    def until_it_ends(self) -> Outcome | None:
+        """What went wrong, unless it finished the Plan."""
+        building = False
+        while self._ready is None or self._finished < len(self._plan.cases):
+            label, began = self._turn.backend, time.monotonic()
+            limit_s = self._limit_s()
+            left_s = limit_s - self._spent_s[label] if label else limit_s
+            event = self._link.next_event(None if building else left_s)
+            if label and not building:
+                self._spent_s[label] += time.monotonic() - began
+            if event is None or (label and self._spent_s[label] > limit_s):
+                reason = f"It did not finish in {limit_s:g} s. If it is only slow, raise --timeout."
+                return Outcome(status="timeout", reason=reason, device=self._turn.device)
+            if isinstance(event, Refused):
+                raise UsageError(event.reason)
+            if isinstance(event, Died):
+                # A worker that never reached a backend says something about its machine.
+                status = "failed" if self._ready or label else "unavailable"
+                reason = with_output(event.reason.rstrip("."), self._last_words())
+                return Outcome(status=status, reason=reason, device=self._turn.device)
+            building = isinstance(event, Building)
+            self._note(event)
+            self._listener(event)
+        self._link.next_event(_EXIT_S)
+        return None
+
+    def _limit_s(self) -> float:
+        timeout_s = self._plan.settings.timeout
+        if self._turn.backend is None:
+            return max(timeout_s, _HARNESS_S)
+        return timeout_s if self._ready else max(timeout_s, _LOADING_S)
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Turn):
+            self._turn = event
+        elif isinstance(event, Ready | Finished):
+            self._spent_s.clear()
+            if isinstance(event, Ready):
+                self._ready = event
+            else:
+                self._finished += 1
+
+    def _last_words(self) -> str:
+        """What it printed; of a fatal error's traceback, only the innermost frame."""
+        before, marker, dump = self._link.output.text(wait_s=0.2).partition("Fatal Python error:")
+        lines = dump.splitlines()
+        current = next(
+            (at for at, line in enumerate(lines) if line.startswith("Current thread")), 0
+        )
+        return before + marker + "\n".join(lines[:1] + lines[current + 1 : current + 2])
+
+    def plan_after(self, outcome: Outcome) -> Plan | None:
+        """What is left for the next worker."""
+        plan, label = self._plan, self._turn.backend
+        if self._ready is None:
+            if label is not None:
+                return plan.model_copy(update={"lost": {**plan.lost, label: outcome}})
+            self._give_up(plan.cases, plan.entries, outcome)
+            return None
+        cases = plan.cases[self._finished :]
+        lost = {} if self._finished else plan.lost_in_first_case
+        if label is not None:
+            lost = {**lost, label: outcome}
+        else:
+            self._give_up(cases[:1], self._ready.entries, outcome)
+            cases, lost = cases[1:], {}
+        update = {"cases": cases, "entries": self._ready.entries, "lost_in_first_case": lost}
+        return plan.model_copy(update=update) if cases else None
+
+    def _give_up(self, cases: list[Case], entries: list[Entry], outcome: Outcome) -> None:
+        # With no backends named, the one that every machine should have carries the reason.
+        entries = entries or [Entry(label="torch", spec="torch")]
+        known = self._ready.left_out if self._ready else {}
+        outcomes = {entry.label: known.get(entry.label, outcome) for entry in entries}
+        if self._ready is None:
+            self._listener(Ready(entries=entries, left_out=outcomes))
+        for case in cases:
+            results = [
+                Result(run=self._plan.run, case=case, backend=label, **why.model_dump())
+                for label, why in outcomes.items()
+            ]
+            self._listener(Finished(results=results))

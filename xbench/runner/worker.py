@@ -1,0 +1,56 @@
+"""The worker's process: it runs a Plan and writes events, apart from whatever a backend prints."""
+
+import faulthandler
+import os
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from xbench.schema.errors import UsageError
+from xbench.schema.events import Died, Event, Refused
+from xbench.schema.plan import Plan
+from xbench.schema.user_code import describe
+from xbench.toolchain.cache import cache_dir
+
+_AUTOLOAD = (
+    " If torch_npu is installed without CANN, uninstall it or set TORCH_DEVICE_BACKEND_AUTOLOAD=0."
+)
+
+
+def write_event(stream: IO[bytes], event: Event) -> None:
+    try:
+        line = event.model_dump_json()
+    except ValueError:
+        # A backend's message can hold bytes that are no text.
+        import json
+
+        line = json.dumps(event.model_dump(), ensure_ascii=False)
+    stream.write(line.encode(errors="replace") + b"\n")
+    stream.flush()
+
+
+def run(plan: Plan, events: IO[bytes], scratch: list[Path]) -> None:
+    faulthandler.enable()
+    # Compilers' temporary files go where they are cleared away, and their caches where they last.
+    tempfile.tempdir = os.environ["TMPDIR"] = str(scratch[-1])
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
+    # A pool of compilers would start up, and take the CPUs, while the first rounds are timed.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    try:
+        import torch  # noqa: F401
+    except Exception as error:
+        advice = _AUTOLOAD if "npu" in f"{error} {error.__cause__}" else ""
+        write_event(events, Died(reason=f"PyTorch fails to import: {describe(error)}{advice}"))
+        return
+
+    from xbench.runner.loop import work
+    from xbench.runner.turns import DeviceLost
+
+    try:
+        work(plan, lambda event: write_event(events, event), scratch)
+    except UsageError as error:
+        write_event(events, Refused(reason=str(error)))
+    except DeviceLost as error:
+        write_event(events, Died(reason=str(error)))
+    except Exception as error:
+        write_event(events, Died(reason=f"the case could not be run: {describe(error)}"))

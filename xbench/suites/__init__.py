@@ -1,0 +1,1 @@
+"""Where cases come from: flags, suites, spreadsheets, models and captured tensors."""
