@@ -1,0 +1,1 @@
+"""Our own Triton kernels. Importing a module of this package imports Triton."""
