@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
+    from xbench.runner.config import Config
     from xbench.schema.plan import Plan
     from xbench.suites.selection import Selection
 
@@ -25,6 +27,12 @@ _OPTIONS = [
         multiple=True,
         metavar="NAME=A,B",
         help="A row of your kernel for each value: a keyword argument, or a C definition.",
+    ),
+    click.option(
+        "--config",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="Your own programs and machines.  [default: xbench.toml]",
     ),
     click.option("--device", help="cpu, cuda, cuda:N, npu or npu:N.  [default: the best]"),
     click.option("--threads", type=int, help="On a CPU, for every backend.  [default: the cores]"),
@@ -53,7 +61,11 @@ def backend_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def plan_of(
-    selection: Selection, backends: tuple[str, ...], variants: tuple[str, ...], **settings: object
+    config: Config,
+    selection: Selection,
+    backends: tuple[str, ...],
+    variants: tuple[str, ...],
+    **settings: object,
 ) -> Plan:
     from xbench.runner import planning
     from xbench.suites.selection import select

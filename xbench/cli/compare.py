@@ -48,9 +48,11 @@ def command(
     from xbench.cli.listing import show_cases
     from xbench.cli.running import run_plan
     from xbench.report.gate import slower_rows
+    from xbench.runner.config import load_config
     from xbench.runner.exit_status import WRONG, exit_status
 
-    plan = plan_of(**flags)
+    config = load_config(flags.pop("config"))
+    plan = plan_of(config, **flags)
     if dry_run:
         show_cases(plan.cases, format_name)
         return

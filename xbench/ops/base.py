@@ -76,7 +76,9 @@ class Parameters(BaseModel):
 class Op(ABC):
     """An operation on the rows of `x`. Subclass it in one file to add your own."""
 
-    Operand: ClassVar = Operand
+    if not TYPE_CHECKING:
+        # So that a plugin needs no name but `xbench.Op`.
+        Operand = Operand
     Parameters: ClassVar[type[BaseModel]] = Parameters
 
     name: ClassVar[str]

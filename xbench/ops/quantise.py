@@ -34,13 +34,13 @@ def quantise(v: Tensor, x_scale: Tensor | None) -> dict[str, Tensor]:
 def expect_quantised(y: Expected, dtype: str, rows: Rows) -> dict[str, Expected]:
     """The codes and scales of `y`, which may be rounded to `dtype` before and after smoothing."""
     smoothing = rows.inputs.get("x_scale")
-    gain = 1.0 if smoothing is None else smoothing
+    gain = y.value.new_ones(()) if smoothing is None else smoothing
     v = y.value * gain
     size = v.abs()
     roundings = 1 if smoothing is None else 2
-    rounding = (y.rounding + SUBNORMAL_STEP[dtype]) * abs(gain)
+    rounding = (y.rounding + SUBNORMAL_STEP[dtype]) * gain.abs()
     rounding = rounding + size * (roundings * half_ulp(dtype)) + SUBNORMAL_STEP[dtype]
-    slack = y.slack * abs(gain) + size * (4 * EPS32)
+    slack = y.slack * gain.abs() + size * (4 * EPS32)
 
     largest = size.amax(-1, keepdim=True)
     reach = (size + rounding + slack).amax(-1, keepdim=True) - largest

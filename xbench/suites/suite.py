@@ -78,7 +78,8 @@ def load_suite(path: Path) -> Suite:
             f"{path}: {explain(error)}. A suite has a description and [[sweeps]], "
             "each with op, shapes, dtypes and params."
         ) from None
-    cases, op_files = [], []
+    cases: list[Case] = []
+    op_files = []
     for number, part in enumerate(file.sweeps, 1):
         try:
             name = str(path.parent / part.op) if is_op_file(part.op) else part.op
