@@ -1,0 +1,181 @@
+"""docs/demos.md, through the real CPU demo."""
+
+import os
+import shlex
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.demo import DTYPES, Served, read_tensor, run_demo, write_tensors
+from xbench.toolchain.build import build
+
+ONE_SAMPLE = ["--warmup", "0", "--iters", "1"]
+TINY = ["--batch", "1", "--seq", "2", "--hidden", "4", *ONE_SAMPLE]
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return build("cpu").demo
+
+
+@pytest.fixture(scope="module")
+def served(demo):
+    with Served(demo) as process:
+        yield process
+
+
+def test_a_bare_run(demo):
+    status, answer = run_demo(demo)
+    assert (status, len(answer["samples_us"]), answer["method"]) == (0, 20, "clock")
+    assert min(answer["samples_us"]) > 0
+
+
+def test_describe(demo):
+    status, answer = run_demo(demo, "--describe")
+    assert (status, answer["vendor"], answer["emulated"]) == (0, "cpu", False)
+    assert answer["ops"] == ["rmsnorm", "layernorm", "softmax", "softmax_dropout"]
+    assert answer["dtypes"] == list(DTYPES)
+    assert answer["device"] and "--serve" in answer["flags"]
+    assert set(answer["build"]) == {"compiler", "flags", "architecture"}
+    assert "XBENCH_CPU_ISA" in run_demo(demo, "--describe", XBENCH_CPU_ISA="sse")[1]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--hiden 3", "--hiden is not a flag of rmsnorm"),
+        ("rmsnorm", "expected a flag"),
+        ("--hidden", "--hidden needs a value"),
+        ("--hidden -1", "whole number"),
+        ("--hidden 12x", "whole number"),
+        ("--hidden 99999999999999999999999", "whole number"),
+        ("--iters 1000001", "to 1000000"),
+        ("--threads 0", "from 1"),
+        ("--seq 1 --seq=2", "given twice"),
+        ("--dtype half", "one of float32, float16, bfloat16"),
+        ("--eps nan", "--eps must be"),
+        ("--eps -1", "--eps must be"),
+        ("--residual false", "takes no value"),
+        ("--op layernorm --rstd", "--rstd is not a flag of layernorm"),
+        ("--op softmax_dropout --drop 1", "--drop must be"),
+        ("--op softmax_dropout --divisor 0", "--divisor must be"),
+        ("--device 1", "--device 0"),
+        ("--inputs /no/such/folder", "cannot open /no/such/folder/x.bin"),
+        ("--outputs /no/such/folder", "cannot make /no/such/folder"),
+        ("--serve --hidden 3", "--hidden is not a flag of --serve"),
+    ],
+)
+def test_bad_flags_are_refused_with_their_cause(demo, line, cause):
+    status, answer = run_demo(demo, *line.split())
+    assert (status, list(answer)) == (1, ["error"])
+    assert cause in answer["error"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--op swiglu", "one of rmsnorm"),
+        ("--reduce seq", "last axis only"),
+        ("--batch 1000000 --seq 1000000", "MiB free"),
+        ("--batch 4294967296 --seq 4294967296", "too many for memory"),
+        ("--batch 4294967296 --seq 4294967296 --hidden 0", "too many for memory"),
+    ],
+)
+def test_what_cannot_run_is_unsupported(served, line, cause):
+    answer = served.send(line)
+    assert answer["unsupported"] is True
+    assert cause in answer["error"]
+
+
+@pytest.mark.parametrize("count", [0, 7, 9])
+def test_a_file_of_the_wrong_size_is_refused_and_the_case_is_kept(served, tmp_path, count):
+    flags = ["--op", "softmax", *TINY]
+    write_tensors(tmp_path, {"x": torch.zeros(8)})
+    served.ask(*flags, "--inputs", tmp_path)
+    write_tensors(tmp_path, {"x": torch.ones(count)})
+    error = served.ask(*flags, "--inputs", tmp_path)["error"]
+    assert f"x.bin has {4 * count} bytes, but the case needs 32" in error
+    served.ask(*flags, "--outputs", tmp_path)
+    assert read_tensor(tmp_path, "y", torch.float32).tolist() == [0.25] * 8
+
+
+def test_a_pipe_is_not_waited_for(served, tmp_path):
+    os.mkfifo(tmp_path / "x.bin")
+    assert "not a plain file" in served.ask("--inputs", tmp_path)["error"]
+
+
+def test_the_harness_exchange(served, tmp_path):
+    out = tmp_path / "it's, a $folder"
+    write_tensors(out, {"y": torch.zeros(1000)})
+    flags = ["--op", "softmax", *TINY]
+    with (out / "y.bin").open("rb", buffering=0) as held:
+        for x in torch.randn(2, 2, 4):
+            write_tensors(tmp_path, {"x": x})
+            first = served.ask(*flags, "--inputs", tmp_path, "--outputs", out)
+            assert "wrong" not in first
+            again = served.ask(*flags)
+            assert len(again["samples_us"]) == 1
+            assert again["launches"] == first["launches"] <= 127
+            held.seek(0)
+            y = torch.frombuffer(bytearray(held.read()), dtype=torch.float32)
+            torch.testing.assert_close(y.view(2, 4), x.softmax(-1))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_its_own_data_is_varied_and_follows_the_seed(served, tmp_path, dtype):
+    def y_for(seed):
+        flags = ["--dtype", dtype, "--seq", 1200, "--cache", "hot", "--seed", seed, *ONE_SAMPLE]
+        served.ask(*flags, "--outputs", tmp_path)
+        return read_tensor(tmp_path, "y", DTYPES[dtype]).float().view(-1, 256)
+
+    y = y_for(1)
+    assert ((y.std(-1) - 1).abs() < 0.3).all()
+    assert not torch.equal(y, y_for(2))
+    assert torch.equal(y, y_for(1))
+
+
+@pytest.mark.parametrize("empty", ["--batch", "--seq", "--hidden"])
+@pytest.mark.parametrize(
+    "op", ["rmsnorm --rstd", "layernorm --quant smooth", "softmax --reduce seq", "softmax_dropout"]
+)
+def test_no_elements_give_empty_outputs(served, tmp_path, op, empty):
+    flags = ["--op", *op.split(), empty, 0, "--cache", "hot", *ONE_SAMPLE, "--outputs", tmp_path]
+    assert not {"error", "wrong"} & set(served.ask(*flags))
+    assert (tmp_path / "y.bin").stat().st_size == 0
+
+
+@pytest.mark.parametrize("moved", [2, 100_002, 80_000_006])
+def test_the_copy_copies(served, tmp_path, moved):
+    x = torch.randint(0, 255, (moved // 2,), dtype=torch.uint8)
+    write_tensors(tmp_path, {"x": x})
+    flags = ["--op", "copy", "--bytes", moved, *ONE_SAMPLE]
+    assert served.ask(*flags, "--inputs", tmp_path, "--outputs", tmp_path)["samples_us"][0] > 0
+    assert torch.equal(read_tensor(tmp_path, "y", torch.uint8), x)
+
+
+def test_an_empty_launch_is_timed(served):
+    assert served.ask("--op", "empty", *ONE_SAMPLE)["samples_us"][0] > 0
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.text(alphabet="ab \t'\"\\#é", max_size=12))
+def test_lines_split_as_in_a_shell(served, text):
+    line = f"--inputs=/none/{text}"
+    error = served.send(line)["error"]
+    try:
+        words = shlex.split(line)
+    except ValueError:
+        assert error.startswith("the line ")
+        return
+    if len(words) == 1:
+        assert error.startswith(f"cannot open {words[0].removeprefix('--inputs=')}/x.bin")
+    else:
+        assert error == f"expected a flag, not '{words[1]}': see --help"
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.binary(max_size=12).map(lambda data: data.replace(b"\n", b"")))
+def test_any_bytes_get_one_strict_answer(served, data):
+    assert served.send(b"x" + data)["error"]

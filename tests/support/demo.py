@@ -1,0 +1,91 @@
+"""Driving a real demo binary, by the contract alone."""
+
+import json
+import os
+import shlex
+import subprocess
+
+import torch
+
+DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+
+
+def strict_json(text):
+    def refuse(word):
+        raise AssertionError(f"{word} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def run_demo(demo, *flags, **variables):
+    """The exit status, and the one line of output."""
+    done = subprocess.run(
+        [demo, *flags], capture_output=True, env={**os.environ, **variables}, timeout=60
+    )
+    (line,) = done.stdout.decode().splitlines()
+    return done.returncode, strict_json(line)
+
+
+def write_tensors(folder, tensors):
+    folder.mkdir(exist_ok=True)
+    for name, tensor in tensors.items():
+        data = tensor.contiguous().view(torch.uint8).numpy().tobytes() if tensor.numel() else b""
+        (folder / f"{name}.bin").write_bytes(data)
+
+
+def read_tensor(folder, name, dtype):
+    data = bytearray((folder / f"{name}.bin").read_bytes())
+    return torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
+
+
+class Served:
+    """A demo under --serve."""
+
+    def __init__(self, *command, stderr=None, **variables):
+        self.process = subprocess.Popen(
+            [*command, "--serve"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            env={**os.environ, **variables},
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.stdin.close()
+        self.process.stdout.close()
+        assert self.process.wait(timeout=30) == 0
+
+    def send(self, line):
+        self.process.stdin.write(os.fsencode(line) + b"\n")
+        self.process.stdin.flush()
+        return strict_json(self.process.stdout.readline().decode())
+
+    def ask(self, *flags):
+        return self.send(shlex.join(map(str, flags)))
+
+    def compute(self, folder, op, inputs, **params):
+        """Every output for these inputs. x has three axes."""
+        x = inputs["x"]
+        write_tensors(folder, inputs)
+        flags = ["--op", op, "--dtype", str(x.dtype).removeprefix("torch.")]
+        flags += ["--batch", x.shape[0], "--seq", x.shape[1], "--hidden", x.shape[2]]
+        flags += ["--residual"] * ("residual" in inputs)
+        for name, value in params.items():
+            flags += [f"--{name}"] if value is True else [f"--{name}", value]
+        flags += ["--cache", "hot", "--warmup", 0, "--iters", 0]
+        answer = self.ask(*flags, "--inputs", folder, "--outputs", folder)
+        assert "error" not in answer and "wrong" not in answer, (flags, answer)
+
+        quantised = params.get("quant", "none") != "none"
+        whole = {"y": torch.int8 if quantised else x.dtype}
+        if "residual" in inputs:
+            whole["residual_out"] = x.dtype
+        if op == "softmax_dropout":
+            whole |= {"scores": x.dtype, "probs": x.dtype, "keep": torch.uint8}
+        outputs = {name: read_tensor(folder, name, it).view(x.shape) for name, it in whole.items()}
+        for name in ["rstd"] * ("rstd" in params) + ["y_scale"] * quantised:
+            outputs[name] = read_tensor(folder, name, torch.float32).view(*x.shape[:2], 1)
+        return outputs
