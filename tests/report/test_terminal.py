@@ -189,6 +189,10 @@ def test_a_name_cannot_steer_the_terminal():
     assert r"a\x1b[2J\rb\u202e\x9b" in text
 
 
+def test_harmless_spaces_and_joiners_are_not_spelled_out():
+    assert "a b\u200cc: failed" in table(untimed("a\xa0b\u200cc", "failed", "No."))
+
+
 @pytest.mark.parametrize("format_name", FORMATS)
 @pytest.mark.parametrize("whole", [Report(), varied()], ids=["empty", "varied"])
 def test_every_format_gives_a_document(whole, format_name):
@@ -208,4 +212,4 @@ ROWS = st.builds(
 @settings(derandomize=True, max_examples=80, deadline=None)
 @given(st.lists(ROWS, min_size=1, max_size=6))
 def test_any_report_fits_100_columns_and_is_only_text(rows):
-    assert table(*rows).replace("\n", "").isprintable()
+    assert re.sub("[\n\u200c\u200d]", "", table(*rows)).isprintable()

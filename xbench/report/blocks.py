@@ -1,5 +1,6 @@
 """What a document is made of, before it is laid out for a terminal or as Markdown."""
 
+import unicodedata
 from dataclasses import dataclass
 
 GAP = "–"
@@ -36,13 +37,20 @@ class Notes:
 Block = Title | Table | Notes
 
 _MOST_LINES = 24
+_JOINERS = "\u200c\u200d"  # Part of ordinary words in Persian and Indic scripts.
 
 
 def printable(text: str) -> str:
     """Text from a file with its control characters spelled out, so that no terminal obeys them."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(map(_printable_character, text))
+
+
+def _printable_character(char: str) -> str:
+    if char.isprintable() or char in _JOINERS:
+        return char
+    return " " if unicodedata.category(char) == "Zs" else ascii(char)[1:-1]
 
 
 def note_lines(note: str) -> list[str]:

@@ -18,6 +18,7 @@ Outcome = Verdict | Literal["broken", "vanished", "fixed", "added", "removed", "
 REGRESSIONS: tuple[Outcome, ...] = ("slower", "broken", "vanished")
 
 _Pair = tuple[Result | None, Result | None]
+_Latest = dict[tuple[str, str], list[Result]]
 _SETTINGS = ("tolerance", "inputs")
 
 
@@ -48,11 +49,12 @@ def diff(old: Report, new: Report, threshold: float) -> Diff:
     """`threshold` is a fraction. Where a report holds a row several times, the latest counts."""
     if not old.results:
         raise UsageError("the old report has no results, so nothing could regress against it.")
-    pairs = list(_pairs(old, new))
+    olds, news = _latest(old), _latest(new)
+    pairs = list(_pairs(old, olds, new, news))
     compared = sum(all(row and figures.ranked_timing(row) for row in pair) for pair in pairs)
     names = device_labels(old), device_labels(new)
     rows = [_row(pair, names, threshold, compared) for pair in pairs]
-    warnings = [*_report_warnings(old, "old"), *_report_warnings(new, "new")]
+    warnings = [*_report_warnings(old, olds, "old"), *_report_warnings(new, news, "new")]
     for before, after in pairs:
         if before and after:
             warnings += _differences(old, before, new, after)
@@ -71,7 +73,7 @@ def diff(old: Report, new: Report, threshold: float) -> Diff:
     )
 
 
-def _latest(report: Report) -> dict[tuple[str, str], list[Result]]:
+def _latest(report: Report) -> _Latest:
     """By case and backend, the latest row on each device."""
     created = {key: run.created for key, run in report.runs.items()}
     found: dict[tuple[str, str], dict[object, Result]] = defaultdict(dict)
@@ -82,7 +84,7 @@ def _latest(report: Report) -> dict[tuple[str, str], list[Result]]:
     return {key: list(rows.values()) for key, rows in found.items()}
 
 
-def _pairs(old: Report, new: Report) -> Iterator[_Pair]:
+def _pairs(old: Report, olds: _Latest, new: Report, news: _Latest) -> Iterator[_Pair]:
     """Rows of one case and backend pair up on the most alike devices: CI's hosts come and go."""
     likeness: list[Callable[[Result, Device | None], object]] = [
         lambda row, device: (row.device, device and (device.name, device.host)),
@@ -91,9 +93,8 @@ def _pairs(old: Report, new: Report) -> Iterator[_Pair]:
         lambda _, device: device and device.vendor,
         lambda _, __: True,
     ]
-    olds, news = _latest(old), _latest(new)
     for key in olds | news:
-        left, right = olds.get(key, []), news.get(key, [])
+        left, right = olds.get(key, []), list(news.get(key, []))
         for trait in likeness:
             unpaired = []
             for before in left:
@@ -144,10 +145,10 @@ def _status_outcome(before: Result | None, after: Result | None) -> Outcome:
     return "untimed"
 
 
-def _report_warnings(report: Report, side: str) -> Iterator[str]:
+def _report_warnings(report: Report, latest: _Latest, side: str) -> Iterator[str]:
     if not all(run.complete for run in report.runs.values()):
         yield f"the {side} report is incomplete: a run in it was interrupted."
-    if sum(map(len, _latest(report).values())) < len(report.results):
+    if sum(map(len, latest.values())) < len(report.results):
         yield f"the {side} report holds some rows several times: the latest of each was compared."
 
 

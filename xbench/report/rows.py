@@ -25,7 +25,7 @@ _OUTCOME = (
 
 def columns(report: Report) -> list[str]:
     """The keys of every row: the case, a key for each parameter of any op, then the outcome."""
-    names = dict.fromkeys(name for result in report.results for name in result.case.params)
+    names = sorted({name for result in report.results for name in result.case.params})
     return [*_CASE, *map(_parameter_key, names), *_OUTCOME]
 
 

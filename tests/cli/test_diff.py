@@ -1,0 +1,43 @@
+import json
+
+import click
+import pytest
+
+from tests.support.report_commands import saved, xbench
+from tests.support.reports import report, timed, untimed
+from xbench.cli.percent import Percent
+
+
+def test_a_slowdown_fails_unless_the_threshold_allows_it(tmp_path):
+    paths = saved(tmp_path, report(timed("a", 20)), report(timed("a", 22)))
+    done = xbench("diff", *paths)
+    assert done.returncode == 1 and done.stdout.startswith("1 regression")
+    assert "+10.0%  slower" in done.stdout
+    done = xbench("diff", *paths, "--threshold", "15%", "--json")
+    found = json.loads(done.stdout)
+    assert (done.returncode, found["regressed"], found["rows"][0]["verdict"]) == (0, False, "same")
+
+
+def test_a_broken_row_fails_with_its_reason(tmp_path):
+    paths = saved(tmp_path, report(timed("a", 20)), report(untimed("a", "wrong", "y is 0.")))
+    done = xbench("diff", *paths, "--format", "markdown")
+    assert done.returncode == 1
+    assert "- a: was ok, is now wrong (rmsnorm 2×4096×3072 bfloat16). y is 0." in done.stdout
+
+
+def test_a_missing_file_is_not_a_regression(tmp_path):
+    done = xbench("diff", *saved(tmp_path, report(timed("a", 20))), tmp_path / "new.json")
+    assert done.returncode == 2 and "new.json: No such file" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "fraction"), [("5%", 0.05), ("5", 0.05), (" 0.5 % ", 0.005), ("0", 0), ("200%", 2)]
+)
+def test_percentages(text, fraction):
+    assert Percent()(text) == pytest.approx(fraction)
+
+
+@pytest.mark.parametrize("text", ["", "five", "-5%", "nan", "inf%", "5%%", "0.05"])
+def test_what_is_not_clearly_a_percentage_is_refused(text):
+    with pytest.raises(click.BadParameter, match="5%"):
+        Percent()(text)
