@@ -8,7 +8,7 @@ from pydantic import Field
 
 from xbench.ops import base
 from xbench.ops.base import Function, Op, Operand, Rows
-from xbench.ops.bound import EPS32, Expected, sum_error
+from xbench.ops.bound import EPS32, SUBNORMAL_STEP, Expected, half_ulp, rounding_error, sum_error
 from xbench.schema.case import Case
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def softmax_steps(x: Tensor, axis: int) -> Tensor:
     return (powers / powers.sum(axis, keepdim=True)).to(x.dtype)
 
 
-def expect_softmax(logits: Tensor, size: Tensor) -> Expected:
+def expect_softmax(logits: Tensor, size: Tensor, case: Case) -> Expected:
     """`size` is that of the float32 terms which each logit was summed from."""
     probs = logits.softmax(-1)
     # An error in an exponent is a relative error in its power. Kernels that scale by log2(e) do so
@@ -35,7 +35,14 @@ def expect_softmax(logits: Tensor, size: Tensor) -> Expected:
     # A running float32 sum drops a term under half of its last place altogether.
     dropped = probs.masked_fill(probs > EPS32 / 2, 0.0)
     whole_row = (own + dropped).sum(-1, keepdim=True) + sum_error(logits.shape[-1])
-    return Expected(probs, slack=own + probs * whole_row)
+    slack = own + probs * whole_row
+    if int(case.params["axis"]) % len(case.shape) == len(case.shape) - 1:
+        return Expected(probs, slack=slack)
+    # Down an outer axis, PyTorch's CPU kernel parks the powers in y, which rounds them.
+    powers = below.neg_().exp_()
+    shift = rounding_error(powers, case.dtype) / powers.sum(-1, keepdim=True)
+    rounding = probs * half_ulp(case.dtype) + SUBNORMAL_STEP[case.dtype]
+    return Expected(probs, rounding, slack, (shift,))
 
 
 class Softmax(Op):
@@ -47,7 +54,7 @@ class Softmax(Op):
 
     def reference(self, case: Case, rows: Rows) -> dict[str, Expected]:
         x = rows.inputs["x"]
-        return {"y": expect_softmax(x, x.abs())}
+        return {"y": expect_softmax(x, x.abs(), case)}
 
     def steps(self, case: Case) -> Function:
         axis = int(case.params["axis"])

@@ -51,23 +51,24 @@ class SoftmaxDropout(Op):
         near = early.abs() + (early != 0) * quotient.abs() * (2 * EPS32)
         near = near.nan_to_num_(0.0, 0.0, 0.0)
 
-        exact = expect_softmax(scores, size)
+        exact = expect_softmax(scores, size, case)
         # The softmax may take the backend's own rounded scores for its powers, its sum, or both.
         own = rows.outputs["scores"]
         moved = (own - scores).nan_to_num_(0.0, 0.0, 0.0)
         sum_moved = own.logsumexp(-1, keepdim=True) - scores.logsumexp(-1, keepdim=True)
         by_row = sum_moved.abs().nan_to_num_(0.0, 0.0, 0.0)
         slack = exact.slack + exact.value * by_row.expm1()
-        rounding = exact.value * (moved.abs().clamp_max(100).expm1() * by_row.exp())
-        shift = exact.value * moved.clamp_max(100).expm1()
-        probs = Expected(exact.value, rounding, slack, (shift,))
+        growth = moved.abs().clamp_max(100).expm1() * by_row.exp()
+        rounding = (exact.value + exact.rounding) * growth + exact.rounding
+        shifts = (exact.value * moved.clamp_max(100).expm1(), *exact.shifts)
+        probs = Expected(exact.value, rounding, slack, shifts)
 
         gain = rows.outputs["keep"] / (1 - float(case.params["drop"]))
         y = Expected(
             probs.value * gain,
             (rounding + probs.value * half_ulp(dtype) + SUBNORMAL_STEP[dtype]) * gain,
             (slack + probs.value * (2 * EPS32)) * gain,
-            (shift * gain, rounding_error(probs.value, dtype) * gain),
+            tuple(shift * gain for shift in (*shifts, rounding_error(probs.value, dtype))),
         )
         return {"scores": Expected(scores, near, size * EPS32, (early,)), "probs": probs, "y": y}
 
