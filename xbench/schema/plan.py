@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from xbench.schema.case import Case, Param
+from xbench.schema.external import External
 from xbench.schema.result import Cache, Status
 
 MAX_CASES = 20_000
@@ -43,9 +44,11 @@ class Entry(Frozen):
     label: str
     """The row's name."""
     spec: str
-    """A backend's name, `FILE.py:FUNCTION`, or a source file."""
+    """A backend's name, `FILE.py:FUNCTION`, a source file, or a demo's path."""
     variant: dict[str, Param] = {}
     """One value for each name of `--set`."""
+    external: External | None = None
+    """The table of xbench.toml that `spec` names."""
 
 
 class Outcome(Frozen):
@@ -56,12 +59,26 @@ class Outcome(Frozen):
     device: str | None = None
 
 
+class Hunt(Frozen):
+    """What `xbench check` adds to each case: hard values, and a small case for a failure."""
+
+    folder: str
+    """Where the inputs of a failure are saved."""
+    varied: list[str] = []
+    """Parameters that the user left open. Only a backend that takes one meets its other values."""
+    own_shapes: bool = False
+    """The user chose the shapes, so none is spared the hard values for its size."""
+
+
 class Plan(Frozen):
     run: str
     cases: list[Case]
     """Empty to find out which backends can run, building nothing."""
     entries: list[Entry]
     """Empty for all the backends that can run on the worker's machine."""
+    configured: list[Entry] = []
+    """With no `entries`, the programs of xbench.toml, which join those backends."""
+    hunt: Hunt | None = None
     settings: Settings = Field(default_factory=Settings)
     op_files: list[str] = []
     """Users' files that define ops which the cases name."""
