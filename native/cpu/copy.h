@@ -12,7 +12,7 @@ inline void copy(void* to, const void* from, size_t size, int most_threads) {
   const auto bytes = static_cast<int64_t>(size);
   xbench_args outputs{};
   outputs.y = to;
-  const bool stream = kLanes > 4 && streams(outputs, 2 * bytes, bytes);
+  const bool stream = streams(outputs, 2 * bytes, bytes);
   const int threads = threads_for(bytes, kPiece, most_threads);
   parallel_for(ceil_div(bytes, kPiece), threads, [&](int64_t first, int64_t last) {
     char* out = static_cast<char*>(to);

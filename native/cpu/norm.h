@@ -143,10 +143,9 @@ float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end
   T* y = static_cast<T*>(args.y);
   T* residual_out = static_cast<T*>(args.residual_out);
   Floats largest{};
-  sweep(begin, end, stream ? start : 0, [&](int64_t i, auto count) XBENCH_LAMBDA {
-    h.fetch(i + ahead);
+  const auto write = [&](int64_t i, auto count) XBENCH_LAMBDA {
     Floats v = h.at(i, count);
-    if constexpr (kResidual) store(residual_out + start + i, v, count, stream);
+    if constexpr (kResidual) store(residual_out + start + i, v, count);
     if constexpr (kCentred) {
       v = multiply_add(v - by.shift, splat(by.rstd), splat(by.offset));
       v = multiply_add(v, load(weight + i, count), load(bias + i, count));
@@ -155,20 +154,23 @@ float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end
     }
     if constexpr (kQuant == XBENCH_QUANT_SMOOTH) v *= load(x_scale + i, count);
     if constexpr (kQuant == XBENCH_QUANT_NONE) {
-      store(y + start + i, v, count, stream);
+      store(y + start + i, v, count);
     } else {
-      store(kept + i, v, count);
+      store(kept + i, v, cached(count));
       largest = larger_size(largest, (Floats)((Ints)first_lanes(v, count) & 0x7FFFFFFF));
     }
-  });
+  };
+  constexpr int kStep = kCanStream ? 64 / sizeof(T) : kLanes;
+  sweep<kStep>(begin, end, {stream, start}, write,
+               [&](int64_t i) XBENCH_LAMBDA { h.fetch(i + ahead); });
   return kQuant == XBENCH_QUANT_NONE ? 0 : fold<larger_size>(largest)[0];
 }
 
 // A true division: the reciprocal's own rounding would move exact ties.
 inline void quantise(const float* kept, int8_t* y, int64_t start, int64_t begin, int64_t end,
                      float scale, bool stream) {
-  sweep(begin, end, stream ? start : 0, [&](int64_t i, auto count) XBENCH_LAMBDA {
-    put(y + start + i, low_bytes((Words)(load(kept + i, count) / scale + kRounder)), count, stream);
+  sweep(begin, end, {stream, start}, [&](int64_t i, auto count) XBENCH_LAMBDA {
+    store_lanes(y + start + i, low_bytes((Words)(load(kept + i, count) / scale + kRounder)), count);
   });
 }
 

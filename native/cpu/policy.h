@@ -32,8 +32,9 @@ inline bool streams(const xbench_args& args, int64_t bytes, int64_t run) {
   const auto address = [](const void* output) { return reinterpret_cast<uintptr_t>(output); };
   const uintptr_t addresses = address(args.y) | address(args.residual_out) | address(args.scores) |
                               address(args.probs) | address(args.keep);
-  return bytes > (1 << 20) && static_cast<size_t>(bytes) > last_level_cache_bytes() / 2 &&
-         addresses % 64 == 0 && (run >= 512 || run % 32 == 0);
+  return kCanStream && bytes > (1 << 20) &&
+         static_cast<size_t>(bytes) > last_level_cache_bytes() / 2 && addresses % 64 == 0 &&
+         (run >= 512 || run % 32 == 0);
 }
 
 // Runs body(unit, own scratch) for each unit. Returns a status for xbench_launch.

@@ -45,16 +45,6 @@ struct Tiling {
   }
 };
 
-inline void exps_of_run(float* values, const float* maxima, float* sums, int64_t width,
-                        Lookahead next, int64_t next_start) {
-  for (int64_t i = 0; i < width; i += kLanes) {
-    next.fetch(next_start + i);
-    const Floats e = exponential(load(values + i) - load(maxima + i));
-    store(values + i, e);
-    store(sums + i, load(sums + i) + e);
-  }
-}
-
 // Leaves a tile's exponentials in `values`, and the maximum and the sum of each of its columns.
 inline void reduce_tile(const Softmax& job, const Tiling& tiling, int64_t index, float* values,
                         float* maxima, float* sums) {
@@ -72,8 +62,14 @@ inline void reduce_tile(const Softmax& job, const Tiling& tiling, int64_t index,
     }
   }
   for (int64_t c = 0; c < tile.height; ++c) {
-    exps_of_run(values + c * pitch, maxima, sums, tile.width, Lookahead(job),
-                next_start + c * tiling.inner);
+    float* run = values + c * pitch;
+    sweep_exponentials(
+        tile.width, [&](int64_t i) XBENCH_LAMBDA { return load(run + i) - load(maxima + i); },
+        [&](int64_t i, Floats e) XBENCH_LAMBDA {
+          store(run + i, e);
+          store(sums + i, load(sums + i) + e);
+        },
+        Lookahead(job, next_start + c * tiling.inner));
   }
 }
 
@@ -113,13 +109,12 @@ inline void finish_tile(const Softmax& job, const Tiling& tiling, int64_t index,
   alignas(64) float values[kMostStrip + kLanes];
   const Tile tile = tiling.tile(index);
   const int64_t ahead = tiling.tile(index + 1).start - tile.start;
-  const Lookahead next(job);
   for (int64_t c = 0, start = tile.start; c < tile.height; ++c, start += tiling.inner) {
     job.stage(job, start, tile.width, values, false);
-    for (int64_t i = 0; i < tile.width; i += kLanes) {
-      next.fetch(start + ahead + i);
-      store(values + i, exponential(load(values + i) - load(maxima + i)));
-    }
+    sweep_exponentials(
+        tile.width, [&](int64_t i) XBENCH_LAMBDA { return load(values + i) - load(maxima + i); },
+        [&](int64_t i, Floats e) XBENCH_LAMBDA { store(values + i, e); },
+        Lookahead(job, start + ahead));
     job.emit(job, start, tile.width, values, maxima + tiling.pitch(), -1);
   }
 }

@@ -4,6 +4,7 @@
 
 #include "cpu/philox.h"
 #include "cpu/policy.h"
+#include "cpu/vector/exponential.h"
 
 namespace xbench::cpu {
 namespace {
@@ -25,18 +26,21 @@ struct Softmax {
                const float* factors, int64_t wrap);
 };
 
-// Prefetches inputs while the exponentials, which leave memory idle, are computed.
+// Prefetches inputs from `start` on, while the exponentials, which leave memory idle, are computed.
 struct Lookahead {
   const void* x;
   const void* mask;
-  int64_t element_bytes;
+  int64_t element_bytes, start;
 
-  explicit Lookahead(const Softmax& job)
-      : x(job.args.x), mask(job.philox ? job.args.mask : x), element_bytes(job.element_bytes) {}
+  Lookahead(const Softmax& job, int64_t first)
+      : x(job.args.x),
+        mask(job.philox ? job.args.mask : nullptr),
+        element_bytes(job.element_bytes),
+        start(first) {}
 
-  XBENCH_INLINE void fetch(int64_t element) const {
-    prefetch(x, element * element_bytes);
-    prefetch(mask, element * element_bytes);
+  XBENCH_INLINE void operator()(int64_t i) const {
+    prefetch(x, (start + i) * element_bytes);
+    if (mask) prefetch(mask, (start + i) * element_bytes);
   }
 };
 
@@ -48,14 +52,14 @@ void stage(const Softmax& job, int64_t start, int64_t count, float* scores, bool
     T* out = static_cast<T*>(job.args.scores) + start;
     const float divisor = job.args.divisor, reciprocal = 1 / divisor;
     const bool exact = static_cast<double>(reciprocal) * divisor == 1, stream = job.stream;
-    sweep(0, count, stream ? start : 0, [&](int64_t i, auto lanes) XBENCH_LAMBDA {
+    sweep(0, count, {stream, start}, [&](int64_t i, auto lanes) XBENCH_LAMBDA {
       const Floats v = load(x + i, lanes), added = load(mask + i, lanes);
       const Floats score = exact ? multiply_add(v, splat(reciprocal), added) : v / divisor + added;
       store(scores + i, score);
-      if (write_scores) store(out + i, score, lanes, stream);
+      if (write_scores) store(out + i, score, lanes);
     });
   } else {
-    sweep(0, count, 0,
+    sweep(0, count, {},
           [&](int64_t i, auto lanes) XBENCH_LAMBDA { store(scores + i, load(x + i, lanes)); });
   }
 }
@@ -64,8 +68,7 @@ template <class T, bool kDropout>
 void emit(const Softmax& job, int64_t start, int64_t count, const float* exps, const float* factors,
           int64_t wrap) {
   T* y = static_cast<T*>(job.args.y) + start;
-  const bool stream = job.stream;
-  const int64_t origin = stream ? start : 0;
+  const Streaming streaming{job.stream, start};
   const auto probability = [=](int64_t i, auto lanes) XBENCH_LAMBDA {
     // Past a partial vector lies scratch that another thread may be writing.
     return load(exps + i, lanes) * load(factors + (i & wrap));
@@ -79,21 +82,20 @@ void emit(const Softmax& job, int64_t start, int64_t count, const float* exps, c
     constexpr int64_t kDraws = 256;
     alignas(64) uint16_t draws[kDraws];
     for (int64_t at = 0, end; at < count; at = end) {
-      end = lesser(count, at + kDraws - ((origin + at) & (kLanes - 1)));
+      end = lesser(count, at + kDraws - streaming.past(at));
       job.philox->draw(start + at, end - at, draws);
-      sweep(at, end, origin, [&](int64_t i, auto lanes) XBENCH_LAMBDA {
+      sweep(at, end, streaming, [&](int64_t i, auto lanes) XBENCH_LAMBDA {
         const Words drawn = to_high_halves(load_lanes<Shorts>(draws + (i - at), lanes)) >> 16;
         const Ints kept = (Ints)drawn >= threshold;
         const Floats p = probability(i, lanes);
-        store(probs + i, p, lanes, stream);
-        store(y + i, p * (Floats)(kept & (Ints)gain), lanes, stream);
-        put(keep + i, low_bytes((Words)kept & 1), lanes, stream);
+        store(probs + i, p, lanes);
+        store(y + i, p * (Floats)(kept & (Ints)gain), lanes);
+        store_lanes(keep + i, low_bytes((Words)kept & 1), lanes);
       });
     }
   } else {
-    sweep(0, count, origin, [&](int64_t i, auto lanes) XBENCH_LAMBDA {
-      store(y + i, probability(i, lanes), lanes, stream);
-    });
+    sweep(0, count, streaming,
+          [&](int64_t i, auto lanes) XBENCH_LAMBDA { store(y + i, probability(i, lanes), lanes); });
   }
 }
 

@@ -8,10 +8,10 @@ namespace {
 
 constexpr int64_t kTile = 2048;
 // Rows up to this wide share a tile. One alone would wait on its own chain of latencies.
-constexpr int64_t kNarrow = kTile / 2;
+constexpr int64_t kNarrow = kTile / 4;
 constexpr int64_t kMostTileRows = 256;
 
-// These two read, and the second writes, up to a vector past the end.
+// These read up to a vector past the end.
 XBENCH_INLINE float maximum_of(const float* scores, int64_t count) {
   Floats most[kChains] = {splat(kLowest), splat(kLowest), splat(kLowest), splat(kLowest)};
   sweep_in_chains(0, count, [&](int64_t i, auto lanes, int chain) XBENCH_LAMBDA {
@@ -20,16 +20,18 @@ XBENCH_INLINE float maximum_of(const float* scores, int64_t count) {
   return fold_chains<larger>(most)[0];
 }
 
-XBENCH_INLINE float sum_of_exps(const float* scores, float* exps, int64_t count, float maximum,
-                                Lookahead next, int64_t next_start) {
+XBENCH_INLINE float sum_of(const float* exps, int64_t count) {
   Floats sums[kChains] = {};
   sweep_in_chains(0, count, [&](int64_t i, auto lanes, int chain) XBENCH_LAMBDA {
-    if (chain * kLanes % 16 == 0) next.fetch(next_start + i);
-    const Floats e = exponential(first_lanes(load(scores + i) - maximum, lanes, kLowest));
-    store(exps + i, e);
-    sums[chain] += e;
+    sums[chain] += first_lanes(load(exps + i), lanes);
   });
   return fold_chains<plus>(sums)[0];
+}
+
+inline void exponentiate_in_place(float* values, int64_t count, float maximum, Lookahead next) {
+  sweep_exponentials(
+      count, [&](int64_t i) XBENCH_LAMBDA { return load(values + i) - maximum; },
+      [&](int64_t i, Floats e) XBENCH_LAMBDA { store(values + i, e); }, next);
 }
 
 // Each step goes over all the rows before the next, so that the rows overlap in the processor.
@@ -38,18 +40,20 @@ inline void narrow_rows(const Softmax& job, int64_t first, int64_t rows) {
   const int64_t cols = job.args.cols, start = first * cols, count = rows * cols;
   alignas(64) float scores[kTile + kLanes], exps[kTile + kLanes];
   float figures[kMostTileRows];
-  const Lookahead next(job);
+  const auto each_vector = [&](const auto& body) XBENCH_LAMBDA {
+    for (int64_t row = 0, at = 0; row < rows; ++row, at += cols) {
+      const Floats figure = splat(figures[row]);
+      for (int64_t i = at; i < at + cols; i += kLanes) body(i, figure);
+    }
+  };
   store(scores + count, Floats{});
+  store(exps + count, Floats{});
   job.stage(job, start, count, scores, true);
   for (int64_t row = 0; row < rows; ++row) figures[row] = maximum_of(scores + row * cols, cols);
-  for (int64_t row = 0, at = 0; row < rows; ++row, at += cols) {
-    figures[row] =
-        sum_of_exps(scores + at, exps + at, cols, figures[row], next, start + count + at);
-  }
-  for (int64_t row = 0, at = 0; row < rows; ++row, at += cols) {
-    const float factor = 1 / figures[row];
-    for (int64_t i = at; i < at + cols; i += kLanes) store(scores + i, load(exps + i) * factor);
-  }
+  each_vector([&](int64_t i, Floats maximum) { store(exps + i, load(scores + i) - maximum); });
+  exponentiate_in_place(exps, count, 0, {job, start + count});
+  for (int64_t row = 0; row < rows; ++row) figures[row] = 1 / sum_of(exps + row * cols, cols);
+  each_vector([&](int64_t i, Floats factor) { store(scores + i, load(exps + i) * factor); });
   alignas(64) float ones[kLanes];
   store(ones, splat(1));
   job.emit(job, start, count, scores, ones, 0);
@@ -74,7 +78,8 @@ inline void wide_row(const Softmax& job, int64_t row, int threads, float* kept) 
       const int64_t at = start + tile * kTile, count = size(tile);
       job.stage(job, at, count, values, true);
       maxima[tile] = maximum_of(values, count);
-      sums[tile] = sum_of_exps(values, values, count, maxima[tile], Lookahead(job), at + count);
+      exponentiate_in_place(values, count, maxima[tile], {job, at + count});
+      sums[tile] = sum_of(values, count);
     }
     if (threads > 1) finish_streaming();
   });

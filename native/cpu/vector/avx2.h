@@ -37,11 +37,29 @@ XBENCH_INLINE Bytes low_bytes(Words v) {
       gather_bytes(v, Words{0x0C080400, ~0u, ~0u, ~0u, ~0u, 0x0C080400, ~0u, ~0u}));
 }
 
+// Masked loads are quick, but masked stores are slow on AMD's processors, and so are not used.
+template <class V>
+XBENCH_INLINE V load_lanes(const void* from, int count) {
+  if constexpr (sizeof(V) == 32) {
+    const Ints wanted = Ints{0, 1, 2, 3, 4, 5, 6, 7} < count;
+    return (V)_mm256_maskload_ps(static_cast<const float*>(from), (__m256i)wanted);
+  } else {
+    // Masks go by pairs, so the last lane, which may have no partner, is loaded alone.
+    uint16_t last;
+    __builtin_memcpy(&last, static_cast<const char*>(from) + 2 * (count - 1), sizeof last);
+    const __m128i wanted = _mm_cmpgt_epi32(_mm_set1_epi32(count), _mm_setr_epi32(1, 3, 5, 7));
+    const auto pairs = (Shorts)_mm_maskload_epi32(static_cast<const int*>(from), wanted);
+    const Shorts lanes = {1, 2, 3, 4, 5, 6, 7, 8};
+    return pairs | ((Shorts)(lanes == static_cast<uint16_t>(count)) & last);
+  }
+}
+
 XBENCH_INLINE Floats from_float16(Shorts v) { return _mm256_cvtph_ps((__m128i)v); }
 XBENCH_INLINE Shorts to_float16(Floats v) {
   return (Shorts)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
 }
 
+constexpr bool kCanStream = true;
 XBENCH_INLINE void stream_lanes(void* to, Floats v) {
   _mm256_stream_ps(static_cast<float*>(to), v);
 }

@@ -56,6 +56,7 @@ XBENCH_INLINE void store_lanes(void* to, V lanes, int count) {
   }
 }
 
+constexpr bool kCanStream = true;
 XBENCH_INLINE void stream_lanes(void* to, Floats v) {
   _mm512_stream_ps(static_cast<float*>(to), v);
 }

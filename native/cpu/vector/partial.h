@@ -1,4 +1,4 @@
-// Part of a vector to or from memory, for instruction sets without masks.
+// Part of a vector to or from memory, for instruction sets without masks to do it.
 #pragma once
 
 #include "cpu/vector/types.h"
@@ -15,13 +15,6 @@ XBENCH_INLINE void copy_lanes(void* to, const void* from, int count) {
                      kBit * kLaneBytes);
   }
   if constexpr (kBit > 1) copy_lanes<kLaneBytes, kBit / 2>(to, from, count);
-}
-
-template <class V>
-XBENCH_INLINE V load_lanes(const void* from, int count) {
-  V lanes{};
-  copy_lanes<sizeof(V) / kLanes>(&lanes, from, count);
-  return lanes;
 }
 
 template <class V>

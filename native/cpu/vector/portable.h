@@ -11,7 +11,14 @@
 namespace xbench::cpu {
 namespace {
 
-// Either operand, if one is NaN.
+template <class V>
+XBENCH_INLINE V load_lanes(const void* from, int count) {
+  V lanes{};
+  copy_lanes<sizeof(V) / kLanes>(&lanes, from, count);
+  return lanes;
+}
+
+// b, if either is NaN.
 XBENCH_INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
 
 // The full products of the lanes' low 32 bits.
@@ -53,7 +60,8 @@ XBENCH_INLINE Shorts to_float16(Floats v) {
 
 #endif
 
-// A store to an aligned address that may go round the cache, and the fence that must follow.
+// A store to an aligned address that goes round the cache, and the fence that must follow.
+constexpr bool kCanStream = false;
 template <class V>
 XBENCH_INLINE void stream_lanes(void* to, V lanes) {
   __builtin_memcpy(to, &lanes, sizeof lanes);

@@ -32,9 +32,11 @@ typedef uint16_t Shorts __attribute__((vector_size(2 * kLanes)));
 typedef uint8_t Bytes __attribute__((vector_size(kLanes)));
 typedef uint64_t Longs __attribute__((vector_size(4 * kLanes)));  // half as many lanes
 
-// A count of lanes is either this or an int below kLanes. The lanes past it are loaded as zeros,
-// and their memory is never touched.
+// A count of lanes is either this or an int from 1 to kLanes − 1. The lanes past it are loaded as
+// zeros, and their memory is never touched.
 struct Full {};
+// A full vector whose stores may go round the cache, and are aligned to their size.
+struct Streamed : Full {};
 
 }  // namespace
 }  // namespace xbench::cpu

@@ -81,43 +81,69 @@ XBENCH_INLINE Floats load(const Bfloat16* from, Count count) {
   return (Floats)to_high_halves(load_lanes<Shorts>(from, count));
 }
 
-// With `stream`, a full vector's address must be aligned to its size.
 template <class V>
-XBENCH_INLINE void put(void* to, V lanes, Full, bool stream) {
-  if (stream) return stream_lanes(to, lanes);
+XBENCH_INLINE void store_lanes(void* to, V lanes, Full) {
   __builtin_memcpy(to, &lanes, sizeof lanes);
 }
 template <class V>
-XBENCH_INLINE void put(void* to, V lanes, int count, bool) {
-  store_lanes(to, lanes, count);
+XBENCH_INLINE void store_lanes(void* to, V lanes, Streamed) {
+  stream_lanes(to, lanes);
 }
 
+// For a store to scratch, which must stay in the cache.
+constexpr Full cached(Full) { return {}; }
+constexpr int cached(int count) { return count; }
+
 template <class Count = Full>
-XBENCH_INLINE void store(float* to, Floats v, Count count = {}, bool stream = false) {
-  put(to, v, count, stream);
+XBENCH_INLINE void store(float* to, Floats v, Count count = {}) {
+  store_lanes(to, v, count);
 }
 template <class Count>
-XBENCH_INLINE void store(Float16* to, Floats v, Count count, bool stream) {
-  put(to, to_float16(v), count, stream);
+XBENCH_INLINE void store(Float16* to, Floats v, Count count) {
+  store_lanes(to, to_float16(v), count);
 }
 // A NaN needs no care. One that came from a bfloat16, or that the processor made, has zeros in its
 // low half, so nothing carries.
 template <class Count>
-XBENCH_INLINE void store(Bfloat16* to, Floats v, Count count, bool stream) {
+XBENCH_INLINE void store(Bfloat16* to, Floats v, Count count) {
   const Words bits = (Words)v;
-  put(to, high_halves(bits + 0x7FFF + (bits >> 16 & 1)), count, stream);
+  store_lanes(to, high_halves(bits + 0x7FFF + (bits >> 16 & 1)), count);
 }
 
-// Calls body(i, count) over [begin, end). Full vectors start where `origin` + i is a multiple of
-// kLanes, which is what a streaming store needs.
-template <class Body>
-XBENCH_INLINE void sweep(int64_t begin, int64_t end, int64_t origin, const Body& body) {
-  int64_t i = begin, part_end = lesser(end, begin + (-(origin + begin) & (kLanes - 1)));
-  for (;; part_end = end) {
+// Whether a loop's outputs stream, and if so the index in them of its element 0.
+struct Streaming {
+  bool on = false;
+  int64_t origin = 0;
+
+  // How far element i is past the start of an aligned vector.
+  int64_t past(int64_t i) const { return on ? (origin + i) & (kLanes - 1) : 0; }
+};
+
+// Calls body(i, count) over [begin, end), and fetch(i) at least once for each kStep elements.
+template <int kStep, class Body, class Fetch>
+XBENCH_INLINE void sweep(int64_t begin, int64_t end, Streaming streaming, const Body& body,
+                         const Fetch& fetch) {
+  int64_t i = begin;
+  const auto steps = [&](auto count) XBENCH_LAMBDA {
+    for (; i + kStep <= end; i += kStep) {
+      fetch(i);
+#pragma GCC unroll 4
+      for (int k = 0; k < kStep; k += kLanes) body(i + k, count);
+    }
+    for (; kStep > kLanes && i + kLanes <= end; i += kLanes) body(i, count);
+  };
+  // Twice round: for the part before the first aligned vector, and for the part after the last.
+  for (int64_t part_end = lesser(end, i + (-streaming.past(i) & (kLanes - 1)));; part_end = end) {
+    fetch(i);
     if (i < part_end) body(i, static_cast<int>(part_end - i));
     if ((i = part_end) == end) return;
-    for (; i + kLanes <= end; i += kLanes) body(i, Full{});
+    kCanStream&& streaming.on ? steps(Streamed{}) : steps(Full{});
   }
+}
+
+template <class Body>
+XBENCH_INLINE void sweep(int64_t begin, int64_t end, Streaming streaming, const Body& body) {
+  sweep<kCanStream ? 2 * kLanes : kLanes>(begin, end, streaming, body, [](int64_t) {});
 }
 
 // Calls body(i, count, chain) over [begin, end), with kChains accumulators to hide their latency.
@@ -146,23 +172,6 @@ XBENCH_INLINE void prefetch(const void* base, int64_t bytes) {
 
 // Adding this leaves a float's nearest integer, ties to even, in the low bits.
 constexpr float kRounder = 0x1.8p23f;
-
-// For x ≤ 0, −∞ or NaN. Right to about an ulp, and through the subnormals.
-XBENCH_INLINE Floats exponential(Floats x) {
-  // x = n ln 2 + r. The power of two is made 2^40 too large, so that it is a normal number.
-  constexpr float kBiased = kRounder + 127 + 40;
-  const Floats biased = multiply_add(x, splat(1.44269504f), splat(kBiased));
-  const Floats n = biased - kBiased;
-  const Floats r = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x));
-  // A minimax fit of e^r over ±(ln 2)/2, from the highest power down.
-  constexpr float kTerms[] = {0.0013814559f, 0.008368736f, 0.04166839f, 0.16666521f,
-                              0.49999994f,   1.0f,         1.0f};
-  Floats sum = splat(kTerms[0]);
-#pragma GCC unroll 6
-  for (int i = 1; i < 7; ++i) sum = multiply_add(sum, r, splat(kTerms[i]));
-  const Floats large = sum * (Floats)((Words)biased << 23);
-  return (Floats)((Ints)large & ~(x < -104.0f)) * 0x1p-40f;
-}
 
 }  // namespace
 }  // namespace xbench::cpu
