@@ -7,7 +7,7 @@
 #include "gpu/no_clusters.h"
 #else
 
-#include <cstdint>
+#include "gpu/platform.h"
 
 namespace xbench::gpu {
 
@@ -30,11 +30,16 @@ __device__ __forceinline__ uint32_t address_in_block(const void* pointer, unsign
   return address;
 }
 
-// Every thread calls these two, once each and in this order, before the first message.
-__device__ __forceinline__ void cluster_open(Inbox* inboxes, int count) {
+// Every thread calls these two, once each and in this order, before the first message. Each of the
+// inboxes is to get that many messages.
+__device__ __forceinline__ void cluster_open(Inbox* inboxes, int count, unsigned messages) {
   if (threadIdx.x == 0) {
     for (int i = 0; i < count; ++i) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" : : "r"(shared_address(inboxes + i)));
+      asm volatile(
+          "mbarrier.init.shared::cta.b64 [%0], 1;"
+          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+          :
+          : "r"(shared_address(inboxes + i)), "r"(messages * kSlotBytes));
     }
     asm volatile("fence.mbarrier_init.release.cluster;");
   }
@@ -46,34 +51,23 @@ __device__ __forceinline__ void cluster_wait_open() {
   asm volatile("barrier.cluster.wait.aligned;" : : : "memory");
 }
 
-// Writes a struct of floats to `slot` as it is in the block of that rank.
+// Writes to `slot` as it is in the block of that rank.
 template <class Message>
 __device__ __forceinline__ void cluster_send(Message* slot, Inbox* inbox, unsigned rank,
                                              const Message& message) {
-  uint32_t words[sizeof(Message) / 4];
-  memcpy(words, &message, sizeof(Message));
-  const uint32_t to = address_in_block(slot, rank);
-  const uint32_t barrier = address_in_block(inbox, rank);
-#pragma unroll
-  for (unsigned i = 0; i < sizeof(Message) / 4; ++i) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
-                 :
-                 : "r"(to + 4 * i), "r"(words[i]), "r"(barrier)
-                 : "memory");
-  }
+  static_assert(sizeof(Message) == kSlotBytes);
+  uint64_t bits;
+  memcpy(&bits, &message, kSlotBytes);
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];"
+               :
+               : "r"(address_in_block(slot, rank)), "l"(bits), "r"(address_in_block(inbox, rank))
+               : "memory");
 }
 
-// Every thread waits until that many bytes have come. As every block hears from every other, none
-// can exit while a message to it is on its way.
-__device__ __forceinline__ void cluster_receive(Inbox* inbox, unsigned bytes) {
+// Every thread waits for all the messages. As every block hears from every other, none can exit
+// while a message to it is on its way.
+__device__ __forceinline__ void cluster_receive(Inbox* inbox) {
   const uint32_t barrier = shared_address(inbox);
-  if (threadIdx.x == 0) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                 :
-                 : "r"(barrier), "r"(bytes)
-                 : "memory");
-  }
-  __syncwarp();
   for (uint32_t done = 0; !done;) {
     asm volatile(
         "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p;}"

@@ -25,13 +25,14 @@ const void* kernel_handle(void (*kernel)(Params)) {
 XB_DEVICE constexpr int warp_width() { return 32; }
 XB_DEVICE float shuffle_xor(float value, int bit) { return __shfl_xor_sync(~0u, value, bit); }
 XB_DEVICE uint32_t from_first_lane(uint32_t value) { return __shfl_sync(~0u, value, 0); }
+XB_DEVICE bool any_lane(bool holds) { return __any_sync(~0u, holds); }
 XB_DEVICE void sync_block() { __syncthreads(); }
 XB_DEVICE uint32_t fetch_and_increment(uint32_t* counter) { return atomicInc(counter, ~0u); }
 
-template <class T>
-XB_DEVICE T& block_shared() {
-  __shared__ T memory;
-  return memory;
+// One instruction does it for integers, and floats other than NaN order like these.
+XB_DEVICE float warp_maximum(float value) {
+  const auto ordered = [](int bits) { return bits ^ (bits >> 31 & INT32_MAX); };
+  return __int_as_float(ordered(__reduce_max_sync(~0u, ordered(__float_as_int(value)))));
 }
 
 template <class T>
@@ -42,20 +43,18 @@ XB_DEVICE T* dynamic_shared() {
 
 // Predicated in PTX: written in C++, the compiler moves the arithmetic into the branches, and then
 // waits for each load in turn.
-#define XB_LOAD_VECTOR(cache)                                                      \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc" cache        \
-               ".v4.b32 {%0, %1, %2, %3}, [%4];}"                                  \
-               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])    \
+#define XB_LOAD_VECTOR(cache)                                                   \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global" cache        \
+               ".v4.b32 {%0, %1, %2, %3}, [%4];}"                               \
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) \
                : "l"(from), "r"(int{valid}))
 
-template <bool kReused>
+template <Cache kCache>
 XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32_t fill) {
   words[0] = words[1] = words[2] = words[3] = fill;
-  if constexpr (kReused) {
-    XB_LOAD_VECTOR("");
-  } else {
-    XB_LOAD_VECTOR(".L1::no_allocate");
-  }
+  if constexpr (kCache == Cache::kOnce) XB_LOAD_VECTOR(".nc.L1::no_allocate");
+  if constexpr (kCache == Cache::kReused) XB_LOAD_VECTOR(".nc");
+  if constexpr (kCache == Cache::kInOrder) XB_LOAD_VECTOR("");
 }
 
 #undef XB_LOAD_VECTOR
@@ -104,6 +103,16 @@ XB_DEVICE uint32_t narrow_pair(BFloat16, float low, float high) {
   uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
+}
+
+XB_DEVICE uint32_t maximum_pair(Half, uint32_t a, uint32_t b) {
+  asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+XB_DEVICE uint32_t maximum_pair(BFloat16, uint32_t a, uint32_t b) {
+  asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
 }
 
 // Each of these three is within 2 units in the last place, and may flush a subnormal to zero.

@@ -1,7 +1,6 @@
-#include "gpu/chores.h"
-
 #include <algorithm>
 
+#include "gpu/chores.h"
 #include "gpu/dispatch.h"
 
 namespace xbench::gpu {

@@ -11,6 +11,7 @@ namespace xbench::gpu {
 struct ColumnShape {
   int64_t cols;
   int64_t inner;
+  int64_t step;   // from one of a thread's elements to the next
   int64_t lanes;  // in all tiles together: rows * inner / N
   int lane_bits;  // log2 of the lanes in one tile
   int part_bits;  // log2 of the threads that share a column once the warps are done with it
@@ -19,6 +20,7 @@ struct ColumnShape {
 
 struct ColumnPlace {
   int64_t offset;
+  int left;  // along the reduced axis, counting this one
   bool valid;
 
   XB_DEVICE int64_t element() const { return offset; }
@@ -48,20 +50,26 @@ class ColumnTeam {
 
   // The thread's elements that lie `down` beyond its first.
   XB_DEVICE ColumnPlace place(int64_t down) const {
-    return {start_ + down * shape_.inner, down < left_};
+    const int left = left_ - down < INT32_MAX ? int(left_ > down ? left_ - down : 0) : INT32_MAX;
+    return {start_ + down * shape_.inner, left, left > 0};
   }
 
-  template <class Statistic>
-  XB_DEVICE void within_warp(Statistic (&statistics)[N]) const {
+  XB_DEVICE ColumnPlace below(ColumnPlace at) const {
+    return {at.offset + shape_.step, at.left - stride(), at.left > stride()};
+  }
+
+  template <class Statistic, int kCount>
+  XB_DEVICE void within_warp(Statistic (&statistics)[kCount]) const {
+    const int end = int(blockDim.x) < warp_width() ? blockDim.x : warp_width();
     XB_ROLLED
-    for (int bit = 1 << shape_.lane_bits; bit < int(blockDim.x) && bit < warp_width(); bit *= 2) {
+    for (int bit = 1 << shape_.lane_bits; bit < end; bit *= 2) {
       XB_UNROLL
       for (Statistic& statistic : statistics) statistic.merge(statistic.from_lane(bit));
     }
   }
 
   XB_DEVICE void open_cluster() const {
-    if (clustered()) cluster_open(inbox(), 1);
+    if (clustered()) cluster_open(inbox(), 1, gridDim.x * width());
   }
 
   // From each warp's figures to the whole tile's, over a block or a cluster.
@@ -74,7 +82,7 @@ class ColumnTeam {
       for (unsigned rank = part(); has_column() && rank < gridDim.x; rank += parts()) {
         cluster_send(letters + blockIdx.x, inbox(), rank, total);
       }
-      cluster_receive(inbox(), gridDim.x * width() * sizeof(Partition));
+      cluster_receive(inbox());
       total = gather(letters, gridDim.x);
     }
     share(total, totals);
@@ -91,7 +99,6 @@ class ColumnTeam {
   }
 
  private:
-  XB_DEVICE static bool clustered() { return kHasClusters && gridDim.x > 1; }
   XB_DEVICE static int warps() { return blockDim.x / warp_width(); }
   XB_DEVICE int lane_in_tile() const { return threadIdx.x & ((1 << shape_.lane_bits) - 1); }
   XB_DEVICE int width() const { return N << shape_.lane_bits; }
@@ -103,7 +110,7 @@ class ColumnTeam {
   XB_DEVICE int column() const { return threadIdx.x >> shape_.part_bits; }
   XB_DEVICE bool has_column() const { return column() < width(); }
 
-  // Shared memory, as column_shared_bytes() counts it. The odd pitch spreads it over the banks.
+  // Shared memory, as the plan counts it. The odd pitch spreads it over the banks.
   XB_DEVICE static int pitch() { return warps() | 1; }
   XB_DEVICE static Inbox* inbox() { return dynamic_shared<Inbox>(); }
   XB_DEVICE static Partition* results() { return reinterpret_cast<Partition*>(inbox() + 1); }

@@ -38,23 +38,23 @@ SoftmaxParams<T, Shape> softmax_params(const xbench_args& args, const Shape& sha
           {static_cast<uint32_t*>(args.workspace), args.seed, threshold, gain}};
 }
 
-// With kKeep a piece keeps its floats from pass to pass. Otherwise it works them out again from
-// what it read, which for 16-bit elements takes half the registers.
-template <class T, int N, bool kDropout, bool kKeep>
+// A kernel either keeps a piece's floats from pass to pass, or works them out again from what it
+// read, which for 16-bit elements takes half the registers.
+template <class T, int N, bool kDropout>
 struct Logits {
   Pack<T, N> x, mask;
   Floats<N> kept;
 
   // Where `at` is invalid the scores are -infinity, and so count for nothing.
-  template <class Params, class At>
+  template <Cache kCache = Cache::kOnce, class Params, class At>
   XB_DEVICE void read(const Params& p, At at) {
-    x = load<N>(at.in(p.x), at.valid, kDropout ? 0 : kMinusInfinity<T>);
-    if constexpr (kDropout) mask = load<N>(at.in(p.mask), at.valid, kMinusInfinity<T>);
+    x = load<N, kCache>(at.in(p.x), at.valid, kDropout ? 0 : kMinusInfinity<T>);
+    if constexpr (kDropout) mask = load<N, kCache>(at.in(p.mask), at.valid, kMinusInfinity<T>);
   }
 
-  template <class Params>
+  template <bool kAgain = false, class Params>
   XB_DEVICE Floats<N> scores(const Params& p) {
-    Floats<N> v = kKeep ? widen(x) : widen_again(x);
+    Floats<N> v = kAgain ? widen_again(x) : widen(x);
     if constexpr (kDropout) {
       const Floats<N> added = widen(mask);
       XB_UNROLL

@@ -12,10 +12,10 @@ struct Inbox {
   uint64_t unused;
 };
 
-__device__ inline void cluster_open(Inbox*, int) {}
+__device__ inline void cluster_open(Inbox*, int, unsigned) {}
 __device__ inline void cluster_wait_open() {}
 template <class Message>
 __device__ inline void cluster_send(Message*, Inbox*, unsigned, const Message&) {}
-__device__ inline void cluster_receive(Inbox*, unsigned) {}
+__device__ inline void cluster_receive(Inbox*) {}
 
 }  // namespace xbench::gpu

@@ -25,18 +25,29 @@ struct NormParams {
 template <class T, class Tiling, bool kCenter, bool kResidual, bool kQuant>
 struct Norm {
   using Params = NormParams<T>;
-  using Team = RowTeam<kQuant ? 2 : 1>;
+  static constexpr int kQuantRound = kCenter ? 2 : 1;
+  using Team = RowTeam<kQuantRound + kQuant, Tiling::kWholeWarps>;
+  static constexpr int V = Tiling::kVectors;
   // Whether a piece keeps its floats from pass to pass, or works them out again from what it read.
-  static constexpr bool kKeep = Tiling::kHeld && (kResidual || kQuant || Tiling::kVectors <= 2);
-  // With registers to spare, the weights are fetched while the row is still on its way.
-  static constexpr int kRegisters = (kResidual ? 8 : kKeep ? kVector<T> : 4) + (kCenter ? 8 : 4) +
-                                    (kQuant ? kVector<T> : 0);
-  static constexpr bool kEarly =
-      Tiling::kHeld && Tiling::kVectors * kRegisters <= (Tiling::kRagged ? 24 : 48);
+  static constexpr bool kKeep =
+      Tiling::kHeld && (kResidual || kQuant || V * kVector<T> <= 16 || sizeof(T) == 4);
+  // Weights are fetched as soon as there are registers for them: with the row if it is short, or
+  // else kAhead pieces ahead of their use, starting while the warps wait for each other.
+  static constexpr int kRowRegisters = V * (kKeep ? kVector<T> : 4);
+  static constexpr int kWeightRegisters = (kCenter ? 8 : 4) + (kQuant ? kVector<T> : 0);
+  static constexpr bool kEarly = Tiling::kHeld && V <= (kResidual ? 2 : 4) &&
+                                 V * kWeightRegisters <= (Tiling::kRagged ? 16
+                                                          : V > 2         ? 24
+                                                                          : 32);
+  static constexpr int kAhead = kEarly            ? V
+                                : Tiling::kRagged ? 0
+                                                  : (48 - kRowRegisters) / kWeightRegisters;
 
+  // A normalised element is (h - pivot) * rstd + shift.
   struct Scale {
-    float mean;
+    float pivot;
     float rstd;
+    float shift;
   };
 
   template <int N>
@@ -56,7 +67,7 @@ struct Norm {
       if constexpr (Tiling::kRagged && N > 1) {
         return load_shifted<N>(from, valid, fill);
       } else {
-        return load<N, true>(from, valid, fill);
+        return load<N, Cache::kInOrder>(from, valid, fill);
       }
     }
 
@@ -77,8 +88,9 @@ struct Norm {
       if (kQuant && p.x_scale) prefetch(at.along(p.x_scale));
     }
 
+    template <bool kAgain>
     XB_DEVICE Floats<N> h() {
-      Floats<N> sum = kKeep || !Tiling::kHeld ? widen(x) : widen_again(x);
+      Floats<N> sum = kAgain && Tiling::kHeld ? widen_again(x) : widen(x);
       if constexpr (kResidual) {
         const Floats<N> added = widen(residual);
         XB_UNROLL
@@ -88,20 +100,19 @@ struct Norm {
     }
 
     template <class At>
-    XB_DEVICE void write_h(const Params& p, At at, const Floats<N>& sum) const {
+    XB_DEVICE static void write_h(const Params& p, At at, const Floats<N>& sum) {
       if constexpr (kResidual) store(at.in(p.residual_out), at.valid, narrow<T>(sum));
     }
 
-    // The result before it is rounded or quantised. It is 0 where `at` is invalid.
-    template <class At>
-    XB_DEVICE Floats<N> result(const Params& p, At at, Scale scale) {
-      if constexpr (!kEarly) read_weights(p, at);
-      Floats<N> v = kKeep ? kept : h();
+    // The result before it is rounded or quantised. It is 0 where the piece is invalid.
+    XB_DEVICE Floats<N> result(Scale scale) {
+      Floats<N> v = kKeep ? kept : h<true>();
       const Floats<N> weights = widen(weight);
       XB_UNROLL
       for (int i = 0; i < N; ++i) {
         if constexpr (kCenter) {
-          v.at[i] = fmaf((v.at[i] - scale.mean) * scale.rstd, weights.at[i], widen(bias).at[i]);
+          if constexpr (!kKeep) v.at[i] -= scale.pivot;
+          v.at[i] = fmaf(fmaf(v.at[i], scale.rstd, scale.shift), weights.at[i], widen(bias).at[i]);
         } else {
           v.at[i] = v.at[i] * scale.rstd * weights.at[i];
         }
@@ -113,32 +124,64 @@ struct Norm {
 
   using Row = typename Tiling::template Row<Piece, Params>;
 
-  template <int N>
-  XB_DEVICE static void add(Sum& squares, const Floats<N>& h, bool /*valid*/) {
-    float sum = 0;
-    XB_UNROLL
-    for (int i = 0; i < N; ++i) sum = fmaf(h.at[i], h.at[i], sum);
-    squares.value += sum;
-  }
-
-  template <int N>
-  XB_DEVICE static void add(Moments& moments, const Floats<N>& h, bool valid) {
-    moments.merge(Moments::of(h, valid));
-  }
-
-  XB_DEVICE static Scale measure(const Params& p, Row& row) {
-    std::conditional_t<kCenter, Moments, Sum> statistic;
+  // The sums of h - pivot and of its square. A kept piece is left holding that difference, so in
+  // the second round it only has `moved` to take away.
+  template <int kRound>
+  XB_DEVICE static auto sums(const Params& p, Row& row, float pivot, float moved) {
+    Moments own;
     row.each([&](auto& piece, auto at) {
-      piece.kept = piece.h();
-      if constexpr (kKeep) piece.write_h(p, at, piece.kept);
-      add(statistic, piece.kept, at.valid);
+      if constexpr (kRound == 0 || !kKeep) piece.kept = piece.template h<kRound == 1>();
+      if constexpr (kRound == 0) piece.write_h(p, at, piece.kept);
+      const float taken = !at.valid ? 0 : kRound == 1 && kKeep ? moved : pivot;
+      Moments part;
+      XB_UNROLL
+      for (float& v : piece.kept.at) {
+        if constexpr (kCenter) part.sum += v -= taken;
+        part.squares = fmaf(v, v, part.squares);
+      }
+      own.merge(part);
     });
-    statistic = Team::template reduce<0>(statistic);
+    std::conditional_t<kCenter, Moments, Sum> statistic;
     if constexpr (kCenter) {
-      return {statistic.mean, inverse_root(fmaf(statistic.squares, p.inverse_cols, p.eps))};
+      statistic = Team::within_warp(own);
     } else {
-      return {0, inverse_root(fmaf(statistic.value, p.inverse_cols, p.eps))};
+      statistic = Team::within_warp(Sum{own.squares});
     }
+    if constexpr (kRound == 0 && !kEarly && kAhead > 0) {
+      row.each([&](auto& piece, auto at) {
+        if (at.slot < kAhead) piece.read_weights(p, at);
+      });
+    }
+    return Team::across_warps(statistic, kRound);
+  }
+
+  // Layernorm measures from one of the row's own elements: then one reduction gives both mean and
+  // variance, and a constant row is all zeros exactly. If that element proves so far from the mean
+  // that the variance would cancel, it measures again from the mean.
+  XB_DEVICE static Scale measure(const Params& p, Row& row, float pivot) {
+    auto total = sums<0>(p, row, pivot, 0);
+    if constexpr (kCenter) {
+      constexpr float kMostCancelled = sizeof(T) == 4 ? 3.f / 4 : 63.f / 64;
+      float mean = total.sum * p.inverse_cols;
+      if (__builtin_expect(any_lane(mean * total.sum > kMostCancelled * total.squares), false)) {
+        total = sums<1>(p, row, pivot + mean, mean);
+        pivot += mean;
+        mean = total.sum * p.inverse_cols;
+      }
+      const float squares = fmaf(-mean, total.sum, total.squares);
+      const float rstd = inverse_root(fmaf(squares, p.inverse_cols, p.eps));
+      return {pivot, rstd, -mean * rstd};
+    } else {
+      return {0, inverse_root(fmaf(total.value, p.inverse_cols, p.eps)), 0};
+    }
+  }
+
+  // The middle element, as the ends of a row are where outliers tend to be.
+  XB_DEVICE static Piece<1> read_middle(const Params& p, const Row& row) {
+    Piece<1> middle;
+    middle.read(p,
+                Place<int64_t, 1>{row.start(), p.shape.cols >> 1, 0, team_index() < p.shape.rows});
+    return middle;
   }
 
   template <int N>
@@ -150,47 +193,56 @@ struct Norm {
     return low_bytes(codes);
   }
 
-  XB_DEVICE static float quantisation_scale(const Params& p, Row& row, Scale scale) {
+  template <class Use>
+  XB_DEVICE static void each_result(const Params& p, Row& row, Scale scale, Use use) {
+    row.template each_ahead<kAhead>(
+        [&](auto& piece, auto at) { piece.read_weights(p, at); },
+        [&](auto& piece, auto at) { use(piece.kept = piece.result(scale), at); });
+  }
+
+  XB_DEVICE static void write_quantised(const Params& p, Row& row, Scale scale, bool leader) {
     Maximum largest{0};
-    row.each([&](auto& piece, auto at) {
-      piece.kept = piece.result(p, at, scale);
+    each_result(p, row, scale, [&](const auto& values, auto) {
       XB_UNROLL
-      for (float v : piece.kept.at) largest.value = fmaxf(largest.value, fabsf(v));
+      for (float v : values.at) largest.merge({fabsf(v)});
     });
-    largest = Team::template reduce<1>(largest);
-    // A true division, so that a largest value of 127 gives a scale of exactly 1.
-    return largest.value == 0 ? 0 : fmaxf(largest.value / 127.f, FLT_MIN);
+    largest = Team::across_warps(Team::within_warp(largest), kQuantRound);
+    // Correctly rounded but for rare cases, and far quicker than a division: a largest value of 127
+    // must give a scale of exactly 1.
+    const float rough = largest.value * (1.f / 127);
+    const float y_scale = fmaxf(fmaf(fmaf(-127, rough, largest.value), 1.f / 127, rough), FLT_MIN);
+    const float inverse_scale = reciprocal(y_scale);
+    const auto write = [&](const auto& values, auto at) {
+      store(at.in(static_cast<uint8_t*>(p.y)), at.valid, quantise(values, inverse_scale));
+    };
+    if constexpr (kKeep) {
+      row.each([&](auto& piece, auto at) { write(piece.kept, at); });
+    } else {
+      each_result(p, row, scale, write);
+    }
+    if (leader) p.y_scale[team_index()] = y_scale;
   }
 
   XB_DEVICE static void run(const Params& p) {
     Row row(p);
-    if constexpr (kEarly) {
-      row.each([&](auto& piece, auto at) { piece.read_weights(p, at); });
-    } else if constexpr (Tiling::kHeld) {
-      // The first row brings the weights as far as the shared cache, for all the others.
-      if (team_index() == 0) row.each([&](auto& piece, auto at) { piece.prefetch_weights(p, at); });
+    Piece<1> middle = kCenter ? read_middle(p, row) : Piece<1>{};
+    if constexpr (kEarly) row.each([&](auto& piece, auto at) { piece.read_weights(p, at); });
+    // The first row brings the weights as far as the shared cache, for all the others.
+    if (!kEarly && Tiling::kHeld && __builtin_expect(team_index() == 0, false)) {
+      row.each([&](auto& piece, auto at) { piece.prefetch_weights(p, at); });
     }
     Team::open();
 
-    const Scale scale = measure(p, row);
-    const bool leader = Team::rank() == 0 && team_index() < p.shape.rows;
-    if (leader && p.rstd) p.rstd[team_index()] = scale.rstd;
-    float inverse_scale = 0;
+    const Scale scale = measure(p, row, middle.template h<false>().at[0]);
+    const bool leader = team_rank() == 0 && team_index() < p.shape.rows;
     if constexpr (kQuant) {
-      const float y_scale = quantisation_scale(p, row, scale);
-      if (leader) p.y_scale[team_index()] = y_scale;
-      inverse_scale = reciprocal(fmaxf(y_scale, FLT_MIN));
+      write_quantised(p, row, scale, leader);
+    } else {
+      each_result(p, row, scale, [&](const auto& values, auto at) {
+        store(at.in(static_cast<T*>(p.y)), at.valid, narrow<T>(values));
+      });
     }
-    row.each([&](auto& piece, auto at) {
-      const auto v = kQuant && kKeep ? piece.kept : piece.result(p, at, scale);
-      if constexpr (kQuant) {
-        store(at.in(static_cast<uint8_t*>(p.y)), at.valid, quantise(v, inverse_scale));
-      } else {
-        store(at.in(static_cast<T*>(p.y)), at.valid, narrow<T>(v));
-      }
-      // Only now, as residual_out may be the residual that the earlier passes read.
-      if constexpr (!kKeep) piece.write_h(p, at, piece.h());
-    });
+    if (!kCenter && p.rstd && leader) p.rstd[team_index()] = scale.rstd;
   }
 };
 

@@ -32,8 +32,7 @@ constexpr uint32_t kMinusInfinity = std::is_same_v<T, float>  ? 0xff800000u
 
 // Accesses take `valid` rather than stand behind a branch, so that the compiler can issue all of a
 // thread's loads before it waits for the first. An invalid load gives `fill`.
-// kReused is for what every row reads, and is worth a place in the first-level cache.
-template <int N, bool kReused = false, class T>
+template <int N, Cache kCache = Cache::kOnce, class T>
 XB_DEVICE Pack<T, N> load(const T* from, bool valid, uint32_t fill = 0) {
   Pack<T, N> pack;
   if constexpr (N == 1) {
@@ -41,7 +40,7 @@ XB_DEVICE Pack<T, N> load(const T* from, bool valid, uint32_t fill = 0) {
   } else {
     XB_UNROLL
     for (int i = 0; i < pack.kWords; i += 4) {
-      load_vector<kReused>(pack.word + i, reinterpret_cast<const uint32_t*>(from) + i, valid, fill);
+      load_vector<kCache>(pack.word + i, reinterpret_cast<const uint32_t*>(from) + i, valid, fill);
     }
   }
   return pack;
@@ -61,7 +60,7 @@ XB_DEVICE Pack<T, N> load_shifted(const T* from, bool valid, uint32_t fill) {
   uint32_t word[kWords + 4];
   XB_UNROLL
   for (int i = 0; i <= kWords; i += 4) {
-    load_vector<true>(word + i, aligned + i, valid && (i < kWords || shift != 0), fill);
+    load_vector<Cache::kReused>(word + i, aligned + i, valid && (i < kWords || shift != 0), fill);
   }
   // Selects, because a register array indexed at run time would move to scratch memory.
   XB_UNROLL
@@ -117,6 +116,19 @@ XB_DEVICE Pack<T, N> narrow(const Floats<N>& values) {
     }
   }
   return pack;
+}
+
+// Element by element.
+template <class T, int N>
+XB_DEVICE void raise(Pack<T, N>& highest, const Pack<T, N>& other) {
+  XB_UNROLL
+  for (int i = 0; i < highest.kWords; ++i) {
+    if constexpr (std::is_same_v<T, float>) {
+      highest.word[i] = as_bits(fmaxf(as_float(highest.word[i]), as_float(other.word[i])));
+    } else {
+      highest.word[i] = maximum_pair(T{}, highest.word[i], other.word[i]);
+    }
+  }
 }
 
 // The low byte of each word.

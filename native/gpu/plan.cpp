@@ -6,7 +6,6 @@ namespace xbench::gpu {
 namespace {
 
 constexpr int64_t kMaxGridSide = 65535;
-constexpr int kPartitionBytes = 8;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -94,6 +93,10 @@ RowPlan lay_out_rows(const xbench_args& args, const Limits& limits, RowChoice ch
   if (choice.vectors > 1) threads = std::max(threads, limits.warp);
   if (choice.cluster > 1) threads = std::max(threads, 2 * limits.warp);
   plan.grid = make_grid(args.rows, choice.cluster, threads, choice.block_threads, limits);
+  if (threads > limits.warp) {
+    const int warps = threads * choice.cluster / limits.warp;
+    plan.grid.shared_bytes = size_t(row_slots(warps, kMaxRounds)) * kSlotBytes;
+  }
   return plan;
 }
 
@@ -120,6 +123,7 @@ struct ColumnChoice {
   int lanes;
   int blocks;   // to a tile: a cluster if held, and otherwise joined through the workspace
   int threads;  // in a block when streaming, or when tiles share a block
+  bool wide;    // whether a lane takes a vector of columns
 };
 
 bool columns_aligned(const xbench_args& args) {
@@ -127,7 +131,7 @@ bool columns_aligned(const xbench_args& args) {
 }
 
 ColumnPlan lay_out_columns(const xbench_args& args, const Limits& limits, ColumnChoice choice) {
-  const bool aligned = columns_aligned(args);
+  const bool aligned = choice.wide;
   const int n = aligned ? vector_elements(args) : 1;
   const int width = choice.lanes * n;
   int threads = choice.threads;
@@ -145,7 +149,7 @@ ColumnPlan lay_out_columns(const xbench_args& args, const Limits& limits, Column
   if (threads > limits.warp) {
     // The inbox; then for each column its result, and a figure from each warp and each block.
     const int figures = 1 + (threads / limits.warp | 1) + (grid.clustered ? choice.blocks : 0);
-    grid.shared_bytes = sizeof(uint64_t) + size_t(width) * figures * kPartitionBytes;
+    grid.shared_bytes = size_t(1 + width * figures) * kSlotBytes;
   }
   const int parts = std::clamp(threads / width, 1, limits.warp);
   return {aligned, choice.vectors, floor_log2(choice.lanes), floor_log2(parts), grid};
@@ -160,10 +164,12 @@ ColumnChoice choose_columns(const xbench_args& args, const Limits& limits) {
   const int held = !aligned ? 2 * most : args.cols <= 8 ? 1 : args.cols <= 128 ? 2 : most;
   const int64_t threads = ceil_div(args.cols, held) * lanes;
   const int64_t cluster = ceil_pow2(ceil_div(threads, 256));
-  if (cluster <= limits.cluster) return {held, lanes, static_cast<int>(cluster), 128};
+  if (cluster <= limits.cluster) return {held, lanes, static_cast<int>(cluster), 128, aligned};
   const int64_t tiles = ceil_div(all_lanes, lanes);
-  const int64_t blocks = args.workspace ? std::max<int64_t>(2 * limits.processors / tiles, 1) : 1;
-  return {0, lanes, static_cast<int>(blocks), 512};
+  const int64_t blocks = args.workspace ? std::clamp<int64_t>(2 * limits.processors / tiles, 1,
+                                                              ceil_div(args.cols * lanes, 2048))
+                                        : 1;
+  return {0, lanes, static_cast<int>(blocks), 512, aligned};
 }
 
 }  // namespace

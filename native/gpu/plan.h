@@ -11,6 +11,10 @@ namespace xbench::gpu {
 constexpr unsigned kDropoutCounters = 1 << 16;
 constexpr size_t kPartialsOffsetBytes = kDropoutCounters * sizeof(uint32_t);
 
+// A row's team has an inbox for each round of reduction, and then a slot for each warp in each.
+constexpr int kMaxRounds = 3;
+XB_ANYWHERE constexpr int row_slots(int warps, int rounds) { return kMaxRounds + rounds * warps; }
+
 // What a form needs in registers besides its row, from the least to the most.
 enum class Load { kSoftmax, kPlainNorm, kFused };
 

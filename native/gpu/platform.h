@@ -5,6 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#if defined(__CUDACC__) || defined(__HIP__)
+#define XB_ANYWHERE __attribute__((host, device))
+#else
+#define XB_ANYWHERE
+#endif
+
 namespace xbench::gpu {
 
 struct Half {
@@ -18,6 +24,15 @@ constexpr int kVectorBytes = 16;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxWarps = 32;
 constexpr int kMaxCluster = 16;
+
+// The size of a message between the blocks of a cluster, and of an Inbox.
+constexpr int kSlotBytes = 8;
+
+enum class Cache {
+  kOnce,    // nothing reads it again
+  kReused,  // worth a place in the caches
+  kInOrder  // the same, and the compiler may not move the load past a store
+};
 
 // Elements in one vector access.
 template <class T>

@@ -3,85 +3,86 @@
 // each takes a warp or less.
 #pragma once
 
+#include "gpu/plan.h"
 #include "gpu/statistics.h"
 
 namespace xbench::gpu {
 
 // Which row, or which tile of columns, the calling thread works on.
 XB_DEVICE int64_t team_index() {
-  return (int64_t{blockIdx.z} * gridDim.y + blockIdx.y) * blockDim.y + threadIdx.y;
+  return uint64_t{blockIdx.z * gridDim.y + blockIdx.y} * blockDim.y + threadIdx.y;
 }
 
-// kRounds is the number of reductions. Each has its own shared memory, which saves a barrier.
-template <int kRounds>
+XB_DEVICE int team_rank() { return blockIdx.x * blockDim.x + threadIdx.x; }
+XB_DEVICE int team_size() { return gridDim.x * blockDim.x; }
+
+// Unlikely, so that a lone block's path is straight code.
+XB_DEVICE bool clustered() { return kHasClusters && __builtin_expect(gridDim.x > 1, false); }
+
+// Makes up to kRounds reductions. Each round has its own shared memory, which saves a barrier.
+template <int kRounds, bool kWholeWarps>
 class RowTeam {
+  static_assert(kRounds <= kMaxRounds);
+
  public:
   // Call once, before the first reduction and after the loads, whose latency hides it.
   XB_DEVICE static void open() {
-    if (clustered()) cluster_open(shared().inbox, kRounds);
+    if (clustered()) cluster_open(dynamic_shared<Inbox>(), kRounds, warps());
   }
-
-  XB_DEVICE static int rank() { return blockIdx.x * blockDim.x + threadIdx.x; }
-  XB_DEVICE static int size() { return gridDim.x * blockDim.x; }
 
   template <class Statistic>
   XB_DEVICE static Statistic within_warp(Statistic statistic) {
-    statistic.across(blockDim.x);
+    statistic.across(kWholeWarps ? warp_width() : blockDim.x);
     return statistic;
   }
 
-  // From each warp's figure to the row's.
-  template <int kRound, class Statistic>
-  XB_DEVICE static Statistic across_warps(Statistic statistic) {
+  // From each warp's figure to the row's. Every warp hears from every other, even across a
+  // cluster, and adds up for itself: that is quicker than a second level or a broadcast.
+  template <class Statistic>
+  XB_DEVICE static Statistic across_warps(Statistic statistic, int round) {
     if (int(blockDim.x) <= warp_width()) return statistic;
-    Slot* warps = shared().warps[kRound];
-    if (lane() == 0) slot<Statistic>(warps, threadIdx.x / warp_width()) = statistic;
-    sync_block();
-    statistic = gather<Statistic>(warps, blockDim.x / warp_width());
-    if (!clustered()) return statistic;
-
-    Slot* blocks = shared().blocks[kRound];
-    Inbox* inbox = shared().inbox + kRound;
-    if (kRound == 0) cluster_wait_open();
-    if (threadIdx.x < gridDim.x) {
-      cluster_send(&slot<Statistic>(blocks, blockIdx.x), inbox, threadIdx.x, statistic);
+    Slot<Statistic>* slots = dynamic_shared<Slot<Statistic>>() + row_slots(warps(), round);
+    Slot<Statistic>* mine = slots + unsigned(team_rank()) / warp_width();
+    if (clustered()) {
+      Inbox* inbox = dynamic_shared<Inbox>() + round;
+      if (round == 0) cluster_wait_open();
+      if (lane() < gridDim.x) cluster_send(mine, inbox, lane(), Slot<Statistic>{statistic});
+      cluster_receive(inbox);
+    } else {
+      if (lane() == 0) mine->statistic = statistic;
+      sync_block();
     }
-    cluster_receive(inbox, gridDim.x * sizeof(Statistic));
-    return gather<Statistic>(blocks, gridDim.x);
-  }
-
-  template <int kRound, class Statistic>
-  XB_DEVICE static Statistic reduce(Statistic statistic) {
-    return across_warps<kRound>(within_warp(statistic));
+    return gather(slots);
   }
 
  private:
-  struct alignas(16) Slot {
-    float words[4];
-  };
-  struct Shared {
-    Slot warps[kRounds][kMaxWarps];
-    Slot blocks[kRounds][kMaxCluster];
-    Inbox inbox[kRounds];
+  template <class Statistic>
+  struct alignas(kSlotBytes) Slot {
+    Statistic statistic;
   };
 
-  XB_DEVICE static Shared& shared() { return block_shared<Shared>(); }
-  XB_DEVICE static bool clustered() { return kHasClusters && gridDim.x > 1; }
-  XB_DEVICE static int lane() { return threadIdx.x % warp_width(); }
+  XB_DEVICE static unsigned lane() { return threadIdx.x % warp_width(); }
+  XB_DEVICE static int warps() { return unsigned(team_size()) / warp_width(); }
 
   template <class Statistic>
-  XB_DEVICE static Statistic& slot(Slot* slots, int index) {
-    static_assert(sizeof(Statistic) <= sizeof(Slot));
-    return *reinterpret_cast<Statistic*>(slots + index);
+  XB_DEVICE static Statistic four_from(const Slot<Statistic>* slots, int first) {
+    Statistic four[4];
+    XB_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      if (first + i < warps()) four[i] = slots[first + i].statistic;
+    }
+    return merged(four);
   }
 
-  // Every warp does this for itself, which is quicker than a broadcast.
   template <class Statistic>
-  XB_DEVICE static Statistic gather(Slot* slots, int count) {
-    const int lanes = 1 << (32 - leading_zeros(count - 1));
-    const int index = lane() & (lanes - 1);
-    Statistic statistic;
-    if (index < count) statistic = slot<Statistic>(slots, index);
+  XB_DEVICE static Statistic gather(const Slot<Statistic>* slots) {
+    if (warps() <= 4) return four_from(slots, 0);
+    const int lanes = 1 << (30 - leading_zeros(warps() - 1));
+    Statistic statistic = four_from(slots, 4 * (lane() & (lanes - 1)));
+    XB_ROLLED
+    for (int first = 4 * warp_width(); first < warps(); first += 4 * warp_width()) {
+      statistic.merge(four_from(slots, first + 4 * lane()));
+    }
     statistic.across(lanes);
     return statistic;
   }

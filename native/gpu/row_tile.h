@@ -8,25 +8,27 @@
 
 namespace xbench::gpu {
 
-// Where a piece lies. `step` is known at compile time, and so becomes part of the instruction.
-template <class Index>
+// Where a piece lies. `slot` is known at compile time, so its offset becomes part of an
+// instruction.
+template <class Index, int N>
 struct Place {
   int64_t row_start;
   Index col;
-  int step;
+  int slot;
   bool valid;
 
-  XB_DEVICE int64_t element() const { return row_start + col + step; }
+  XB_DEVICE int step() const { return slot * warp_width() * N; }
+  XB_DEVICE int64_t element() const { return row_start + col + step(); }
 
   template <class T>
   XB_DEVICE T* in(T* tensor) const {
-    return tensor + (row_start + col) + step;
+    return tensor + (row_start + col) + step();
   }
 
   // For a tensor with one value a column.
   template <class T>
   XB_DEVICE T* along(T* tensor) const {
-    return tensor + col + step;
+    return tensor + col + step();
   }
 };
 
@@ -40,7 +42,7 @@ struct RowSpan {
   Index edges = 0;
 
   XB_DEVICE RowSpan(const T* x, const RowShape& shape, bool ragged)
-      : start(team_index() * shape.cols) {
+      : start(team_index() * std::make_unsigned_t<Index>(shape.cols)) {
     const Index cols = team_index() < shape.rows ? Index(shape.cols) : 0;
     if (!ragged) {
       vectors = std::make_unsigned_t<Index>(cols) / N;
@@ -53,8 +55,8 @@ struct RowSpan {
     edges = cols - vectors * N;
   }
 
-  XB_DEVICE Place<Index> vector(Index i) const { return {start, head + i * N, 0, i < vectors}; }
-  XB_DEVICE Place<Index> edge(Index i) const {
+  XB_DEVICE Place<Index, N> vector(Index i) const { return {start, head + i * N, 0, i < vectors}; }
+  XB_DEVICE Place<Index, N> edge(Index i) const {
     return {start, i < head ? i : i + vectors * N, 0, i < edges};
   }
 };
@@ -65,13 +67,14 @@ template <class T, int V, bool kRaggedRow>
 struct Held {
   static constexpr bool kRagged = kRaggedRow;
   static constexpr bool kHeld = true;
+  static constexpr bool kWholeWarps = V > 1;
   static constexpr int kVectors = V;
 
   template <template <int> class Piece, class Params>
   class Row {
    public:
     XB_DEVICE explicit Row(const Params& params) : span_(params.x, params.shape, kRagged) {
-      const int rank = RowTeam<1>::rank();
+      const int rank = team_rank();
       const int lane = unsigned(rank) % warp_width();
       const int used = kRagged && V > 1 ? params.shape.vectors : V;
       first_ = (rank - lane) * used + lane;
@@ -80,19 +83,34 @@ struct Held {
       each([&](auto& piece, auto place) { piece.read(params, place); });
     }
 
+    XB_DEVICE int64_t start() const { return span_.start; }
+
     template <class Visit>
     XB_DEVICE void each(Visit visit) {
+      each_ahead<0>([](auto&, auto) {}, visit);
+    }
+
+    // The same, with fetch() kAhead pieces ahead of visit(). The caller has already fetched for
+    // those whose slot is below kAhead, and an edge's slot is 0.
+    template <int kAhead, class Fetch, class Visit>
+    XB_DEVICE void each_ahead(Fetch fetch, Visit visit) {
       XB_UNROLL
       for (int i = 0; i < V; ++i) {
-        Place<int> place = span_.vector(first_);
-        place.step = i * warp_width() * kVector<T>;
-        place.valid = i * warp_width() < left_;
-        visit(body_[i], place);
+        if (kAhead == 0) fetch(body_[i], place(i));
+        visit(body_[i], place(i));
+        if (kAhead > 0 && i + kAhead < V) fetch(body_[(i + kAhead) % V], place(i + kAhead));
       }
-      if constexpr (kRagged) visit(edge_, span_.edge(RowTeam<1>::rank()));
+      if constexpr (kRagged) {
+        if (kAhead == 0) fetch(edge_, span_.edge(team_rank()));
+        visit(edge_, span_.edge(team_rank()));
+      }
     }
 
    private:
+    XB_DEVICE Place<int, kVector<T>> place(int slot) const {
+      return {span_.start, span_.vector(first_).col, slot, slot * warp_width() < left_};
+    }
+
     RowSpan<T, int> span_;
     int first_;
     int left_;
@@ -105,6 +123,7 @@ template <class T, int kBatch>
 struct Streamed {
   static constexpr bool kRagged = true;
   static constexpr bool kHeld = false;
+  static constexpr bool kWholeWarps = false;
   static constexpr int kVectors = kBatch;
 
   template <template <int> class Piece, class Params>
@@ -113,11 +132,22 @@ struct Streamed {
     XB_DEVICE explicit Row(const Params& params)
         : params_(params), span_(params.x, params.shape, true) {}
 
+    template <int kAhead, class Fetch, class Visit>
+    XB_DEVICE void each_ahead(Fetch fetch, Visit visit) {
+      static_assert(kAhead == 0);
+      each([&](auto& piece, auto place) {
+        fetch(piece, place);
+        visit(piece, place);
+      });
+    }
+
+    XB_DEVICE int64_t start() const { return span_.start; }
+
     template <class Visit>
     XB_DEVICE void each(Visit visit) {
-      const int size = RowTeam<1>::size();
+      const int size = team_size();
       XB_ROLLED
-      for (int64_t first = RowTeam<1>::rank(); first < span_.vectors; first += kVectors * size) {
+      for (int64_t first = team_rank(); first < span_.vectors; first += kVectors * size) {
         Piece<kVector<T>> body[kVectors];
         XB_UNROLL
         for (int i = 0; i < kVectors; ++i) body[i].read(params_, span_.vector(first + i * size));
@@ -125,7 +155,7 @@ struct Streamed {
         for (int i = 0; i < kVectors; ++i) visit(body[i], span_.vector(first + i * size));
       }
       XB_ROLLED
-      for (int64_t i = RowTeam<1>::rank(); i < span_.edges; i += size) {
+      for (int64_t i = team_rank(); i < span_.edges; i += size) {
         Piece<1> edge;
         edge.read(params_, span_.edge(i));
         visit(edge, span_.edge(i));

@@ -4,29 +4,56 @@
 
 namespace xbench::gpu {
 
+// The maximum of each of N columns, without widening them.
+template <class T, int N>
+struct PackedMaximum {
+  Pack<T, N> pack;
+
+  XB_DEVICE PackedMaximum from_lane(int bit) const {
+    PackedMaximum other = *this;
+    XB_UNROLL
+    for (uint32_t& word : other.pack.word) word = as_bits(shuffle_xor(as_float(word), bit));
+    return other;
+  }
+  XB_DEVICE void merge(const PackedMaximum& other) { raise(pack, other.pack); }
+};
+
 // V pieces of one thread, one below the other. Each of its N columns has its own statistics.
-template <class T, int N, int V, bool kDropout, bool kKeep>
+template <class T, int N, int V, bool kDropout, bool kKeep, Cache kCache = Cache::kOnce>
 class ColumnBatch {
  public:
   using Params = SoftmaxParams<T, ColumnShape>;
 
   XB_DEVICE ColumnBatch(const Params& params, const ColumnTeam<N>& team, int64_t down)
-      : p_(params), team_(team), down_(down) {
-    each([&](auto& piece, auto at) { piece.read(p_, at); });
+      : p_(params), team_(team), first_(team.place(down)) {
+    each([&](auto& piece, auto at) { piece.template read<kCache>(p_, at); });
   }
 
+  // To the largest score of the thread, or with kWarp that of the warp.
+  template <bool kWarp>
   XB_DEVICE void raise(Maximum (&highest)[N]) {
-    each([&](auto& piece, auto at) {
-      piece.kept = piece.scores(p_);
-      if constexpr (kKeep) piece.write_scores(p_, at, piece.kept);
+    const auto take = [&](const Floats<N>& scores) {
       XB_UNROLL
-      for (int i = 0; i < N; ++i) highest[i].merge({piece.kept.at[i]});
-    });
+      for (int i = 0; i < N; ++i) highest[i].merge({scores.at[i]});
+    };
+    if constexpr (kDropout) {
+      each([&](auto& piece, auto at) {
+        take(piece.kept = piece.scores(p_));
+        if constexpr (kKeep) piece.write_scores(p_, at, piece.kept);
+      });
+      if constexpr (kWarp) team_.within_warp(highest);
+    } else {
+      PackedMaximum<T, N> packed[1] = {{pieces_[0].x}};
+      XB_UNROLL
+      for (int i = 1; i < V; ++i) packed[0].merge({pieces_[i].x});
+      if constexpr (kWarp) team_.within_warp(packed);
+      take(widen(packed[0].pack));
+    }
   }
 
   XB_DEVICE void add(const Maximum (&highest)[N], Sum (&sums)[N]) {
     each([&](auto& piece, auto) {
-      if constexpr (!kKeep) piece.kept = piece.scores(p_);
+      if constexpr (!kDropout) piece.kept = piece.scores(p_);
       XB_UNROLL
       for (int i = 0; i < N; ++i) {
         float& v = piece.kept.at[i];
@@ -37,10 +64,11 @@ class ColumnBatch {
   }
 
   // Each probability is exp(score - highest) * factor. A kept piece already holds that exp.
+  template <bool kAgain>
   XB_DEVICE void write(const Maximum (&highest)[N], const float (&factors)[N], uint32_t ticket) {
     each([&](auto& piece, auto at) {
       if constexpr (!kKeep) {
-        piece.kept = piece.scores(p_);
+        piece.kept = piece.template scores<kAgain>(p_);
         piece.write_scores(p_, at, piece.kept);
       }
       XB_UNROLL
@@ -55,14 +83,18 @@ class ColumnBatch {
  private:
   template <class Visit>
   XB_DEVICE void each(Visit visit) {
+    ColumnPlace at = first_;
     XB_UNROLL
-    for (int i = 0; i < V; ++i) visit(pieces_[i], team_.place(down_ + i * team_.stride()));
+    for (auto& piece : pieces_) {
+      visit(piece, at);
+      at = team_.below(at);
+    }
   }
 
   const Params& p_;
   const ColumnTeam<N>& team_;
-  int64_t down_;
-  Logits<T, N, kDropout, kKeep> pieces_[V];
+  ColumnPlace first_;
+  Logits<T, N, kDropout> pieces_[V];
 };
 
 template <int N>
@@ -84,8 +116,7 @@ struct HeldColumns {
     team.open_cluster();
 
     Maximum highest[N];
-    batch.raise(highest);
-    team.within_warp(highest);
+    batch.template raise<true>(highest);
     Sum sums[N];
     batch.add(highest, sums);
     team.within_warp(sums);
@@ -100,7 +131,7 @@ struct HeldColumns {
       if (kKeep) factors[i] *= exp_below(highest[i].value, totals[i].maximum);
       highest[i].value = totals[i].maximum;
     }
-    batch.write(highest, factors, kDropout ? share_ticket(drawn) : 0);
+    batch.template write<true>(highest, factors, kDropout ? share_ticket(drawn) : 0);
   }
 };
 
@@ -114,7 +145,8 @@ struct StreamedColumns {
     Pass pass;
   };
   static constexpr int V = (N == 1 ? 8 : 4) / (kDropout ? 2 : 1);
-  using Batch = ColumnBatch<T, N, V, kDropout, false>;
+  template <Cache kCache>
+  using Batch = ColumnBatch<T, N, V, kDropout, false, kCache>;
 
   XB_DEVICE static void measure(const Params& p, const ColumnTeam<N>& team,
                                 Partition (&totals)[N]) {
@@ -126,8 +158,8 @@ struct StreamedColumns {
     };
     XB_ROLLED
     for (int64_t down = 0; down < p.softmax.shape.cols; down += V * team.stride()) {
-      Batch batch(p.softmax, team, down);
-      batch.raise(highest);
+      Batch<Cache::kReused> batch(p.softmax, team, down);
+      batch.template raise<false>(highest);
       rescale();
       batch.add(highest, sums);
       join(highest, sums, totals);
@@ -160,18 +192,19 @@ struct StreamedColumns {
     const int step = V * team.stride();
     XB_ROLLED
     for (int64_t down = (p.softmax.shape.cols - 1) / step * step; down >= 0; down -= step) {
-      Batch(p.softmax, team, down).write(highest, factors, ticket);
+      Batch<Cache::kOnce>(p.softmax, team, down).template write<false>(highest, factors, ticket);
     }
   }
 };
 
 template <class T, int N, bool kDropout>
 int launch_columns_form(const xbench_args& args, const ColumnPlan& plan) {
-  auto* partials = reinterpret_cast<Partition*>(
-      reinterpret_cast<uintptr_t>(args.workspace) + kPartialsOffsetBytes);
-  const auto params =
-      softmax_params<T>(args, ColumnShape{args.cols, args.inner, args.rows * (args.inner / N),
-                                          plan.lane_bits, plan.part_bits, partials});
+  auto* partials = reinterpret_cast<Partition*>(reinterpret_cast<uintptr_t>(args.workspace) +
+                                                kPartialsOffsetBytes);
+  const int64_t stride = plan.grid.blocks[0] * plan.grid.threads[0] >> plan.lane_bits;
+  const auto params = softmax_params<T>(
+      args, ColumnShape{args.cols, args.inner, stride * args.inner, args.rows * (args.inner / N),
+                        plan.lane_bits, plan.part_bits, partials});
   if (plan.vectors == 0) {
     using Kernel = StreamedColumns<T, N, kDropout>;
     if (plan.grid.blocks[0] == 1) {
@@ -183,9 +216,9 @@ int launch_columns_form(const xbench_args& args, const ColumnPlan& plan) {
   const auto held = [&](auto kernel) {
     return launch<decltype(kernel)>(plan.grid, params, args.stream);
   };
+  if (plan.vectors == 2) return held(HeldColumns<T, N, 2, kDropout>{});
   if constexpr (N > 1) {
     if (plan.vectors == 1) return held(HeldColumns<T, N, 1, kDropout>{});
-    if (plan.vectors == 2) return held(HeldColumns<T, N, 2, kDropout>{});
     if constexpr (!kDropout) {
       if (plan.vectors == 4) return held(HeldColumns<T, N, 4, kDropout>{});
     }

@@ -7,11 +7,11 @@ namespace xbench::gpu {
 template <class T, class Tiling, bool kDropout>
 struct SoftmaxRows {
   using Params = SoftmaxParams<T, RowShape>;
-  using Team = RowTeam<1>;
+  using Team = RowTeam<1, Tiling::kWholeWarps>;
   static constexpr bool kKeep = Tiling::kHeld && Tiling::kVectors * kVector<T> <= 32;
 
   template <int N>
-  struct Piece : Logits<T, N, kDropout, kKeep> {};
+  struct Piece : Logits<T, N, kDropout> {};
   using Row = typename Tiling::template Row<Piece, Params>;
 
   // One exp an element: it is taken against the warp's maximum, and rescaled to the row's.
@@ -32,7 +32,7 @@ struct SoftmaxRows {
       sum.value += part;
     });
     const Partition total =
-        Team::across_warps<0>(Partition{highest.value, Team::within_warp(sum).value});
+        Team::across_warps(Partition{highest.value, Team::within_warp(sum).value}, 0);
     const float factor = exp_below(highest.value, total.maximum) * reciprocal(total.sum);
     const uint32_t ticket = kDropout ? share_ticket(drawn) : 0;
     row.each([&](auto& piece, auto at) {
@@ -42,24 +42,40 @@ struct SoftmaxRows {
     });
   }
 
+  // Two elements an instruction, and none to widen them.
+  XB_DEVICE static float packed_maximum(Row& row) {
+    static_assert(!kDropout);
+    Pack<T, 2> pair{{kMinusInfinity<T>}};
+    row.each([&](auto& piece, auto) {
+      XB_UNROLL
+      for (uint32_t word : piece.x.word) {
+        raise(pair, {{piece.x.kBytes == 2 ? word << 16 | uint16_t(word) : word}});
+      }
+    });
+    return fmaxf(fmaxf(widen(pair).at[0], widen(pair).at[1]), -FLT_MAX);
+  }
+
   XB_DEVICE static void run_twice(const Params& p, Row& row, uint32_t drawn) {
     Partition total;
+    if constexpr (Tiling::kHeld) total.maximum = packed_maximum(row);
     row.each([&](auto& piece, auto) {
       const auto scores = piece.scores(p);
       float highest = total.maximum;
-      XB_UNROLL
-      for (float v : scores.at) highest = fmaxf(highest, v);
-      total.raise_to(highest);
+      if constexpr (!Tiling::kHeld) {
+        XB_UNROLL
+        for (float v : scores.at) highest = fmaxf(highest, v);
+        total.raise_to(highest);
+      }
       float part = 0;
       XB_UNROLL
       for (float v : scores.at) part += exp_below(v, highest);
       total.sum += part;
     });
-    total = Team::reduce<0>(total);
+    total = Team::across_warps(Team::within_warp(total), 0);
     const float factor = reciprocal(total.sum);
     const uint32_t ticket = kDropout ? share_ticket(drawn) : 0;
     row.each([&](auto& piece, auto at) {
-      auto values = piece.scores(p);
+      auto values = piece.template scores<Tiling::kHeld>(p);
       piece.write_scores(p, at, values);
       XB_UNROLL
       for (float& v : values.at) v = exp_below(v, total.maximum) * factor;

@@ -1,6 +1,6 @@
-// What is reduced over a row. Each starts as its identity, and across(lanes) combines each
-// group of that many neighbouring lanes: a power of two, or a warp or more for the whole warp.
-// The order is fixed, so results repeat from launch to launch.
+// What is reduced over a row. Each starts as its identity, and across(lanes) combines each group of
+// that many neighbouring lanes: a power of two, or a warp or more for the whole warp. The order is
+// fixed, so every lane gets the same bits, and results repeat from launch to launch.
 #pragma once
 
 #include <cfloat>
@@ -11,11 +11,23 @@ namespace xbench::gpu {
 
 template <class Statistic>
 XB_DEVICE void butterfly(Statistic& statistic, int lanes) {
+  XB_ROLLED
+  for (int bit = 1; bit < lanes; bit *= 2) statistic.merge(statistic.from_lane(bit));
+}
+
+template <class Statistic>
+XB_DEVICE void across_lanes(Statistic& statistic, int lanes) {
+  if (lanes < warp_width()) return butterfly(statistic, lanes);
   XB_UNROLL
-  for (int bit = 1; bit < warp_width(); bit *= 2) {
-    if (bit >= lanes) break;
-    statistic.merge(statistic.from_lane(bit));
-  }
+  for (int bit = 1; bit < warp_width(); bit *= 2) statistic.merge(statistic.from_lane(bit));
+}
+
+template <class Statistic>
+XB_DEVICE Statistic merged(Statistic (&four)[4]) {
+  four[0].merge(four[1]);
+  four[2].merge(four[3]);
+  four[0].merge(four[2]);
+  return four[0];
 }
 
 struct Sum {
@@ -23,7 +35,7 @@ struct Sum {
 
   XB_DEVICE Sum from_lane(int bit) const { return {shuffle_xor(value, bit)}; }
   XB_DEVICE void merge(Sum other) { value += other.value; }
-  XB_DEVICE void across(int lanes) { butterfly(*this, lanes); }
+  XB_DEVICE void across(int lanes) { across_lanes(*this, lanes); }
 };
 
 struct Maximum {
@@ -32,46 +44,24 @@ struct Maximum {
 
   XB_DEVICE Maximum from_lane(int bit) const { return {shuffle_xor(value, bit)}; }
   XB_DEVICE void merge(Maximum other) { value = fmaxf(value, other.value); }
-  XB_DEVICE void across(int lanes) { butterfly(*this, lanes); }
+  XB_DEVICE void across(int lanes) {
+    if (lanes < warp_width()) return butterfly(*this, lanes);
+    value = warp_maximum(value);
+  }
 };
 
-// A mean and the squared deviations from it, merged pairwise (Chan, Golub and LeVeque). One pass
-// does for both, nothing cancels, and the mean of a constant row is that constant exactly.
 struct Moments {
-  float count = 0;
-  float mean = 0;
+  float sum = 0;
   float squares = 0;
 
-  template <int N>
-  XB_DEVICE static Moments of(const Floats<N>& values, bool valid) {
-    Floats<N> sums = values;
-    XB_UNROLL
-    for (int half = N / 2; half > 0; half /= 2) {
-      XB_UNROLL
-      for (int i = 0; i < half; ++i) sums.at[i] += sums.at[i + half];
-    }
-    Moments moments{valid ? float{N} : 0.f, sums.at[0] * (1.f / N), 0};
-    XB_UNROLL
-    for (int i = 0; i < N; ++i) {
-      const float deviation = values.at[i] - moments.mean;
-      moments.squares = fmaf(deviation, deviation, moments.squares);
-    }
-    return moments;
-  }
-
-  XB_DEVICE void merge(const Moments& other) {
-    const float total = count + other.count;
-    const float share = count == 0 ? 1.f : other.count * reciprocal(total);
-    const float step = other.mean - mean;
-    squares = fmaf(step * (count * share), step, squares + other.squares);
-    mean = fmaf(step, share, mean);
-    count = total;
-  }
-
   XB_DEVICE Moments from_lane(int bit) const {
-    return {shuffle_xor(count, bit), shuffle_xor(mean, bit), shuffle_xor(squares, bit)};
+    return {shuffle_xor(sum, bit), shuffle_xor(squares, bit)};
   }
-  XB_DEVICE void across(int lanes) { butterfly(*this, lanes); }
+  XB_DEVICE void merge(Moments other) {
+    sum += other.sum;
+    squares += other.squares;
+  }
+  XB_DEVICE void across(int lanes) { across_lanes(*this, lanes); }
 };
 
 constexpr float kLog2E = 1.4426950408889634f;
@@ -103,5 +93,13 @@ struct alignas(8) Partition {
     sum = total.value;
   }
 };
+
+XB_DEVICE Partition merged(Partition (&four)[4]) {
+  Partition all{
+      fmaxf(fmaxf(four[0].maximum, four[1].maximum), fmaxf(four[2].maximum, four[3].maximum))};
+  XB_UNROLL
+  for (Partition one : four) all.sum = fmaf(one.sum, exp_below(one.maximum, all.maximum), all.sum);
+  return all;
+}
 
 }  // namespace xbench::gpu
