@@ -92,9 +92,10 @@ def main() -> int:
         with multiprocessing.Pool(1) as pool:
             pool.starmap(write_report, paths.items())
         for name, arguments in commands.items():
-            (small_s, small_mib), (large_s, large_mib) = (
-                cost([argument.format(path) for argument in arguments]) for path in paths.values()
-            )
+            small, large = ([word.format(path) for word in arguments] for path in paths.values())
+            # The short run is the noisy one, so it is the middle of three, around the long one.
+            before, (large_s, large_mib), *after = map(cost, (small, large, small, small))
+            small_s, small_mib = sorted([before, *after])[1]
             growth = max(large_s / small_s, large_mib / small_mib)
             met = small_s < MOST_S and growth <= LARGE / SMALL
             lines.append([name, small_s, small_mib, large_s, large_mib, "met" if met else "MISSED"])

@@ -6,6 +6,7 @@ import click
 
 from xbench.cli.formats import format_options, show_text
 from xbench.cli.percent import Percent
+from xbench.report.collector import collector_paused
 
 
 @click.command("diff")
@@ -19,6 +20,7 @@ from xbench.cli.percent import Percent
     help="The smallest change in a row's time that counts.",
 )
 @format_options(["table", "json", "markdown"])
+@collector_paused()
 def command(old: Path, new: Path, threshold: float, format_name: str) -> None:
     """Compare two saved reports, and fail on a regression.
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from xbench.cli.formats import format_options, show
+from xbench.report.collector import collector_paused
 from xbench.report.formats import FORMATS
 
 
@@ -16,6 +17,7 @@ from xbench.report.formats import FORMATS
     type=click.Path(path_type=Path, readable=False),
     help="Also save the merged report here, as JSON.",
 )
+@collector_paused()
 def command(files: tuple[Path, ...], format_name: str, output: Path | None) -> None:
     """Merge saved reports, and print them in any format.
 

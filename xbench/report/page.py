@@ -98,6 +98,8 @@ def _row(result: Result) -> dict[str, Any]:
                 "ratio": figures.speedup(result),
             },
         }
+    elif result.status == "ok":
+        remarks.insert(0, "checked, not timed")
     return row | {"notes": "\n".join(filter(None, remarks))}
 
 
