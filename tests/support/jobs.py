@@ -5,6 +5,7 @@ import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
+import pytest
 import torch
 
 from xbench.backends.context import Context, Job
@@ -14,6 +15,7 @@ from xbench.measure.devices.pool import DevicePool
 from xbench.measure.inputs import Draw
 from xbench.measure.judge import Judge
 from xbench.ops.registry import find_op
+from xbench.schema.errors import Unsupported
 from xbench.schema.plan import Settings
 
 _DEVICES = DevicePool("test", None, 1)
@@ -32,11 +34,12 @@ def check(name, op, shape, dtype, **params):
     """Raises unless two launches, on different inputs, are right. Gives the session's `timed`."""
     backend, job = find_backend(name), cpu_job(op, shape, dtype, **params)
     backend.check_op(op)
+    habits = backend.habits_for(job.case) if hasattr(backend, "habits_for") else backend.habits
     with backend.prepare(job) as session:
         for number in (0, 1):
             draw = Draw(job.op, job.case, job.seed, number)
             inputs = draw.tensors(torch.device("cpu"))
-            reference = Reference(job.op, job.case, inputs, draw, habits=frozenset(backend.habits))
+            reference = Reference(job.op, job.case, inputs, draw, habits=frozenset(habits))
             Judge(reference).accept(session.run(inputs))
         return session.timed
 
@@ -57,3 +60,10 @@ def own_process(paths=(), **environment):
     """Triton chooses between compiling and interpreting once, when it is imported."""
     spawn = multiprocessing.get_context("spawn")
     return ProcessPoolExecutor(1, spawn, _start, (environment, [str(path) for path in paths]))
+
+
+def refusal(name, op, shape, dtype, **params):
+    """Why the backend says that this case is unsupported."""
+    with pytest.raises(Unsupported) as raised:
+        find_backend(name).kernel(cpu_job(op, shape, dtype, **params))
+    return str(raised.value)
