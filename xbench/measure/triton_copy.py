@@ -1,14 +1,14 @@
 """A copy in Triton, as one candidate for a GPU's ceiling."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 from torch import Tensor
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def _copy(x: Any, y: Any, count: Any, block: tl.constexpr, policy: tl.constexpr) -> None:
+def _copy(
+    x: tl.tensor, y: tl.tensor, count: tl.tensor, block: tl.constexpr, policy: tl.constexpr
+) -> None:
     at = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
     tl.store(y + at, tl.load(x + at, at < count, eviction_policy=policy), at < count)
 

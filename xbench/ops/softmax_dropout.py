@@ -63,11 +63,14 @@ class SoftmaxDropout(Op):
         shifts = (exact.value * moved.clamp_max(100).expm1(), *exact.shifts)
         probs = Expected(exact.value, rounding, slack, shifts)
 
-        gain = rows.outputs["keep"] / (1 - float(case.params["drop"]))
+        scale = mask.new_full((), 1 / (1 - float(case.params["drop"])))
+        gain = rows.outputs["keep"] * scale
+        # PyTorch's CPU dropout rounds 1/(1 − drop) to the dtype.
+        scale_off = rounding_error(scale, dtype).abs() / scale + 2 * EPS32
         y = Expected(
             probs.value * gain,
             (rounding + probs.value * half_ulp(dtype) + SUBNORMAL_STEP[dtype]) * gain,
-            (slack + probs.value * (2 * EPS32)) * gain,
+            (slack + probs.value * scale_off) * gain,
             tuple(shift * gain for shift in (*shifts, rounding_error(probs.value, dtype))),
         )
         return {"scores": Expected(scores, near, size * EPS32, (early,)), "probs": probs, "y": y}

@@ -1,0 +1,89 @@
+"""What the parts share: running the real command, and saying whether a target is met."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import xbench
+from xbench.schema.case import Case
+from xbench.schema.report import Report
+from xbench.schema.result import Result, Timing
+
+ROOT = Path(__file__).parents[1]
+
+
+def command(*args: object) -> list[str]:
+    return [sys.executable, "-m", "xbench", *map(str, args)]
+
+
+def environment() -> dict[str, str]:
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": path}
+
+
+def timing(result: Result) -> Timing:
+    if result.timing is None:
+        raise SystemExit(f"{result.backend} on {result.case} is {result.status}: {result.reason}")
+    return result.timing
+
+
+def by_case(report: Report) -> dict[Case, dict[str, Result]]:
+    cases: defaultdict[Case, dict[str, Result]] = defaultdict(dict)
+    for result in report.results:
+        cases[result.case][result.backend] = result
+    return dict(cases)
+
+
+def name_of(case: Case) -> str:
+    forms = (k if v is True else f"{k}={v}" for k, v in case.params.items() if _is_form(k, v))
+    return " ".join([str(case), *forms])
+
+
+def _is_form(name: str, value: object) -> bool:
+    return name == "axis" or value is True or (name == "quant" and value != "none")
+
+
+class Bench:
+    def __init__(self, save: Path | None) -> None:
+        self.missed = 0
+        self._temporary = tempfile.TemporaryDirectory(prefix="xbench-benchmarks-")
+        self.folder = save or Path(self._temporary.name)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._software: dict[str, dict[str, str]] = {}
+
+    def compare(self, name: str, *args: object) -> Report:
+        path = self.folder / f"{name}.json"
+        path.unlink(missing_ok=True)
+        done = subprocess.run(
+            command("compare", *args, "--output", path),
+            env=environment(),
+            capture_output=True,
+            text=True,
+        )
+        if not path.exists():
+            raise SystemExit(done.stderr)
+        return self.saw(xbench.load(path))
+
+    def saw(self, report: Report) -> Report:
+        for device in report.devices.values():
+            versions = {k: v for k, v in device.software.items() if len(v) < 24}
+            self._software.setdefault(device.name, {}).update(versions)
+        return report
+
+    def hardware(self) -> str:
+        seen, self._software = self._software, {}
+        described = (
+            f"{name}: {', '.join(f'{k} {v}' for k, v in versions.items())}"
+            for name, versions in seen.items()
+        )
+        return "; ".join(described) or "this machine"
+
+    def note(self, text: str) -> None:
+        print(f"        {text}", flush=True)
+
+    def target(self, met: bool, text: str) -> None:
+        self.missed += not met
+        print(f"{'met' if met else 'MISSED':7} {text}", flush=True)

@@ -1,0 +1,36 @@
+"""Measure xbench against its targets: `python benchmarks/run.py [PART…] [--save DIR]`.
+
+Every target is a ratio within one run. The exit status is 1 if any is missed.
+"""
+
+import importlib
+import sys
+import time
+from pathlib import Path
+
+import click
+
+HERE = Path(__file__).parent
+sys.path[:0] = [str(HERE.parent)]
+PARTS = sorted(path.stem.replace("_", "-") for path in (HERE / "parts").glob("[!_]*.py"))
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--save", type=click.Path(path_type=Path), help="Keep the reports in this folder.")
+def main(parts: tuple[str, ...], save: Path | None) -> None:
+    """Run the named parts, or all of them."""
+    from benchmarks.bench import Bench
+
+    bench = Bench(save)
+    for part in parts or PARTS:
+        module = importlib.import_module(f"benchmarks.parts.{part.replace('-', '_')}")
+        print(f"\n== {part}: {(module.__doc__ or '').splitlines()[0]}", flush=True)
+        began = time.monotonic()
+        module.measure(bench)
+        print(f"   ({time.monotonic() - began:.0f} s on {bench.hardware()})", flush=True)
+    sys.exit(1 if bench.missed else 0)
+
+
+if __name__ == "__main__":
+    main()
