@@ -66,18 +66,22 @@ XB_DEVICE void store_vector(void* to, bool valid, const uint32_t* words) {
                  "r"(int{valid}));
 }
 
+XB_DEVICE void load_shared(uint32_t* words, const void* from) {
+  const uint4 vector = *static_cast<const uint4*>(from);
+  words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
+}
+
 XB_DEVICE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
 // Hides a value from the optimiser. ptxas sees through an empty asm, but not that blocks are flat.
 XB_DEVICE void forget(uint32_t& word) {
-  asm volatile("{.reg .b32 z; mov.u32 z, %%tid.z; add.u32 %0, %0, z;}" : "+r"(word));
+  asm volatile("{.reg .b32 z; mov.u32 z, %%ntid.z; mul.lo.u32 %0, %0, z;}" : "+r"(word));
 }
 
 XB_DEVICE float as_float(uint32_t bits) { return __uint_as_float(bits); }
 XB_DEVICE uint32_t as_bits(float value) { return __float_as_uint(value); }
-XB_DEVICE int leading_zeros(int value) { return __clz(value); }
 
 XB_DEVICE uint32_t funnel_right(uint32_t low, uint32_t high, unsigned bits) {
   return __funnelshift_r(low, high, bits);

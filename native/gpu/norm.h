@@ -152,7 +152,7 @@ struct Norm {
         if (at.slot < kAhead) piece.read_weights(p, at);
       });
     }
-    return Team::across_warps(statistic, kRound);
+    return Team::across_warps(p.shape, statistic, kRound);
   }
 
   // Layernorm measures from one of the row's own elements: then one reduction gives both mean and
@@ -206,7 +206,7 @@ struct Norm {
       XB_UNROLL
       for (float v : values.at) largest.merge({fabsf(v)});
     });
-    largest = Team::across_warps(Team::within_warp(largest), kQuantRound);
+    largest = Team::across_warps(p.shape, Team::within_warp(largest), kQuantRound);
     // Correctly rounded but for rare cases, and far quicker than a division: a largest value of 127
     // must give a scale of exactly 1.
     const float rough = largest.value * (1.f / 127);
@@ -231,7 +231,7 @@ struct Norm {
     if (!kEarly && Tiling::kHeld && __builtin_expect(team_index() == 0, false)) {
       row.each([&](auto& piece, auto at) { piece.prefetch_weights(p, at); });
     }
-    Team::open();
+    Team::open(p.shape);
 
     const Scale scale = measure(p, row, middle.template h<false>().at[0]);
     const bool leader = team_rank() == 0 && team_index() < p.shape.rows;

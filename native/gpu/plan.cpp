@@ -77,7 +77,7 @@ RowPlan lay_out_rows(const xbench_args& args, const Limits& limits, RowChoice ch
   const int phase = common_phase(args);
   const int n = vector_elements(args);
   int64_t team;
-  RowPlan plan{Access::kStreamed, {args.rows, args.cols, choice.vectors, phase >= 0}, {}};
+  RowPlan plan{Access::kStreamed, {args.rows, args.cols, 0, 0, 0, int16_t(choice.vectors), phase >= 0}, {}};
   if (choice.vectors == 0) {
     team = std::min<int64_t>(ceil_div(args.cols, 2 * n), int64_t{kMaxThreads} * choice.cluster);
   } else if (rows_aligned(args)) {
@@ -93,9 +93,12 @@ RowPlan lay_out_rows(const xbench_args& args, const Limits& limits, RowChoice ch
   if (choice.vectors > 1) threads = std::max(threads, limits.warp);
   if (choice.cluster > 1) threads = std::max(threads, 2 * limits.warp);
   plan.grid = make_grid(args.rows, choice.cluster, threads, choice.block_threads, limits);
-  if (threads > limits.warp) {
-    const int warps = threads * choice.cluster / limits.warp;
-    plan.grid.shared_bytes = size_t(row_slots(warps, kMaxRounds)) * kSlotBytes;
+  RowShape& shape = plan.shape;
+  shape.warps = threads * choice.cluster / limits.warp;
+  shape.slots = static_cast<int>(std::max<int64_t>(ceil_pow2(shape.warps), 4));
+  shape.gatherers = std::min(shape.slots / 4, limits.warp);
+  if (shape.warps > 1) {
+    plan.grid.shared_bytes = size_t(kInboxSlots + kMaxRounds * shape.slots) * kSlotBytes;
   }
   return plan;
 }

@@ -11,9 +11,10 @@ namespace xbench::gpu {
 constexpr unsigned kDropoutCounters = 1 << 16;
 constexpr size_t kPartialsOffsetBytes = kDropoutCounters * sizeof(uint32_t);
 
-// A row's team has an inbox for each round of reduction, and then a slot for each warp in each.
+// In shared memory, a row's team has an inbox for each round of reduction, and then each round's
+// slots, one a warp.
 constexpr int kMaxRounds = 3;
-XB_ANYWHERE constexpr int row_slots(int warps, int rounds) { return kMaxRounds + rounds * warps; }
+constexpr int kInboxSlots = 4;
 
 // What a form needs in registers besides its row, from the least to the most.
 enum class Load { kSoftmax, kPlainNorm, kFused };
@@ -33,7 +34,10 @@ enum class Access {
 struct RowShape {
   int64_t rows;
   int64_t cols;
-  int vectors;     // held by each thread
+  int warps;       // in a row's team, or 0 for part of one
+  int gatherers;   // lanes that read the warps' slots, four each: a power of two
+  int slots;       // in one round, padded so that the gatherers stay inside
+  int16_t vectors;  // held by each thread
   bool congruent;  // whether the operands' rows reach a vector boundary at the same column
 };
 

@@ -5,12 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#if defined(__CUDACC__) || defined(__HIP__)
-#define XB_ANYWHERE __attribute__((host, device))
-#else
-#define XB_ANYWHERE
-#endif
-
 namespace xbench::gpu {
 
 struct Half {

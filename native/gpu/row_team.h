@@ -26,8 +26,8 @@ class RowTeam {
 
  public:
   // Call once, before the first reduction and after the loads, whose latency hides it.
-  XB_DEVICE static void open() {
-    if (clustered()) cluster_open(dynamic_shared<Inbox>(), kRounds, warps());
+  XB_DEVICE static void open(const RowShape& shape) {
+    if (clustered()) cluster_open(dynamic_shared<Inbox>(), kRounds, shape.warps);
   }
 
   template <class Statistic>
@@ -39,10 +39,10 @@ class RowTeam {
   // From each warp's figure to the row's. Every warp hears from every other, even across a
   // cluster, and adds up for itself: that is quicker than a second level or a broadcast.
   template <class Statistic>
-  XB_DEVICE static Statistic across_warps(Statistic statistic, int round) {
-    if (int(blockDim.x) <= warp_width()) return statistic;
-    Slot<Statistic>* slots = dynamic_shared<Slot<Statistic>>() + row_slots(warps(), round);
-    Slot<Statistic>* mine = slots + unsigned(team_rank()) / warp_width();
+  XB_DEVICE static Statistic across_warps(const RowShape& shape, Statistic statistic, int round) {
+    if (shape.warps <= 1) return statistic;
+    auto* slots = dynamic_shared<Slot<Statistic>>() + kInboxSlots + round * shape.slots;
+    auto* mine = slots + unsigned(team_rank()) / warp_width();
     if (clustered()) {
       Inbox* inbox = dynamic_shared<Inbox>() + round;
       if (round == 0) cluster_wait_open();
@@ -52,7 +52,16 @@ class RowTeam {
       if (lane() == 0) mine->statistic = statistic;
       sync_block();
     }
-    return gather(slots);
+    statistic = four_from(shape, slots, 4 * (lane() & (shape.gatherers - 1)));
+    if (shape.gatherers == 1) return statistic;
+    if (kHasClusters && __builtin_expect(shape.warps > 4 * warp_width(), false)) {
+      XB_ROLLED
+      for (int first = 4 * warp_width(); first < shape.warps; first += 4 * warp_width()) {
+        statistic.merge(four_from(shape, slots, first + 4 * lane()));
+      }
+    }
+    statistic.across(shape.gatherers);
+    return statistic;
   }
 
  private:
@@ -62,29 +71,19 @@ class RowTeam {
   };
 
   XB_DEVICE static unsigned lane() { return threadIdx.x % warp_width(); }
-  XB_DEVICE static int warps() { return unsigned(team_size()) / warp_width(); }
 
   template <class Statistic>
-  XB_DEVICE static Statistic four_from(const Slot<Statistic>* slots, int first) {
+  XB_DEVICE static Statistic four_from(const RowShape& shape, const Slot<Statistic>* slots,
+                                       int first) {
+    uint32_t words[4 * kSlotBytes / 4];
+    load_shared(words, slots + first);
+    load_shared(words + 4, slots + first + 2);
     Statistic four[4];
     XB_UNROLL
     for (int i = 0; i < 4; ++i) {
-      if (first + i < warps()) four[i] = slots[first + i].statistic;
+      if (first + i < shape.warps) four[i] = Statistic::from_words(words + 2 * i);
     }
     return merged(four);
-  }
-
-  template <class Statistic>
-  XB_DEVICE static Statistic gather(const Slot<Statistic>* slots) {
-    if (warps() <= 4) return four_from(slots, 0);
-    const int lanes = 1 << (30 - leading_zeros(warps() - 1));
-    Statistic statistic = four_from(slots, 4 * (lane() & (lanes - 1)));
-    XB_ROLLED
-    for (int first = 4 * warp_width(); first < warps(); first += 4 * warp_width()) {
-      statistic.merge(four_from(slots, first + 4 * lane()));
-    }
-    statistic.across(lanes);
-    return statistic;
   }
 };
 

@@ -184,6 +184,10 @@ int with_tiling(const RowPlan& plan, Use use) {
   if (vectors == 1) return use(Held<T, 1, false>{});
   if (vectors == 2) return use(Held<T, 2, false>{});
   if (vectors == 4) return use(Held<T, 4, false>{});
+  if constexpr (kLoad == Load::kSoftmax) {
+    constexpr int kThreeQuarters = 24 / kVector<T>;
+    if (vectors == kThreeQuarters) return use(Held<T, kThreeQuarters, false>{});
+  }
   return use(Held<T, kAligned, false>{});
 }
 

@@ -16,12 +16,16 @@ struct SoftmaxRows {
 
   // One exp an element: it is taken against the warp's maximum, and rescaled to the row's.
   XB_DEVICE static void run_kept(const Params& p, Row& row, uint32_t drawn) {
+    constexpr bool kPacked = !kDropout && sizeof(T) == 2;
     Maximum highest;
+    if constexpr (kPacked) highest = {packed_maximum(row)};
     row.each([&](auto& piece, auto at) {
       piece.kept = piece.scores(p);
       piece.write_scores(p, at, piece.kept);
-      XB_UNROLL
-      for (float v : piece.kept.at) highest.value = fmaxf(highest.value, v);
+      if constexpr (!kPacked) {
+        XB_UNROLL
+        for (float v : piece.kept.at) highest.merge({v});
+      }
     });
     highest = Team::within_warp(highest);
     Sum sum;
@@ -32,7 +36,7 @@ struct SoftmaxRows {
       sum.value += part;
     });
     const Partition total =
-        Team::across_warps(Partition{highest.value, Team::within_warp(sum).value}, 0);
+        Team::across_warps(p.shape, Partition{highest.value, Team::within_warp(sum).value}, 0);
     const float factor = exp_below(highest.value, total.maximum) * reciprocal(total.sum);
     const uint32_t ticket = kDropout ? share_ticket(drawn) : 0;
     row.each([&](auto& piece, auto at) {
@@ -71,7 +75,7 @@ struct SoftmaxRows {
       for (float v : scores.at) part += exp_below(v, highest);
       total.sum += part;
     });
-    total = Team::across_warps(Team::within_warp(total), 0);
+    total = Team::across_warps(p.shape, Team::within_warp(total), 0);
     const float factor = reciprocal(total.sum);
     const uint32_t ticket = kDropout ? share_ticket(drawn) : 0;
     row.each([&](auto& piece, auto at) {
@@ -86,7 +90,7 @@ struct SoftmaxRows {
   XB_DEVICE static void run(const Params& p) {
     Row row(p);
     const uint32_t drawn = kDropout ? draw_ticket(p.dropout) : 0;
-    Team::open();
+    Team::open(p.shape);
     if constexpr (kKeep) {
       run_kept(p, row, drawn);
     } else {

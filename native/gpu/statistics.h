@@ -33,6 +33,7 @@ XB_DEVICE Statistic merged(Statistic (&four)[4]) {
 struct Sum {
   float value = 0;
 
+  XB_DEVICE static Sum from_words(const uint32_t* words) { return {as_float(words[0])}; }
   XB_DEVICE Sum from_lane(int bit) const { return {shuffle_xor(value, bit)}; }
   XB_DEVICE void merge(Sum other) { value += other.value; }
   XB_DEVICE void across(int lanes) { across_lanes(*this, lanes); }
@@ -42,6 +43,7 @@ struct Maximum {
   // Finite, so that a masked logit less the maximum is -infinity and never NaN.
   float value = -FLT_MAX;
 
+  XB_DEVICE static Maximum from_words(const uint32_t* words) { return {as_float(words[0])}; }
   XB_DEVICE Maximum from_lane(int bit) const { return {shuffle_xor(value, bit)}; }
   XB_DEVICE void merge(Maximum other) { value = fmaxf(value, other.value); }
   XB_DEVICE void across(int lanes) {
@@ -54,6 +56,7 @@ struct Moments {
   float sum = 0;
   float squares = 0;
 
+  XB_DEVICE static Moments from_words(const uint32_t* words) { return {as_float(words[0]), as_float(words[1])}; }
   XB_DEVICE Moments from_lane(int bit) const {
     return {shuffle_xor(sum, bit), shuffle_xor(squares, bit)};
   }
@@ -73,6 +76,8 @@ XB_DEVICE float exp_below(float x, float maximum) { return power_of_two((x - max
 struct alignas(8) Partition {
   float maximum = -FLT_MAX;
   float sum = 0;
+
+  XB_DEVICE static Partition from_words(const uint32_t* words) { return {as_float(words[0]), as_float(words[1])}; }
 
   XB_DEVICE void raise_to(float higher) {
     sum *= exp_below(maximum, higher);
