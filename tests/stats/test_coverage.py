@@ -18,6 +18,11 @@ def two_states(rng):
     return (1.15 if rng.random() < 0.3 else 1) * rng.gauss(1, 0.002)
 
 
+def heavy_tails(rng):
+    cauchy = rng.gauss(0, 1) / rng.gauss(0, 1)
+    return math.exp(0.003 * max(-300, min(300, cauchy)))
+
+
 def interrupted(rng):
     return rng.gauss(1, 0.003) * (rng.uniform(1.5, 9) if rng.random() < 0.1 else 1)
 
@@ -26,7 +31,7 @@ NOISE = {
     "steady": lambda rng: rng.gauss(1, 0.001),
     "normal": lambda rng: rng.gauss(1, 0.01),
     "skewed": lambda rng: 1 + rng.expovariate(70),
-    "heavy tails": lambda rng: math.exp(0.003 * max(-300, min(300, rng.gauss() / rng.gauss()))),
+    "heavy tails": heavy_tails,
     "two states": two_states,
     "interrupted": interrupted,
     "coarse clock": lambda rng: round(rng.gauss(1, 0.005), 2),

@@ -1,11 +1,17 @@
 """A flag's value such as `5%`."""
 
 import math
+from typing import TYPE_CHECKING
 
 import click
 
+if TYPE_CHECKING:
+    _ParamType = click.ParamType[float]
+else:  # Older releases of click do not take the subscript.
+    _ParamType = click.ParamType
 
-class Percent(click.ParamType[float]):
+
+class Percent(_ParamType):
     """Gives a fraction: `5%` and `5` are 0.05. A bare number under 1 could mean either."""
 
     name = "percent"
