@@ -37,8 +37,8 @@ def test_they_compile_to_16_byte_loads(compiler, target, op, shape, dtype, param
     if target == "gfx942":
         assert all("ScratchSize: 0" in code["amdgcn"] for code in launches)
     elif dtype == "bfloat16":
-        # The interpreter's casts in integers stay out of compiled code.
-        assert re.search(r"(cvt|add)\.rn\.bf16", launches[0]["ptx"])
+        # The interpreter's casts in integers stay out of compiled code. An add rounds to nearest.
+        assert re.search(r"(cvt\.rn|add(\.rn)?)\.bf16", launches[0]["ptx"])
 
 
 @pytest.mark.parametrize(("rows", "huge"), [(4096, False), (175000, True)])

@@ -1,4 +1,5 @@
 import contextlib
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -34,6 +35,8 @@ def engine(monkeypatch):
     def record(file, name, **preset):
         def make(**given):
             assert {*given, *preset} <= set(definitions(settings / file, name))
+            if name == "VllmConfig":
+                monkeypatch.setenv("TORCHINDUCTOR_CPP_DYNAMIC_THREADS", "1")
             return SimpleNamespace(**given, **preset)
 
         return make
@@ -81,6 +84,12 @@ def test_each_copy_is_launched_on_its_own_weight(engine):
     assert engine.weights == {weight.data_ptr() for weight in weights}
     job.context.close()
     assert not engine.prioritised
+
+
+def test_the_variables_that_it_sets_do_not_reach_other_backends():
+    before = dict(os.environ)
+    find_backend("vllm").kernel(jobs.cpu_job("rmsnorm", (2, 8), "float16"))
+    assert dict(os.environ) == before
 
 
 def test_a_build_for_another_device_is_unavailable(monkeypatch):

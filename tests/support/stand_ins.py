@@ -65,7 +65,7 @@ def install(monkeypatch, name, **attributes):
 
 
 def normalise(x, weight, eps, bias=None, residual=None):
-    """In float32: the result, the residual sum and rstd. Every one of these libraries wants rows."""
+    """In float32: the result, the residual sum and rstd. These libraries all want two axes."""
     assert x.dim() == 2
     h = x.float() if residual is None else x.float() + residual.float()
     centred = h if bias is None else h - h.mean(-1, keepdim=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from xbench.backends.base import Backend
@@ -54,7 +55,14 @@ class Vllm(Backend):
 def _eager_config(settings: Any, context: Context) -> Any:
     """By default the layer runs plain PyTorch steps, for the engine's torch.compile to fuse."""
     compilation = settings.CompilationConfig(mode=_NO_COMPILATION, custom_ops=["all"])
-    config = settings.VllmConfig(compilation_config=compilation)
+    # Making one sets variables for its engine, which would change torch.compile's rows too.
+    environment = dict(os.environ)
+    try:
+        config = settings.VllmConfig(compilation_config=compilation)
+    finally:
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
     # Newer releases choose the kernel on each call, from a list that their worker installs.
     priorities = getattr(getattr(config, "kernel_config", None), "ir_op_priority", None)
     if priorities is not None:
