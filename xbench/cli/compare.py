@@ -32,12 +32,23 @@ from xbench.report.formats import FORMATS
 @click.option(
     "--output", type=click.Path(path_type=Path), metavar="FILE", help="Save the report as JSON."
 )
+@click.option("--resume", is_flag=True, help="Do only what the run in --output has left.")
+@click.option(
+    "--hosts",
+    multiple=True,
+    metavar="A,B",
+    help="Run on each: local, ssh destinations, or hosts of xbench.toml.",
+)
+@click.option("--ray", metavar="ADDRESS", help="Spread the cases over a Ray cluster, or local.")
 @format_options(FORMATS)
 def command(
     strict: bool,
     fail_slower: float | None,
     dry_run: bool,
     output: Path | None,
+    resume: bool,
+    hosts: tuple[str, ...],
+    ray: str | None,
     format_name: str,
     **flags: Any,
 ) -> None:
@@ -50,13 +61,15 @@ def command(
     from xbench.report.gate import slower_rows
     from xbench.runner.config import load_config
     from xbench.runner.exit_status import WRONG, exit_status
+    from xbench.runner.machines.placement import place
 
     config = load_config(flags.pop("config"))
     plan = plan_of(config, **flags)
+    placement = place(hosts, ray, config.hosts)
     if dry_run:
         show_cases(plan.cases, format_name)
         return
-    report = run_plan(plan, output, format_name)
+    report = run_plan(plan, output, format_name, placement, resume)
     slower = [] if fail_slower is None else slower_rows(report, fail_slower)
     for sentence in slower:
         click.echo(sentence, err=True)

@@ -1,67 +1,66 @@
 """Carrying out a Plan from the command line: progress, Ctrl-C, and saving."""
 
-import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from xbench.cli.formats import show
 from xbench.cli.progress import RunProgress
-from xbench.report.files import save
-from xbench.runner.collector import Collector
+from xbench.runner.conduct import Conduct
 from xbench.runner.exit_status import INTERRUPTED
-from xbench.runner.supervisor import supervise
+from xbench.runner.machines.placement import Placement
+from xbench.schema.case import Case
 from xbench.schema.errors import UsageError
-from xbench.schema.events import Event
 from xbench.schema.plan import Plan
 from xbench.schema.report import Report
 
-
-def check_writable(path: Path) -> None:
-    folder = path.resolve().parent
-    if path.is_dir():
-        raise UsageError(f"cannot write {path}: it is a folder. Name a file in it.")
-    if not folder.is_dir():
-        raise UsageError(f"cannot write {path}: there is no folder {folder}. Make it first.")
-    if path.exists() and not path.is_file():
-        return
-    probe = folder / f".xbench-{os.getpid()}.tmp"
-    try:
-        probe.touch()
-        probe.unlink()
-        if path.exists():
-            path.open("ab").close()
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}. Choose another.") from None
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
-def run_plan(plan: Plan, output: Path | None, format_name: str) -> Report:
+def run_plan(
+    plan: Plan,
+    output: Path | None,
+    format_name: str,
+    placement: Placement | None = None,
+    resume: bool = False,
+) -> Report:
     """Prints and saves the report. After Ctrl-C it does so for the finished rows, and exits."""
-    if output is not None:
-        check_writable(output)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    collector, interrupted = Collector(plan), False
+    conduct = Conduct(plan, placement or Placement(), output, resume)
+    report, interrupted = conduct.report, False
+    _catch_stops()
     try:
-        with RunProgress(plan.cases) as progress:
-
-            def listen(event: Event) -> None:
-                collector(event)
-                progress(event)
-
-            supervise(plan, listen)
-        collector.finish()
+        conduct.run(_progress)
     except KeyboardInterrupt:
         interrupted = True
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-    report = collector.report
+    except UsageError:
+        if conduct.progressed:
+            # On a full disk this fails too, and the first error has the advice.
+            with suppress(UsageError):
+                conduct.save()
+            show(report, format_name)
+        raise
+    for number in _STOPS:
+        signal.signal(number, signal.SIG_IGN)
     try:
-        # A run that got nowhere is not worth an earlier one's file.
-        if output is not None and (report.results or not output.exists()):
-            save(report, output)
+        conduct.save()
     finally:
+        _catch_stops()
         show(report, format_name)
     if interrupted:
+        resumable = output is not None and report.results and plan.hunt is None
+        if resumable:
+            click.echo("Interrupted. To go on, repeat the command with --resume.", err=True)
         click.get_current_context().exit(INTERRUPTED)
     return report
+
+
+def _catch_stops() -> None:
+    for number in _STOPS:
+        signal.signal(number, signal.default_int_handler)
+
+
+def _progress(cases: list[Case]) -> RunProgress:
+    _catch_stops()  # Ray has put in a handler of its own.
+    return RunProgress(cases)

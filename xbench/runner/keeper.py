@@ -1,9 +1,9 @@
-"""The worker's parent, on the worker's machine: `python -m xbench.runner.keeper`.
+"""The worker's parent, on the worker's machine.
 
-It reads a Plan from standard input and forks the worker. When the worker ends, or standard input
-does, it kills whatever is left and removes the temporary files. So a supervisor stops a worker by
-closing a pipe, wherever it runs and however stuck it is, and one that is itself killed leaves
-nothing behind.
+It reads an Envelope from standard input and forks the worker. When the worker ends, or standard
+input does, it kills whatever is left and removes the temporary files. So a supervisor stops a
+worker by closing a pipe, wherever it runs and however stuck it is, and one that is itself killed
+leaves nothing behind.
 """
 
 import ctypes
@@ -20,11 +20,13 @@ import psutil
 
 from xbench.backends.process import ending, kill_descendants
 from xbench.runner import worker
+from xbench.runner.parcel import unpack
 from xbench.runner.scratch import scratch_folders
+from xbench.schema.envelope import Envelope
 from xbench.schema.events import Died
 from xbench.schema.plan import Plan
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _GRACE_S = 1.0
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -33,17 +35,24 @@ def main() -> None:
     line = sys.stdin.buffer.readline()
     if not line.endswith(b"\n"):
         return
-    plan = Plan.model_validate_json(line)
+    envelope = Envelope.model_validate_json(line)
     events = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     # Orphans of a crashed worker then become our children, and can be found.
-    with suppress(AttributeError):
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     with scratch_folders() as scratch:
+        try:
+            plan = unpack(envelope, sys.stdin.buffer, scratch[-1] / "files")
+        except EOFError:
+            return
+        except OSError as error:
+            reason = f"your files cannot be written in {scratch[-1].parent}: {error.strerror}"
+            worker.write_event(events, Died(reason=reason))
+            return
         if (pid := os.fork()) == 0:
             _be_worker(plan, events, scratch)
         try:
-            status = _wait(pid)
+            status = _wait(pid, envelope.silence_s)
         finally:
             kill_descendants(psutil.Process())
     if status is not None:
@@ -53,10 +62,17 @@ def main() -> None:
             worker.write_event(events, Died(reason=f"the worker {ending(status)}"))
 
 
+def _prctl(option: int, value: int) -> None:
+    with suppress(AttributeError):  # Only Linux has it.
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
 def _be_worker(plan: Plan, events: IO[bytes], scratch: list[Path]) -> NoReturn:
     status = 1
     try:
         os.setsid()
+        # With its keeper killed, nobody else would stop it.
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         worker.run(plan, events, scratch)
@@ -70,7 +86,7 @@ def _be_worker(plan: Plan, events: IO[bytes], scratch: list[Path]) -> NoReturn:
         os._exit(status)
 
 
-def _wait(pid: int) -> int | None:
+def _wait(pid: int, silence_s: float | None) -> int | None:
     """The worker's exit status, or None if we were told to stop it."""
     signalled, write_end = os.pipe()
     os.set_blocking(write_end, False)
@@ -78,9 +94,11 @@ def _wait(pid: int) -> int | None:
     for number in (*_STOPS, signal.SIGCHLD):
         signal.signal(number, lambda *_: None)
     while (ended := os.waitpid(pid, os.WNOHANG))[0] == 0:
-        readable = select.select([0, signalled], [], [])[0]
-        if (0 in readable and not os.read(0, 4096)) or (
-            signalled in readable and set(os.read(signalled, 4096)) & set(_STOPS)
+        readable = select.select([0, signalled], [], [], silence_s)[0]
+        if (
+            not readable
+            or (0 in readable and not os.read(0, 4096))
+            or (signalled in readable and set(os.read(signalled, 4096)) & set(_STOPS))
         ):
             # An interrupt first, so that a build in progress clears its folder away.
             with suppress(psutil.Error):
@@ -88,7 +106,3 @@ def _wait(pid: int) -> int | None:
                 psutil.Process(pid).wait(_GRACE_S)
             return None
     return os.waitstatus_to_exitcode(ended[1])
-
-
-if __name__ == "__main__":
-    main()

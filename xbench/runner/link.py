@@ -1,6 +1,8 @@
 """The supervisor's end of the pipes to one worker."""
 
+import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -11,26 +13,47 @@ from typing import IO
 
 from pydantic import TypeAdapter, ValidationError
 
-from xbench.backends.process import Tail, ending, kill_tree
-from xbench.schema.events import Died, Event
+from xbench.backends.process import Tail, ending, kill_tree, with_output
+from xbench.runner.parcel import Parcel
+from xbench.schema.envelope import Envelope
+from xbench.schema.events import Died, Event, Lost
 from xbench.schema.plan import Plan
+from xbench.version import __version__
 
 _STOP_S = 15.0
-# Not `-m`, which would let a file in the working folder shadow a library.
+SILENCE_S = 60.0
+_GREETING = b"xbench-keeper "
+# Not `-m`, which would let a file in the working folder shadow a library. The greeting is made
+# here so that any release gives it, and starts a line in case a login script left one open.
+# No quote or backslash in it means anything to sh, csh or fish once it is in single quotes.
 _BOOT = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop()]; "
-    "from xbench.runner.keeper import main; main()"
+    "import sys; sys.path[:] = [*filter(None, sys.path), *sys.argv[1:]]; del sys.argv[1:]; "
+    'import xbench; print(); print("xbench-keeper", getattr(xbench, "__version__", "?"), '
+    "flush=True); from xbench.runner.keeper import main; main()"
 )
 
 
+def keeper_command(python: str) -> list[str]:
+    return [python, "-c", _BOOT]
+
+
 def local_command() -> list[str]:
-    return [sys.executable, "-c", _BOOT, str(Path(__file__).parents[2])]
+    return [*keeper_command(sys.executable), str(Path(__file__).parents[2])]
+
+
+def other_version(version: str) -> Lost:
+    reason = f"It has xbench {version}, and this machine has {__version__}: install the same one."
+    return Lost(status="unavailable", reason=reason)
 
 
 class Link(AbstractContextManager["Link"]):
-    """`command` starts a keeper. Leaving the block ends it and all that it started."""
+    """`command` starts a keeper. Leaving the block ends it and all that it started.
 
-    def __init__(self, command: Sequence[str], plan: Plan) -> None:
+    With a parcel the keeper is on another machine, and to lose it is no backend's doing.
+    """
+
+    def __init__(self, command: Sequence[str], plan: Plan, parcel: Parcel | None = None) -> None:
+        self.remote, self._program = parcel is not None, command[0]
         # A session of its own keeps Ctrl-C from reaching it before we have decided what to do.
         pipe = subprocess.PIPE
         self._process = process = subprocess.Popen(
@@ -40,30 +63,80 @@ class Link(AbstractContextManager["Link"]):
         self._stdin = process.stdin
         self.output = Tail(process.stderr)
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        threading.Thread(target=self._pump, args=(plan, process.stdout), daemon=True).start()
+        self._greeted, self._closing = threading.Event(), threading.Event()
+        threading.Thread(target=self._send, args=(plan, parcel), daemon=True).start()
+        threading.Thread(target=self._receive, args=(process.stdout,), daemon=True).start()
 
-    def _pump(self, plan: Plan, lines: IO[bytes]) -> None:
-        with suppress(OSError, ValueError):
-            self._stdin.write(plan.model_dump_json().encode() + b"\n")
-            self._stdin.flush()
+    def _send(self, plan: Plan, parcel: Parcel | None) -> None:
+        """Only this thread touches the pipe, as a write to a stalled machine can block."""
+        envelope = Envelope(plan=plan)
+        if parcel is not None:
+            envelope = Envelope(
+                plan=plan, origin=parcel.origin, files=parcel.files, silence_s=SILENCE_S
+            )
+        with suppress(OSError, ValueError), self._stdin as pipe:
+            self._greeted.wait()
+            if self._closing.is_set():
+                return
+            pipe.write(envelope.model_dump_json().encode() + b"\n")
+            pipe.writelines(parcel.contents if parcel else ())
+            pipe.flush()
+            while not self._closing.wait(envelope.silence_s and envelope.silence_s / 6):
+                pipe.write(b"\n")
+                pipe.flush()
+
+    def _receive(self, lines: IO[bytes]) -> None:
         adapter: TypeAdapter[Event] = TypeAdapter(Event)
         with lines:
+            greeting = next((line for line in lines if line.startswith(_GREETING)), b"")
+            version = greeting.removeprefix(_GREETING).decode(errors="replace").strip()
+            if self.remote and greeting and version != __version__:
+                self._events.put(other_version(version))
+                return
+            self._greeted.set()
             for line in lines:
                 with suppress(ValidationError):
                     self._events.put(adapter.validate_json(line))
-        self._events.put(Died(reason=f"the worker's keeper {ending(self._process.wait())}"))
+        self._events.put(self._last_event(ending(self._process.wait()), bool(greeting)))
+
+    def _last_event(self, how: str, greeted: bool) -> Died | Lost:
+        if not self.remote:
+            return Died(reason=f"the worker's keeper {how}")
+        output = self.output.text(wait_s=0.2)
+        if greeted:
+            reason = with_output(f"The connection dropped: its command {how}", output)
+            return Lost(status="failed", reason=reason)
+        if "No module named 'xbench'" in output:
+            reason = (
+                f"xbench is not installed there: install xbench-harness {__version__}, "
+                "or name the Python that has it in the host's table of xbench.toml."
+            )
+        elif self._program == "ssh" and self._process.returncode == 255:
+            reason = with_output("It is unreachable: ssh could not connect or log in", output)
+        else:
+            reason = with_output(f"No worker could start: its command {how}", output)
+        return Lost(status="unavailable", reason=reason)
 
     def next_event(self, timeout_s: float | None) -> Event | None:
-        """None if none came in time. The last is always a Died."""
+        """None if none came in time. The last is always a Died or a Lost."""
         try:
             return self._events.get(timeout=None if timeout_s is None else max(timeout_s, 0))
         except queue.Empty:
             return None
 
-    def __exit__(self, *exception: object) -> None:
-        with suppress(OSError):
-            self._stdin.close()
+    def close(self) -> None:
+        """Any thread may call it, at any time."""
+        self._closing.set()
+        if not self._greeted.is_set():
+            self._greeted.set()
+            # Still connecting, or waiting in a batch queue: nothing is reading the pipe.
+            if self._process.poll() is None:
+                with suppress(OSError):
+                    os.killpg(self._process.pid, signal.SIGTERM)
         try:
             self._process.wait(_STOP_S)
         except subprocess.TimeoutExpired:
             kill_tree(self._process)
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -12,7 +12,7 @@ from xbench.backends.process import with_output
 from xbench.runner.link import Link, local_command
 from xbench.schema.case import Case
 from xbench.schema.errors import UsageError
-from xbench.schema.events import Building, Died, Event, Finished, Ready, Refused, Turn
+from xbench.schema.events import Building, Died, Event, Finished, Lost, Ready, Refused, Turn
 from xbench.schema.plan import Entry, Outcome, Plan
 from xbench.schema.result import Result
 
@@ -23,6 +23,16 @@ _LOADING_S = 60.0
 # The harness's own work has no flag, but a wedged device must not hold a run for ever.
 _HARNESS_S = 1800.0
 _EXIT_S = 30.0
+# With no backends named, the one that every machine should have carries the reason.
+STAND_INS = [Entry(label="torch", spec="torch")]
+
+
+class Halted(UsageError):
+    """The machine will not or cannot go on with the Plan."""
+
+    def __init__(self, event: Refused | Lost) -> None:
+        super().__init__(event.reason)
+        self.event = event
 
 
 def start_here(plan: Plan) -> Link:
@@ -30,7 +40,7 @@ def start_here(plan: Plan) -> Link:
 
 
 def supervise(plan: Plan, listener: Listener, start: Callable[[Plan], Link] = start_here) -> None:
-    """The listener gets a Finished for every case, once and in order. Raises UsageError."""
+    """The listener gets a Finished for every case, once and in order. Raises Halted."""
     remaining: Plan | None = plan
     while remaining is not None:
         with start(remaining) as link:
@@ -62,8 +72,8 @@ class _Watch:
             if event is None or (label and self._spent_s[label] > limit_s):
                 reason = f"It did not finish in {limit_s:g} s. If it is only slow, raise --timeout."
                 return Outcome(status="timeout", reason=reason, device=self._turn.device)
-            if isinstance(event, Refused):
-                raise UsageError(event.reason)
+            if isinstance(event, Refused | Lost):
+                raise Halted(event)
             if isinstance(event, Died):
                 # A worker that never reached a backend says something about its machine.
                 status = "failed" if self._ready or label else "unavailable"
@@ -106,6 +116,8 @@ class _Watch:
         if self._ready is None:
             if label is not None:
                 return plan.model_copy(update={"lost": {**plan.lost, label: outcome}})
+            if self._link.remote:
+                raise Halted(Lost(status=outcome.status, reason=outcome.reason))
             self._give_up(plan.cases, plan.entries, outcome)
             return None
         cases = plan.cases[self._finished :]
@@ -115,12 +127,14 @@ class _Watch:
         else:
             self._give_up(cases[:1], self._ready.entries, outcome)
             cases, lost = cases[1:], {}
-        update = {"cases": cases, "entries": self._ready.entries, "lost_in_first_case": lost}
+        # Ours, where we have them: a remote worker's name its own copies of the user's files.
+        own = {entry.label: entry for entry in (*plan.configured, *plan.entries)}
+        entries = [own.get(entry.label, entry) for entry in self._ready.entries]
+        update = {"cases": cases, "entries": entries, "lost_in_first_case": lost}
         return plan.model_copy(update=update) if cases else None
 
     def _give_up(self, cases: list[Case], entries: list[Entry], outcome: Outcome) -> None:
-        # With no backends named, the one that every machine should have carries the reason.
-        entries = entries or [Entry(label="torch", spec="torch")]
+        entries = entries or STAND_INS
         known = self._ready.left_out if self._ready else {}
         outcomes = {entry.label: known.get(entry.label, outcome) for entry in entries}
         if self._ready is None:

@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from xbench.schema.case import Case
 from xbench.schema.plan import Entry, Frozen, Outcome
 from xbench.schema.report import Device
-from xbench.schema.result import Result
+from xbench.schema.result import Result, Status
 
 
 class Turn(Frozen):
@@ -51,6 +52,8 @@ class Refused(Frozen):
 
     event: Literal["refused"] = "refused"
     reason: str
+    case: Case | None = None
+    """The one that is too large, where the others may yet fit."""
 
 
 class Died(Frozen):
@@ -60,6 +63,15 @@ class Died(Frozen):
     reason: str
 
 
+class Lost(Frozen):
+    """Another machine cannot be reached or used, which is no backend's doing."""
+
+    event: Literal["lost"] = "lost"
+    status: Status
+    reason: str
+
+
 Event = Annotated[
-    Turn | Building | Opened | Ready | Finished | Refused | Died, Field(discriminator="event")
+    Turn | Building | Opened | Ready | Finished | Refused | Died | Lost,
+    Field(discriminator="event"),
 ]

@@ -1,0 +1,123 @@
+"""`--resume`: whether a saved run is this one, and what is left of it.
+
+Only rows come from the file. What to run always comes from the flags and the config.
+"""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from xbench.report.files import load
+from xbench.report.journal import file_digest
+from xbench.runner.local_files import files_of
+from xbench.runner.machines.gathering import is_vacant, owners
+from xbench.runner.machines.placement import Placement
+from xbench.runner.machines.station import Share
+from xbench.schema.errors import UsageError
+from xbench.schema.events import Opened
+from xbench.schema.plan import Plan
+from xbench.schema.report import Report
+from xbench.version import __version__
+
+_PARTS = {
+    "cases": "it has other cases",
+    "backends": "it has other backends, variants or tables of xbench.toml",
+    "files": "a kernel, header, op or inputs file has changed since",
+    "machines": "it has other --hosts or --ray",
+}
+_AFRESH = "Repeat its command exactly, or leave out --resume to start again."
+
+
+def fingerprint(plan: Plan, placement: Placement) -> dict[str, JsonValue]:
+    """Digests, as a config can hold secrets. A Ray cluster may come back at another address."""
+    contents = []
+    for path in files_of(plan):
+        with suppress(OSError):
+            contents.append(file_digest(path))
+    hosts = {name: host.model_dump() for name, host in placement.hosts.items()}
+    parts = {
+        "cases": sorted(case.key for case in plan.cases),
+        "backends": [
+            [entry.model_dump() for entry in (*plan.entries, *plan.configured)],
+            plan.settings.baseline,
+        ],
+        "files": contents,
+        "machines": [hosts, placement.ray is not None],
+    }
+    return {
+        name: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:16]
+        for name, part in parts.items()
+    }
+
+
+def earlier_run(path: Path, plan: Plan, digests: dict[str, JsonValue]) -> Report | None:
+    """None if there is no file yet. Raises UsageError for one that holds anything else."""
+    if not path.exists():
+        return None
+    if not path.is_file():
+        raise UsageError(f"cannot resume {path}: it is not a plain file.")
+    report = load(path)
+    if (problem := _difference(report, plan, digests)) is not None:
+        raise UsageError(f"cannot resume {path}: {problem}. {_AFRESH}")
+    return report
+
+
+def _difference(report: Report, plan: Plan, digests: dict[str, JsonValue]) -> str | None:
+    if len(report.runs) != 1:
+        return f"it holds {len(report.runs)} runs"
+    ((key, run),) = report.runs.items()
+    if run.xbench_version != __version__:
+        return f"xbench {run.xbench_version} made it, and this is {__version__}"
+    if not isinstance(saved := run.settings.get("fingerprint"), dict):
+        return "`xbench compare --output` did not make it"
+    for name, value in plan.settings.model_dump().items():
+        # The file has the baseline that was used, even if none was asked for.
+        if (was := run.settings.get(name)) != value and (name != "baseline" or value is not None):
+            was, value = ("left out" if each is None else each for each in (was, value))
+            return f"--{name.replace('_', '-')} was {was}, and is now {value}"
+    cases = {case.key for case in plan.cases}
+    if any(row.run != key or row.case.key not in cases for row in report.results):
+        return _PARTS["cases"]
+    return next((text for name, text in _PARTS.items() if saved.get(name) != digests[name]), None)
+
+
+def what_is_left(plan: Plan, report: Report) -> Plan:
+    done = {result.case.key for result in report.results}
+    return plan.model_copy(update={"cases": [c for c in plan.cases if c.key not in done]})
+
+
+def shares_left(shares: Sequence[Share], report: Report) -> list[Share]:
+    """A case that never reached a device is tried again, and its rows are taken from `report`."""
+    owner = owners(report, shares)
+    done = {(owner.get(row.device), row.case.key) for row in report.results if not is_vacant(row)}
+    report.results = [
+        row
+        for row in report.results
+        if row.device not in owner or (owner[row.device], row.case.key) in done
+    ]
+    left = []
+    for place, share in enumerate(shares):
+        cases = [case for case in share.plan.cases if (place, case.key) not in done]
+        left.append(dataclasses.replace(share, plan=share.plan.model_copy(update={"cases": cases})))
+    return left
+
+
+def check_same_device(report: Report, event: Opened) -> None:
+    """One record describes a device for all of a run's rows, so it must hold for them all."""
+    if (known := report.devices.get(event.id)) is None:
+        return
+    was, now = (
+        {"the device": device.name, "the number of threads": device.threads, **device.software}
+        for device in (known, event.device)
+    )
+    for name, value in now.items():
+        if was.get(name, value) != value:
+            raise UsageError(
+                f"cannot resume: on {event.id}, {name} was {was[name]}, and is now {value}. "
+                "Put it back, or leave out --resume to start again."
+            )
