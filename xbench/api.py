@@ -5,10 +5,11 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xbench.backends.base import Backend
-from xbench.backends.registry import find_backend
+from xbench.backends.registry import backend_of, find_backend, loaded, named_backends
 from xbench.backends.user_function import Callable
 from xbench.ops.base import Function, Op
 from xbench.ops.registry import find_op, register
@@ -17,11 +18,13 @@ from xbench.report.formats import render
 from xbench.report.rows import rows
 from xbench.runner import planning
 from xbench.runner.collector import Collector
+from xbench.runner.config import load_config
 from xbench.runner.scratch import scratch_folders
 from xbench.runner.supervisor import supervise
 from xbench.schema import report
 from xbench.schema.case import Param
 from xbench.schema.errors import Failed, UsageError
+from xbench.schema.external import External
 from xbench.schema.plan import Entry, Plan, Settings
 from xbench.suites.selection import Selection, select
 from xbench.suites.sizes import Shape, parse_shapes
@@ -62,6 +65,7 @@ def compare(
     dtype: object = (),
     *,
     variants: Mapping[str, Sequence[Param]] | None = None,
+    config: str | os.PathLike[str] | None = None,
     **params: Any,
 ) -> Report:
     """Check and time backends. Other keywords are the op's parameters, or flags such as `iters`.
@@ -79,8 +83,9 @@ def compare(
         params={name: _listed(value) for name, value in params.items() if name not in _SETTINGS},
     )
     cases, op_files = select(selection)
-    entries, objects = _entries(backends, variants or {})
-    plan = planning.make_plan(cases, entries, settings, op_files)
+    externals = load_config(None if config is None else Path(config)).backends
+    entries, objects = _entries(backends, variants or {}, externals)
+    plan = planning.make_plan(cases, entries, settings, op_files, externals)
     collector = Collector(plan)
     if objects or not isinstance(op, str):
         _work_here(plan, collector, objects)
@@ -93,7 +98,10 @@ def run(op: OpLike, backend: BackendLike, **tensors_and_params: Any) -> dict[str
     """One backend's outputs for the caller's tensors, which are left as they were."""
     from xbench.runner.once import run_once
 
-    return run_once(_op(op), _backend(backend), tensors_and_params)
+    if isinstance(backend, str) and backend not in named_backends():
+        externals = load_config(None).backends
+        backend = backend_of(planning.parse_entry(backend, externals), externals)
+    return run_once(_op(op), loaded(_backend(backend)), tensors_and_params)
 
 
 def _displayable(plain: report.Report) -> Report:
@@ -134,6 +142,7 @@ def _backend(backend: BackendLike) -> Backend:
 def _entries(
     backends: Sequence[BackendLike] | Mapping[str, BackendLike] | str,
     variants: Mapping[str, Sequence[Param]],
+    externals: Mapping[str, External],
 ) -> tuple[list[Entry], dict[str, Backend]]:
     """The rows, and by label the backends among them that no text can name."""
     if isinstance(backends, str):
@@ -142,8 +151,13 @@ def _entries(
     entries: list[Entry] = []
     objects: dict[str, Backend] = {}
     for label, given in labelled:
-        if isinstance(given, str):
-            entries.append(Entry(label=label, spec=given) if label else planning.parse_entry(given))
+        if isinstance(given, str | os.PathLike):
+            spec = os.fspath(given)
+            entries.append(
+                Entry(label=label, spec=spec, external=externals.get(spec))
+                if label
+                else planning.parse_entry(spec, externals)
+            )
             continue
         backend = _backend(given)
         # Lambdas, and the closures of one function, share a name.
@@ -151,7 +165,7 @@ def _entries(
         label = label or (f"{backend.name} ({same + 1})" if same else backend.name)
         entries.append(Entry(label=label, spec=f"<{label}>"))
         objects[entries[-1].spec] = backend
-    tunable = [(objects.get(entry.spec) or find_backend(entry.spec)).tunable for entry in entries]
+    tunable = [(objects.get(e.spec) or backend_of(e, externals)).tunable for e in entries]
     entries = planning.with_variants(entries, tunable, variants)
     return entries, {entry.label: objects[entry.spec] for entry in entries if entry.spec in objects}
 

@@ -52,6 +52,11 @@ def kernel_of(function: Function, job: Job) -> Kernel:
     return Kernel(bind, buffers, in_place=in_place, ignored=ignored)
 
 
+def names(function: Function, name: str) -> bool:
+    """`**kwargs` does not count, as it is how a function ignores what it does not know."""
+    return any(parameter.name == name for parameter in _parameters(function))
+
+
 def _is_input(job: Job, switch: str) -> bool:
     """Whether a switch that is off would, turned on, bring an input of its own name."""
     switched = job.case.model_copy(update={"params": {**job.case.params, switch: True}})

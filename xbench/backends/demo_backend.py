@@ -16,17 +16,32 @@ if TYPE_CHECKING:
     from xbench.measure.devices.base import LiveDevice
     from xbench.measure.session import Session
 
+# Opening a device is slow, however short a --timeout its kernels deserve.
+_OPENING_S = 10.0
+
 
 class DemoBackend(Backend):
     @abstractmethod
     def program(self, context: Context) -> Program:
         """The program, built if need be."""
 
+    def vendor_of(self, device_name: str) -> str:
+        """For a demo that does not say."""
+        return self.vendors[-1]
+
+    def describe(self, program: Program, context: Context) -> Description:
+        from xbench.backends.demo.client import run_once
+        from xbench.backends.demo.contract import Description
+        from xbench.backends.process import Allowance
+
+        allowance = Allowance(max(context.settings.timeout, _OPENING_S))
+        return run_once(program, ["--describe"], Description, allowance)
+
     def device(self, context: Context) -> LiveDevice:
         _, description = self._described(context)
         if description.device is None:
             raise Unavailable(description.reason or "Its --describe names no device.")
-        vendor = description.vendor or self.vendors[-1]
+        vendor = description.vendor or self.vendor_of(description.device)
         return context.devices.of_demo(vendor, description.device, emulated=description.emulated)
 
     def software(self, context: Context) -> dict[str, str]:
@@ -43,14 +58,12 @@ class DemoBackend(Backend):
         """Each label has a process of its own, as a demo keeps only its last case."""
         from xbench.backends.demo.client import Client
 
-        return context.kept(("demo", label), lambda: Client(*self._described(context)))
+        timeout_s = context.settings.timeout
+        return context.kept(("demo", label), lambda: Client(*self._described(context), timeout_s))
 
     def _described(self, context: Context) -> tuple[Program, Description]:
-        from xbench.backends.demo.client import run_once
-        from xbench.backends.demo.contract import Description
-
         def describe() -> tuple[Program, Description]:
             program = self.program(context)
-            return program, run_once(program, ["--describe"], Description)
+            return program, self.describe(program, context)
 
         return context.kept(("description", self.name), describe)

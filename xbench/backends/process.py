@@ -1,20 +1,27 @@
 """Running other programs: their output is kept within bounds, and their ends are put in words."""
 
+import errno
+import os
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import psutil
 
-from xbench.schema.errors import Failed
+from xbench.schema.errors import Failed, TimedOut
 
 MOST_OUTPUT_BYTES = 16 << 20
 _REASON_CHARACTERS = 600
+_START_HINTS: dict[int | None, str] = {
+    errno.ENOEXEC: ". Is it built for this machine? A script needs a #! line",
+    errno.EACCES: ". Make it executable, with chmod +x",
+}
 
 
 class Tail:
@@ -79,7 +86,66 @@ def kill_tree(process: "subprocess.Popen[bytes]") -> None:
         with suppress(psutil.Error):
             kill_descendants(psutil.Process(process.pid))
         process.kill()
+    # A child whose parent has gone is no longer a descendant, but is still of the group.
+    with suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)
     process.wait()
+
+
+class Allowance:
+    """What is left of `--timeout` for a program's runs on one case.
+
+    It runs out just before the supervisor's own clock, which cannot see the program's output.
+    """
+
+    def __init__(self, timeout_s: float) -> None:
+        self.timeout_s = timeout_s
+        self._left_s = timeout_s - min(timeout_s / 4, max(timeout_s / 20, 1.0))
+        self._spent = False
+
+    @contextmanager
+    def watching(self, process: "subprocess.Popen[bytes]") -> Iterator[None]:
+        """Kills the program if the block outlasts it. A wait with a timeout would poll."""
+
+        def expire() -> None:
+            self._spent = True
+            kill_tree(process)
+
+        watchdog, began = threading.Timer(self._left_s, expire), time.monotonic()
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            yield
+        finally:
+            watchdog.cancel()
+            self._left_s -= time.monotonic() - began
+
+    def check(self, output: str) -> None:
+        if self._spent:
+            reason = (
+                f"It did not finish in {self.timeout_s:g} s. If it is only slow, raise --timeout"
+            )
+            raise TimedOut(with_output(reason, output))
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A program's run, with the ends of its standard output and standard error."""
+
+    status: int
+    output: str
+    errors: str
+    elapsed_s: float
+
+    @property
+    def tail(self) -> str:
+        """Room for both streams, as either may hold the cause."""
+        texts = [text for text in (self.output.strip(), self.errors.strip()) if text]
+        most = _REASON_CHARACTERS // len(texts or [""]) - 2
+        return "\n".join(text if len(text) <= most else "…" + text[-most:] for text in texts)
+
+    def failure(self, reason: str) -> Failed:
+        return Failed(with_output(reason, self.tail))
 
 
 @dataclass(frozen=True)
@@ -99,16 +165,23 @@ class Program:
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
+                start_new_session=True,
             )
         except OSError as error:
-            raise Failed(f"{self.command[0]} could not start: {error.strerror}") from None
+            hint = _START_HINTS.get(error.errno, "")
+            raise Failed(f"{self.command[0]} could not start: {error.strerror}{hint}") from None
 
-    def run(self, arguments: Sequence[str] = ()) -> tuple[int, str, str]:
-        """The exit status, and the ends of standard output and standard error."""
+    def run(self, arguments: Sequence[str], allowance: Allowance) -> Ended:
+        began = time.perf_counter()
         process = self.start(arguments, subprocess.DEVNULL)
         assert process.stdout is not None and process.stderr is not None
-        output, errors = Tail(process.stdout, MOST_OUTPUT_BYTES), Tail(process.stderr)
+        streams = [Tail(pipe, MOST_OUTPUT_BYTES) for pipe in (process.stdout, process.stderr)]
         try:
-            return process.wait(), output.text(), errors.text()
+            with allowance.watching(process):
+                status = process.wait()
+                elapsed_s = time.perf_counter() - began
         finally:
             kill_tree(process)
+        ended = Ended(status, streams[0].text(), streams[1].text(), elapsed_s)
+        allowance.check(ended.tail)
+        return ended

@@ -2,14 +2,21 @@
 
 import functools
 import importlib
+import os
 import pkgutil
+from collections.abc import Iterable
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from xbench import backends
+from xbench.backends import plugin
 from xbench.backends.base import Backend
 from xbench.backends.user_function import FunctionInFile
+from xbench.backends.user_program import program_backend
 from xbench.backends.user_source import SourceFile
 from xbench.schema.errors import UsageError, unknown
+from xbench.schema.external import PLACEHOLDER, External
+from xbench.schema.plan import Entry
 
 
 @functools.cache
@@ -22,7 +29,13 @@ def named_backends() -> dict[str, Backend]:
     )
     found = {m.BACKEND.name: m.BACKEND for m in modules if hasattr(m, "BACKEND")}
     order = sorted(found, key=lambda name: (found[name].ops is not None, name))
-    return {name: found[name] for name in order}
+    named = {name: found[name] for name in order}
+    for point in sorted(entry_points(group=plugin.GROUP), key=lambda point: point.name):
+        package = point.dist.name if point.dist else point.name
+        # A plugin never takes a name away from another backend.
+        name = f"{package}.{point.name}" if point.name in named else point.name
+        named[name] = plugin.Plugin(name=name, reference=point.value, package=package)
+    return named
 
 
 def file_of(spec: str) -> Path | None:
@@ -30,22 +43,50 @@ def file_of(spec: str) -> Path | None:
     path, colon, attribute = spec.rpartition(":")
     if colon and path.endswith(".py") and "/" not in attribute:
         return Path(path)
-    return Path(spec) if Path(spec).suffix else None
+    return Path(spec) if Path(spec).suffix or "/" in spec else None
 
 
-def find_backend(spec: str) -> Backend:
-    """Raises UsageError for a name or a file that does not exist. Runs none of the user's code."""
+def find_backend(spec: str, configured: Iterable[str] = ()) -> Backend:
+    """Raises UsageError for a name or a file that does not exist. Runs none of the user's code.
+
+    `configured` has the other names that the user may have meant.
+    """
     if spec in named_backends():
         return named_backends()[spec]
     if (path := file_of(spec)) is None:
-        raise unknown("backend", spec, named_backends())
-    if not path.is_file():
+        if os.path.isfile(spec):  # noqa: PTH113 (pathlib raises for a name that is too long)
+            raise UsageError(f"unknown backend {spec!r}. To run that file, write ./{spec}.")
+        raise unknown("backend", spec, [*named_backends(), *configured])
+    if not os.path.isfile(path):  # noqa: PTH113
         raise UsageError(f"the backend {spec!r} names the file {path}, which does not exist.")
-    if path.suffix != ".py":
-        from xbench.toolchain.source import source_target
+    if path != Path(spec):
+        if not (attribute := spec.rpartition(":")[2]).isidentifier():
+            raise UsageError(f"say which function of {path} to run, as in {path}:my_kernel.")
+        return FunctionInFile(name=spec, path=path, attribute=attribute)
+    return _backend_of_file(spec, path)
 
-        return SourceFile(name=spec, path=path, target=source_target(path))
-    attribute = spec.removeprefix(spec.rpartition(":")[0] + ":")
-    if not attribute.isidentifier():
+
+def backend_of(entry: Entry, configured: Iterable[str] = ()) -> Backend:
+    if entry.external is not None:
+        return program_backend(entry.spec, entry.external)
+    return find_backend(entry.spec, configured)
+
+
+def loaded(backend: Backend) -> Backend:
+    """With a plugin's own code imported, or Unavailable."""
+    return backend.load() if isinstance(backend, plugin.Plugin) else backend
+
+
+def _backend_of_file(spec: str, path: Path) -> Backend:
+    from xbench.toolchain.source import source_target
+
+    runnable = os.access(path, os.X_OK)
+    if path.suffix == ".py" and not runnable:
         raise UsageError(f"say which function of {path} to run, as in {path}:my_kernel.")
-    return FunctionInFile(name=spec, path=path, attribute=attribute)
+    try:
+        return SourceFile(name=spec, path=path, target=source_target(path))
+    except UsageError as error:
+        if not runnable:
+            raise UsageError(f"{error} If it is a demo, make it executable.") from None
+    word = PLACEHOLDER.sub(r"{\g<0>}", str(path.absolute()))
+    return program_backend(spec, External(command=[word]))

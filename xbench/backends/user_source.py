@@ -12,6 +12,10 @@ class SourceFile(Launcher):
     ops: tuple[str, ...] | None = None
     tunable: bool = True
 
+    def takes(self, parameter: str) -> bool:
+        """Nothing says which fields of xbench_args it reads."""
+        return False
+
     def library(self, job: Job, progress: Callable[[str], None]) -> Path:
         from xbench.toolchain.source import compile_source
 

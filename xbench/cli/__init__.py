@@ -7,7 +7,7 @@ import click
 
 from xbench.version import __version__
 
-_COMMANDS = ("compare", "backends", "suites", "build", "report", "diff", "schema")
+_COMMANDS = ("compare", "check", "backends", "suites", "build", "report", "diff", "schema")
 
 
 class _Refusal(click.ClickException):

@@ -10,15 +10,22 @@ import click
 
 if TYPE_CHECKING:
     from xbench.runner.config import Config
+    from xbench.schema.case import Case
     from xbench.schema.plan import Plan
     from xbench.suites.selection import Selection
 
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Your own programs and machines.  [default: xbench.toml]",
+)
 _OPTIONS = [
     click.option(
         "--backends",
         multiple=True,
         metavar="A,B",
-        help="Names, FILE.py:FUNCTION or source files, each perhaps as LABEL=…  "
+        help="Names, FILE.py:FUNCTION, source files or demos, each perhaps as LABEL=…  "
         "[default: all that can run here]",
     ),
     click.option(
@@ -28,12 +35,7 @@ _OPTIONS = [
         metavar="NAME=A,B",
         help="A row of your kernel for each value: a keyword argument, or a C definition.",
     ),
-    click.option(
-        "--config",
-        type=click.Path(path_type=Path),
-        metavar="FILE",
-        help="Your own programs and machines.  [default: xbench.toml]",
-    ),
+    config_option,
     click.option("--device", help="cpu, cuda, cuda:N, npu or npu:N.  [default: the best]"),
     click.option("--threads", type=int, help="On a CPU, for every backend.  [default: the cores]"),
     click.option("--seed", type=int, help="Of the inputs.  [default: 0]"),
@@ -65,6 +67,7 @@ def plan_of(
     selection: Selection,
     backends: tuple[str, ...],
     variants: tuple[str, ...],
+    choose: Callable[[Selection], tuple[list[Case], list[str]]] | None = None,
     **settings: object,
 ) -> Plan:
     from xbench.runner import planning
@@ -75,6 +78,6 @@ def plan_of(
     items = [item for text in backends for item in planning.split_backends(text)]
     if backends and not items:
         raise click.UsageError("--backends is empty: name some, or leave it out for all.")
-    entries = planning.make_entries(items, planning.parse_variants(variants))
-    cases, op_files = select(selection)
-    return planning.make_plan(cases, entries, checked, op_files)
+    entries = planning.make_entries(items, planning.parse_variants(variants), config.backends)
+    cases, op_files = (choose or select)(selection)
+    return planning.make_plan(cases, entries, checked, op_files, config.backends)

@@ -1,7 +1,10 @@
 """`xbench backends`."""
 
+from pathlib import Path
+
 import click
 
+from xbench.cli.backend_options import config_option
 from xbench.cli.formats import format_options
 
 _VERIFIED = (
@@ -11,16 +14,18 @@ _VERIFIED = (
 
 
 @click.command("backends")
+@config_option
 @format_options(["table", "json"])
-def command(format_name: str) -> None:
+def command(config: Path | None, format_name: str) -> None:
     """List the backends, which can run here, and why not."""
     import textwrap
 
     from xbench.cli.listing import show_json, show_table
+    from xbench.runner.config import load_config
     from xbench.runner.survey import survey
     from xbench.schema.plan import Settings
 
-    standings = survey(Settings())
+    standings = survey(Settings(), load_config(config).backends)
     if format_name == "json":
         show_json(standings)
         return

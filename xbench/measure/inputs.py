@@ -70,11 +70,18 @@ class Draw:
         operands = self.op.inputs(self.case)
         return {name: self._tensor(name, operands[name], device) for name in operands}
 
+    def abouts(self) -> list[str]:
+        """The kinds of row, which rows take in turn from the one at `number`."""
+        width = self.op.fold(self.case).width
+        return [kind.about for kind in row_kinds(self._first_fill(), self.case, width)]
+
     def about_row(self, row: int) -> str:
         """What kind of row this is, which hints at the step that a wrong kernel skipped."""
-        fill = next(iter(self.op.inputs(self.case).values())).fill
-        kinds = row_kinds(fill, self.case, self.op.fold(self.case).width)
-        return kinds[(row + self.number) % len(kinds)].about
+        abouts = self.abouts()
+        return abouts[(row + self.number) % len(abouts)]
+
+    def _first_fill(self) -> str:
+        return next(iter(self.op.inputs(self.case).values())).fill
 
     def _tensor(self, name: str, operand: Operand, device: torch.device) -> Tensor:
         tensor = torch.empty(operand.shape, dtype=getattr(torch, operand.dtype), device=device)

@@ -1,15 +1,20 @@
-"""Finding ops: ours by scanning this package, and users' in their files."""
+"""Finding ops: ours in this package, plugins' by entry points, and users' in their files."""
 
 import functools
 import importlib
 import inspect
 import pkgutil
+import sys
+from contextlib import redirect_stdout, suppress
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from xbench import ops
-from xbench.ops.base import Op
+from xbench.ops.base import Op, Operand
 from xbench.schema.errors import UsageError, unknown
 from xbench.schema.user_code import describe, import_file
+
+GROUP = "xbench.ops"
 
 _from_files: dict[str, Op] = {}
 
@@ -23,8 +28,29 @@ def builtin_ops() -> dict[str, Op]:
     return {module.OP.name: module.OP for module in modules if hasattr(module, "OP")}
 
 
+@functools.cache
+def _plugins() -> tuple[dict[str, Op], dict[str, str]]:
+    """Those that load, and for the others why not. A broken one matters only when it is named."""
+    working, broken = {}, {}
+    for point in entry_points(group=GROUP):
+        try:
+            with redirect_stdout(sys.stderr):
+                found = point.load()
+            op = found() if isinstance(found, type) else found
+            if not isinstance(op, Op):
+                raise TypeError(f"it is a {type(op).__name__}, not an xbench.Op")
+            if op.name != point.name:
+                raise ValueError(f"its name is {op.name!r}, not its entry point's")
+            _try_out(op)
+            working[op.name] = op
+        except (Exception, SystemExit) as error:
+            broken[point.name] = f"the plugin {point.value} is broken: {describe(error)}"
+    return working, broken
+
+
 def all_ops() -> dict[str, Op]:
-    return {**builtin_ops(), **_from_files}
+    added = {name: op for name, op in _plugins()[0].items() if name not in builtin_ops()}
+    return {**builtin_ops(), **added, **_from_files}
 
 
 def register(op: Op) -> Op:
@@ -43,13 +69,31 @@ def find_op(text: str) -> Op:
     if is_op_file(text):
         return register(_op_in_file(Path(text)))
     if text not in all_ops():
+        if text in _plugins()[1]:
+            raise UsageError(_plugins()[1][text])
         raise unknown("op", text, all_ops())
     return all_ops()[text]
 
 
+def _try_out(op: Op) -> None:
+    """A mistake in an op shows here, with its line, rather than in the middle of a run."""
+    for name, field in op.Parameters.model_fields.items():
+        if field.is_required():
+            raise TypeError(f"the parameter {name} needs a default")
+    # An op may refuse a shape.
+    with suppress(UsageError):
+        case = op.case((2, 8, 256), "float32", {})
+        for operands in (op.inputs(case), op.outputs(case)):
+            if not operands or not all(isinstance(each, Operand) for each in operands.values()):
+                raise TypeError("inputs and outputs must each return a dict of self.Operand")
+        op.bytes_moved(case)
+
+
 def _op_in_file(path: Path) -> Op:
     try:
-        module = import_file(path)
+        # Standard output is kept for the report.
+        with redirect_stdout(sys.stderr):
+            module = import_file(path)
         found = [
             value()
             for value in vars(module).values()
@@ -58,9 +102,11 @@ def _op_in_file(path: Path) -> Op:
             and value.__module__ == module.__name__
             and hasattr(value, "name")
         ]
+        for op in found:
+            _try_out(op)
     except UsageError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"{path} cannot be loaded: {describe(error)}") from None
     if len(found) != 1:
         raise UsageError(

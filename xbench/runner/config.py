@@ -1,13 +1,22 @@
 """xbench.toml: users' own programs and machines."""
 
+import difflib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from xbench.schema.errors import UsageError, explain
+from xbench.backends.external.command import PLACEHOLDERS
+from xbench.backends.registry import named_backends
+from xbench.ops.registry import all_ops
+from xbench.schema.errors import UsageError, explain, unknown
 from xbench.schema.external import External
 from xbench.schema.host import Host
 from xbench.schema.plan import Frozen
+from xbench.suites.sizes import parse_shapes
 from xbench.suites.text_files import read_toml
 
 DEFAULT_PATH = Path("xbench.toml")
@@ -23,7 +32,58 @@ def load_config(path: Path | None) -> Config:
     if path is None and not DEFAULT_PATH.exists():
         return Config()
     path = path or DEFAULT_PATH
+    document = read_toml(path)
+    for key in document.keys() - Config.model_fields.keys():
+        raise UsageError(f"{path}: {unknown('table', key, Config.model_fields)}")
     try:
-        return Config.model_validate(read_toml(path))
+        config = Config.model_validate(document)
     except ValidationError as error:
-        raise UsageError(f"{path}: {explain(error)}.") from None
+        raise UsageError(f"{path}: {explain(error).replace('.;', ';').rstrip('.')}.") from None
+    tables = {name: _resolved(path, name, table) for name, table in config.backends.items()}
+    return config.model_copy(update={"backends": tables})
+
+
+def _resolved(path: Path, name: str, table: External) -> External:
+    """Held to the ops that exist, and with nothing left that depends on where the file is."""
+
+    @contextmanager
+    def key(key_name: str) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            raise UsageError(
+                f"{path}: backends.{name}{key_name and '.'}{key_name}: {error}"
+            ) from None
+
+    with key(""):
+        if name in named_backends():
+            raise UsageError("a backend already has that name: choose another.")
+        if not re.fullmatch(r"[^\s,=/]([^,=/]*[^\s,=/])?", name):
+            raise UsageError("--backends could not name it: leave out commas, = and /.")
+    strangers = [op for op in table.ops or [] if op not in all_ops()]
+    with key("ops"):
+        # Any other name may be that of an op in a file which this run does not load.
+        for op in strangers:
+            if difflib.get_close_matches(op.lower(), all_ops(), cutoff=0.85):
+                raise unknown("op", op, all_ops())
+    ops = [op for op in all_ops().values() if table.ops is None or op.name in table.ops]
+    parameters = {parameter: op for op in ops for parameter in op.defaults()}
+    for placeholder, holder in table.placeholders.items():
+        with key(holder):
+            if placeholder not in (*PLACEHOLDERS, *parameters) and not strangers:
+                error = unknown("placeholder", placeholder, [*PLACEHOLDERS, *parameters])
+                raise UsageError(f"{error} For the text itself, double the braces.")
+    params = dict(table.params)
+    with key("params"):
+        for parameter, values in table.params.items():
+            if parameter in parameters:
+                op = parameters[parameter]
+                params[parameter] = [op.parameters({parameter: v})[parameter] for v in values]
+            elif not strangers:
+                raise unknown("parameter", parameter, parameters)
+    with key("shapes"):
+        shapes = table.shapes and [
+            "x".join(map(str, shape)) for text in table.shapes for shape in parse_shapes(text)
+        ]
+    folder = os.path.abspath(path.parent / os.path.expanduser(table.folder))  # noqa: PTH100, PTH111
+    return table.model_copy(update={"folder": folder, "params": params, "shapes": shapes})

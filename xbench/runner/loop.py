@@ -11,10 +11,12 @@ import torch
 
 from xbench.backends.base import Backend
 from xbench.backends.context import Context
-from xbench.backends.registry import find_backend, named_backends
+from xbench.backends.plugin import BrokenPlugin
+from xbench.backends.registry import backend_of, loaded, named_backends
 from xbench.measure.devices.cpu import keeping_freed_memory
 from xbench.measure.devices.pool import KIND_OF_VENDOR, DevicePool
 from xbench.ops.registry import find_op
+from xbench.runner.hunt.hunter import Hunter
 from xbench.runner.memory import check_fits
 from xbench.runner.trial import Trial
 from xbench.runner.turns import Emit, Player, Turns
@@ -40,19 +42,22 @@ def work(
     context, turns = new_context(plan.settings, scratch, plan.host), Turns(emit)
     context.announce_build = turns.announce_build
     with closing(context), _threads(context.settings), keeping_freed_memory(), torch.no_grad():
-        if plan.cases:
+        hunter = None if plan.hunt is None else Hunter(plan.hunt, plan.run, context, turns)
+        # The hunter leaves out a case of its own choosing that does not fit.
+        must_fit = plan.cases if plan.hunt is None or plan.hunt.own_shapes else []
+        if must_fit:
             # A first, generous look, so that no build is waited for in vain.
             with suppress(Unavailable):
                 roomiest = max(
                     (context.devices.of("cpu"), context.devices.chosen(*_EVERY_VENDOR)),
                     key=lambda device: device.free_bytes(),
                 )
-                check_fits(plan.cases, roomiest, 1, plan.settings)
+                check_fits(must_fit, roomiest, 1, plan.settings)
         players = _load(plan, context, turns, given or {})
         playing = [player.device for player in players if player.outcome is None]
         devices = Counter(device for device in playing if device is not None)
-        for device, backends in devices.items():
-            check_fits(plan.cases, device, backends, plan.settings)
+        for device, backends in devices.items() if must_fit else ():
+            check_fits(must_fit, device, backends, plan.settings)
         for device in dict.fromkeys(p.device for p in players if p.device is not None):
             emit(Opened(id=device.id, device=device.record))
         left_out = {p.entry.label: p.outcome for p in players if p.outcome is not None}
@@ -63,44 +68,52 @@ def work(
             own = [
                 dataclasses.replace(p, outcome=lost.get(p.entry.label, p.outcome)) for p in players
             ]
-            emit(Finished(results=Trial(find_op(case.op), case, context, turns).run(plan.run, own)))
+            op = find_op(case.op)
+            if hunter is None:
+                emit(Finished(results=Trial(op, case, context, turns).run(plan.run, own)))
+            else:
+                emit(Finished(results=hunter.run(op, case, own)))
             lost = {}
             for device in devices:
                 device.release()
 
 
 def _load(plan: Plan, context: Context, turns: Turns, given: Mapping[str, Backend]) -> list[Player]:
-    ops = {case.op for case in plan.cases}
-    entries = plan.entries or [
-        Entry(label=name, spec=name)
-        for name, backend in named_backends().items()
-        if backend.ops is None or ops & set(backend.ops)
-    ]
-    players = [Player(entry, outcome=plan.lost.get(entry.label)) for entry in entries]
-    for player in players:
-        if player.outcome is not None:
-            continue
-        with turns.of(player):
-            try:
-                backend = given.get(player.entry.label) or find_backend(player.entry.spec)
-            except UsageError as error:
-                raise Unavailable(str(error)) from None
-            player.backend = backend
-            if not plan.cases:
-                backend.require(context)
-                continue
-            if not plan.entries and not _on_wanted_device(backend, plan.settings):
-                raise Unavailable("It runs on another kind of device.")
-            player.device = backend.device(context)
-            player.device.record.software.update(backend.software(context))
-    if plan.entries:
-        return players
-    return [p for p in players if p.outcome is None or p.outcome.status != "unavailable"]
+    everything = [Entry(label=name, spec=name) for name in named_backends()] + plan.configured
+    players = []
+    for entry in plan.entries or everything:
+        player, broken = Player(entry, outcome=plan.lost.get(entry.label)), False
+        if player.outcome is None:
+            with turns.of(player):
+                try:
+                    _open(player, given.get(entry.label), plan, context)
+                except BrokenPlugin:
+                    broken = True
+                    raise
+        absent = player.outcome is not None and player.outcome.status == "unavailable"
+        if plan.entries or broken or not absent:
+            players.append(player)
+    return players
 
 
-def _on_wanted_device(backend: Backend, settings: Settings) -> bool:
-    kinds = {KIND_OF_VENDOR.get(vendor) for vendor in backend.vendors}
-    return settings.device is None or settings.device.partition(":")[0] in kinds
+def _open(player: Player, given: Backend | None, plan: Plan, context: Context) -> None:
+    try:
+        backend = player.backend = given or loaded(backend_of(player.entry))
+    except UsageError as error:
+        raise Unavailable(str(error)) from None
+    if not plan.cases:
+        backend.require(context)
+        return
+    if not plan.entries and not _wanted(backend, plan):
+        raise Unavailable("It runs other ops, or on another kind of device.")
+    player.device = backend.device(context)
+    player.device.record.software.update(backend.software(context))
+
+
+def _wanted(backend: Backend, plan: Plan) -> bool:
+    kinds, device = {KIND_OF_VENDOR.get(vendor) for vendor in backend.vendors}, plan.settings.device
+    has_op = backend.ops is None or any(case.op in backend.ops for case in plan.cases)
+    return has_op and (device is None or device.partition(":")[0] in kinds)
 
 
 @contextmanager

@@ -9,9 +9,10 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from xbench.backends.registry import file_of, find_backend
+from xbench.backends.registry import backend_of, file_of, find_backend
 from xbench.schema.case import Case, Param
 from xbench.schema.errors import UsageError, unknown
+from xbench.schema.external import External
 from xbench.schema.plan import Entry, Plan, Settings
 from xbench.suites.sweep import combinations
 
@@ -50,11 +51,12 @@ def _is_file(item: str) -> bool:
     return False
 
 
-def parse_entry(item: str) -> Entry:
+def parse_entry(item: str, externals: Mapping[str, External]) -> Entry:
     labelled = _LABELLED.fullmatch(item)
     if labelled is None or (_is_file(item) and not _is_file(labelled[2])):
-        return Entry(label=item, spec=item)
-    return Entry(label=labelled[1].strip(), spec=labelled[2].strip())
+        return Entry(label=item, spec=item, external=externals.get(item))
+    spec = labelled[2].strip()
+    return Entry(label=labelled[1].strip(), spec=spec, external=externals.get(spec))
 
 
 def parse_variants(assignments: Iterable[str]) -> dict[str, list[Param]]:
@@ -94,13 +96,15 @@ def with_variants(
         for variant in variants if tune else [{}]:
             suffix = " ".join(f"{name}={value}" for name, value in variant.items())
             label = f"{entry.label}[{suffix}]" if variant else entry.label
-            expanded.append(Entry(label=label, spec=entry.spec, variant=variant))
+            expanded.append(entry.model_copy(update={"label": label, "variant": variant}))
     return expanded
 
 
-def make_entries(items: Sequence[str], values: Mapping[str, Sequence[Param]]) -> list[Entry]:
-    entries = [parse_entry(item) for item in items]
-    return with_variants(entries, [find_backend(e.spec).tunable for e in entries], values)
+def make_entries(
+    items: Sequence[str], values: Mapping[str, Sequence[Param]], externals: Mapping[str, External]
+) -> list[Entry]:
+    entries = [parse_entry(item, externals) for item in items]
+    return with_variants(entries, [backend_of(e, externals).tunable for e in entries], values)
 
 
 def make_plan(
@@ -108,7 +112,9 @@ def make_plan(
     entries: Sequence[Entry],
     settings: Settings,
     op_files: Sequence[str] = (),
+    externals: Mapping[str, External] | None = None,
 ) -> Plan:
+    externals = {} if entries or externals is None else externals
     labels = [entry.label for entry in entries]
     if len(labels) > MAX_ENTRIES:
         raise UsageError(f"{len(labels)} backends are too many: the limit is {MAX_ENTRIES}.")
@@ -117,13 +123,14 @@ def make_plan(
     if settings.baseline is not None:
         if labels and settings.baseline not in labels:
             raise unknown("baseline", settings.baseline, labels)
-        if not labels:
-            find_backend(settings.baseline)
+        if not labels and settings.baseline not in externals:
+            find_backend(settings.baseline, externals)
     run = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
     return Plan(
         run=run,
         cases=list(cases),
         entries=list(entries),
+        configured=[parse_entry(name, externals) for name in externals],
         settings=settings,
         op_files=list(op_files),
     )

@@ -1,13 +1,18 @@
 """Which backends can run here. A worker finds out, as importing a vendor's library can crash."""
 
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout, suppress
 from typing import TypedDict
 
-from xbench.backends.registry import named_backends
+from xbench.backends.registry import backend_of, loaded, named_backends
 from xbench.ops.registry import all_ops
-from xbench.runner.planning import make_plan
+from xbench.runner.planning import make_entries, make_plan
 from xbench.runner.supervisor import supervise
+from xbench.schema.errors import Unavailable
 from xbench.schema.events import Event, Ready
-from xbench.schema.plan import Entry, Outcome, Settings
+from xbench.schema.external import External
+from xbench.schema.plan import Outcome, Settings
 
 
 class Standing(TypedDict):
@@ -19,15 +24,21 @@ class Standing(TypedDict):
     description: str
 
 
-def survey(settings: Settings) -> list[Standing]:
-    backends = named_backends()
+def survey(settings: Settings, externals: Mapping[str, External]) -> list[Standing]:
+    entries = make_entries([*named_backends(), *externals], {}, externals)
+    backends = {entry.label: backend_of(entry) for entry in entries}
     left_out: dict[str, Outcome] = {}
 
     def listen(event: Event) -> None:
         if isinstance(event, Ready):
             left_out.update(event.left_out)
 
-    supervise(make_plan([], [Entry(label=name, spec=name) for name in backends], settings), listen)
+    supervise(make_plan([], entries, settings), listen)
+    for name, backend in backends.items():
+        # The worker has shown that importing it neither crashes nor hangs.
+        if name not in left_out or left_out[name].status == "unavailable":
+            with suppress(Unavailable), redirect_stdout(sys.stderr):
+                backends[name] = loaded(backend)
     return [
         Standing(
             name=name,

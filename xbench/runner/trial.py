@@ -2,7 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -36,15 +36,24 @@ class _Row:
 
 
 class Trial:
-    def __init__(self, op: Op, case: Case, context: Context, turns: Turns) -> None:
+    def __init__(
+        self, op: Op, case: Case, context: Context, turns: Turns, first: Draw | None = None
+    ) -> None:
+        """`first` takes the place of draw 0, as `--inputs` does."""
         self._op, self._case, self._context, self._turns = op, case, context, turns
         self._settings = context.settings
-        self._references: dict[tuple[torch.device, int], Reference] = {}
+        self._first = first or Draw(op, case, self._settings.seed)
+        self._references: dict[tuple[torch.device, Draw], Reference] = {}
+        self.last_draws: dict[str, Draw] = {}
+        """By label, the inputs that a backend met last: those that it failed on, if it did."""
         self._digest: str | None = None
         self._rows: list[_Row] = []
 
-    def run(self, run: str, players: list[Player]) -> list[Result]:
-        """The players are this case's own copies, as their outcomes are filled in."""
+    def run(self, run: str, players: list[Player], further: Sequence[Draw] = ()) -> list[Result]:
+        """The players are this case's own copies, as their outcomes are filled in.
+
+        Each backend is also checked once on each of the `further` draws.
+        """
         self._rows = [_Row(player) for player in players]
         with ExitStack() as sessions:
             for row in self._rows:
@@ -53,6 +62,8 @@ class Trial:
             if self._settings.timed and self._case.elements:
                 self._time()
             self._check_second()
+            for draw in further:
+                self._check_further(draw)
         results = [self._result(run, row) for row in self._rows]
         if results:
             add_speedups(results, self._settings.baseline or results[0].backend)
@@ -65,18 +76,18 @@ class Trial:
             elif row.session is not None and row.judge is not None:
                 yield row, row.session, row.judge
 
-    def _reference(self, player: Player, number: int) -> Reference:
+    def _reference(self, player: Player, draw: Draw) -> Reference:
         """Inputs are made outside any backend's turn, once for each device."""
         assert player.device is not None and player.backend is not None
         op, case, settings = self._op, self._case, self._settings
-        key = player.device.torch_device, number
+        key = player.device.torch_device, draw
+        self.last_draws[player.entry.label] = draw
         if key not in self._references:
-            if settings.inputs is not None and number == 0:
-                draw, inputs = None, captured_inputs(settings.inputs, op.inputs(case), key[0])
+            if settings.inputs is not None and draw is self._first:
+                source, inputs = None, captured_inputs(settings.inputs, op.inputs(case), key[0])
             else:
-                draw = Draw(op, case, settings.seed, number)
-                inputs = draw.tensors(key[0])
-            self._references[key] = Reference(op, case, inputs, draw, settings.tolerance)
+                source, inputs = draw, draw.tensors(key[0])
+            self._references[key] = Reference(op, case, inputs, source, settings.tolerance)
             self._digest = self._digest or digest(inputs)
         return dataclasses.replace(self._references[key], habits=frozenset(player.backend.habits))
 
@@ -92,7 +103,7 @@ class Trial:
             row.session = sessions.enter_context(player.backend.prepare(job))
         if row.session is None:
             return
-        row.judge = Judge(self._reference(player, 0))
+        row.judge = Judge(self._reference(player, self._first))
         with self._turns.of(player):
             row.session.check(row.judge)
 
@@ -139,10 +150,19 @@ class Trial:
 
         return Taker(take)
 
+    def _check_further(self, draw: Draw) -> None:
+        self._references.clear()
+        for row, session, _ in self._playing():
+            if session.checked:
+                judge = Judge(self._reference(row.player, draw))
+                with self._turns.of(row.player):
+                    judge.accept(session.run(judge.reference.inputs))
+
     def _check_second(self) -> None:
+        draw = Draw(self._op, self._case, self._settings.seed, 1)
         for row, session, first in self._playing():
             if session.checked:
-                second = Judge(self._reference(row.player, 1), earlier=first)
+                second = Judge(self._reference(row.player, draw), earlier=first)
                 with self._turns.of(row.player):
                     session.recheck(second)
         for row, session, _ in self._playing():

@@ -16,7 +16,9 @@ MAX_ITERS = 10**9
 
 _VENDORS = {
     **{name: name for name in ("cpu", "nvidia", "amd", "ascend")},
-    **{"cuda": "nvidia", "hip": "amd", "npu": "ascend"},
+    "cuda": "nvidia",
+    "hip": "amd",
+    "npu": "ascend",
 }
 _READERS = ("xbench", "regex", "gbench", "nvbench", "wall")
 _READ_BY = {"pattern": ("regex",), "unit": ("regex",), "benchmark": ("gbench", "nvbench")}

@@ -5,45 +5,67 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 
-from xbench.backends.demo.contract import Answer, Description, Parsed, json_object, parse
-from xbench.backends.process import MOST_OUTPUT_BYTES, Program, Tail, ending, kill_tree, with_output
-from xbench.schema.errors import Failed
+from xbench.backends.demo.contract import Answer, Description, Parsed, json_object, parse, read_line
+from xbench.backends.process import (
+    MOST_OUTPUT_BYTES,
+    Allowance,
+    Program,
+    Tail,
+    ending,
+    kill_tree,
+    with_output,
+)
+from xbench.schema.errors import Failed, Unsupported, Wrong
 
 _GOODBYE_S = 2.0
 
 
-def run_once(program: Program, flags: Sequence[str], kind: type[Parsed]) -> Parsed:
-    status, output, errors = program.run(flags)
-    found = next(filter(None, map(json_object, reversed(output.splitlines()))), None)
-    if found is None or (status != 0 and not {"error", "wrong"} & set(found)):
-        problem = ending(status) if status else "printed no JSON line"
-        asked = " for --describe" if kind is Description else ""
-        raise Failed(with_output(f"the demo {problem}{asked}", f"{output[-2000:]}\n{errors}"))
-    return parse(found, kind)
+def run_once(
+    program: Program, flags: Sequence[str], kind: type[Parsed], allowance: Allowance
+) -> Parsed:
+    return read_line(program.run(flags, allowance), kind)
 
 
 class Client(AbstractContextManager["Client"]):
-    def __init__(self, program: Program, description: Description) -> None:
+    def __init__(self, program: Program, description: Description, timeout_s: float) -> None:
         self.description = description
         self.serves = "--serve" in description.flags
-        self._program = program
+        self._program, self._timeout_s = program, timeout_s
+        self._allowance: Allowance | None = None
         self._server: tuple[subprocess.Popen[bytes], Tail] | None = None
 
     @property
     def pid(self) -> int | None:
         return self._server[0].pid if self._server else None
 
+    def begin_case(self) -> None:
+        """From here on its runs share one --timeout, where each had its own."""
+        self._allowance = Allowance(self._timeout_s)
+
     def ask(self, flags: Sequence[str]) -> Answer:
+        allowance = self._allowance or Allowance(self._timeout_s)
         if not self.serves:
-            return run_once(self._program, flags, Answer)
+            return run_once(self._program, flags, Answer, allowance)
         try:
-            return self._ask_server(flags)
+            return self._ask_server(flags, allowance)
         except Failed:
             # A device fault sticks to its process, so the next case gets a new one.
             self.stop()
             raise
 
-    def _ask_server(self, flags: Sequence[str]) -> Answer:
+    def survives(self, failing: Sequence[str], sound: Sequence[str]) -> bool:
+        """Whether a server still answers after a line that fails."""
+        allowance = Allowance(self._timeout_s)
+        with suppress(Failed, Unsupported, Wrong):
+            self._ask_server(failing, allowance)
+        try:
+            self._ask_server(sound, allowance)
+        except (Failed, Unsupported, Wrong):
+            assert self._server is not None
+            return self._server[0].poll() is None
+        return True
+
+    def _ask_server(self, flags: Sequence[str], allowance: Allowance) -> Answer:
         if self._server is None:
             process = self._program.start(["--serve"], subprocess.PIPE)
             assert process.stderr is not None
@@ -55,11 +77,15 @@ class Client(AbstractContextManager["Client"]):
             process.stdin.flush()
         chatter = ""
         # A vendor's runtime may print on standard output too.
-        while line := process.stdout.readline(MOST_OUTPUT_BYTES).decode(errors="replace"):
-            if (found := json_object(line)) is not None:
-                return parse(found, Answer)
-            chatter = (chatter + line)[-2000:]
-        raise Failed(with_output(f"the demo {ending(process.wait())}", chatter + errors.text()))
+        with allowance.watching(process):
+            while line := process.stdout.readline(MOST_OUTPUT_BYTES).decode(errors="replace"):
+                if (found := json_object(line)) is not None:
+                    return parse(found, Answer)
+                chatter = (chatter + line)[-2000:]
+            status = process.wait()
+        output = chatter + errors.text()
+        allowance.check(output)
+        raise Failed(with_output(f"the demo {ending(status)} under --serve", output))
 
     def stop(self) -> None:
         if self._server is None:

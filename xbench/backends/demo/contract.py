@@ -2,13 +2,26 @@
 
 import json
 import math
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
+from xbench.backends.process import Ended, ending, with_output
 from xbench.ops.base import Op
 from xbench.schema.case import Case
 from xbench.schema.errors import Failed, Unsupported, Wrong, explain
+
+# No launch takes a femtosecond or a fortnight, and past these a bandwidth is not finite.
+_SHORTEST_US, _LONGEST_US = 1e-9, 1e12
+
+
+def possible_time(time_us: float) -> float:
+    if not _SHORTEST_US <= time_us <= _LONGEST_US:
+        raise ValueError(f"{time_us:g} µs is not a time: it must be finite and above zero")
+    return time_us
+
+
+TimeUs = Annotated[float, AfterValidator(possible_time)]
 
 
 class Line(BaseModel):
@@ -27,10 +40,10 @@ class Description(Line):
 
 
 class Answer(Line):
-    samples_us: list[PositiveFloat]
+    samples_us: list[TimeUs]
     method: str
     device: str
-    wall_us: PositiveFloat | None = None
+    wall_us: TimeUs | None = None
     launches: int | None = None
     warnings: list[str] = []
 
@@ -57,7 +70,32 @@ def parse(found: dict[str, Any], kind: type[Parsed]) -> Parsed:
     try:
         return kind.model_validate(found)
     except ValidationError as error:
-        raise Failed(f"its JSON line departs from the demo contract: {explain(error)}") from None
+        line = "--describe" if kind is Description else "JSON line"
+        reason = f"its {line} departs from the demo contract: {explain(error, most=5)}"
+        raise Failed(with_output(reason, json.dumps(found))) from None
+
+
+def last_object(output: str) -> dict[str, Any] | None:
+    lines = map(json_object, reversed(output.split("\n")))
+    return next((found for found in lines if found is not None), None)
+
+
+def read_line(ended: Ended, kind: type[Parsed]) -> Parsed:
+    """The answer of a run that had a process to itself."""
+    found = last_object(ended.output)
+    asked = " for --describe" if kind is Description else ""
+    if ended.status != 0 and not {"error", "wrong"} & set(found or {}):
+        raise ended.failure(f"the demo {ending(ended.status)}{asked}")
+    if found is None:
+        problem = "printed no JSON line"
+        if last_object(ended.errors) is not None:
+            problem = "printed its JSON line on standard error, not standard output"
+        elif json_object(ended.output) is not None:
+            problem = "spread its JSON over several lines, not one"
+        elif ended.output.lstrip().startswith("{"):
+            problem = "printed a line that is not valid JSON"
+        raise ended.failure(f"it departs from the demo contract: it {problem}{asked}")
+    return parse(found, kind)
 
 
 def folded(op: Op, case: Case) -> dict[str, int | str]:

@@ -53,6 +53,7 @@ class DemoSession(Session):
                 raise Unsupported(f"It has no {kind} {name}, only {', '.join(known)}.")
         self.timed, self.interleaved = not description.emulated, client.serves
         self._client, self._job = client, job
+        client.begin_case()
         vendor = job.device.record.vendor
         self._flags = [
             *case_flags(op, case),

@@ -1,0 +1,1 @@
+"""Programs that know nothing of xbench: docs/own-programs.md."""

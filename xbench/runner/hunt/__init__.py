@@ -1,0 +1,1 @@
+"""`xbench check`: hard cases and values, and a small case for each failure."""
