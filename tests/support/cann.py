@@ -1,14 +1,14 @@
 """A stand-in for the CANN toolkit: Huawei's real ACL headers over the host model."""
 
 import json
-import os
+import platform
 import shutil
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import command
 from tests.support.needs import needs
 
 ROOT = Path(__file__).parents[2]
@@ -18,8 +18,8 @@ PYASC = ROOT / ".tools/ascend/pyasc"
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
-def succeed(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+def succeed(*words, **options):
+    done = subprocess.run(words, capture_output=True, text=True, check=False, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -39,6 +39,10 @@ class Toolkit:
         (home / "include/acl").symlink_to(TORCH_NPU / "include/third_party/acl/inc/acl")
         shutil.copytree(MODEL / "cmake", home / "lib64/cmake")
         (home / "tools/simulator/Ascend910B4/lib").mkdir(parents=True)
+        compiler = home / f"{platform.machine()}-linux/ccec_compiler/bin/bisheng"
+        compiler.parent.mkdir(parents=True)
+        compiler.write_text('#!/bin/sh\nexec c++ "$@"\n')
+        compiler.chmod(0o755)
 
         def compile_one(source):
             output = home / f"{source.stem}.o"
@@ -68,16 +72,14 @@ class Toolkit:
 
     def xbench(self, *arguments):
         """The CLI on a machine that has this toolkit."""
-        environment = {
-            **os.environ,
+        variables = {
             "ASCEND_HOME_PATH": str(self.home),
             "XBENCH_CACHE_DIR": str(self.home / "cache"),
+            "XBENCH_ASCENDC_DEMO": "",
             "XBENCH_WERROR": "1",
             "CXXFLAGS": " ".join(SANITIZERS),
         }
-        environment.pop("XBENCH_ASCENDC_DEMO", None)
-        command = [sys.executable, "-m", "xbench", *arguments]
-        return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        return command.xbench(*arguments, env=variables)
 
     def build_demo(self):
         done = self.xbench("build", "native", "--target", "ascendc", "--run-mode", "sim", "--json")

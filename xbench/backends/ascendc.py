@@ -2,4 +2,11 @@
 
 from xbench.backends.native import NativeDemo
 
-BACKEND = NativeDemo(name="ascendc", target="ascendc", description="our Ascend C demo", verified="api")
+BACKEND = NativeDemo(
+    name="ascendc",
+    target="ascendc",
+    description="our Ascend C demo",
+    ops=("rmsnorm", "layernorm", "softmax"),
+    vendors=("ascend",),
+    verified="emulated",
+)

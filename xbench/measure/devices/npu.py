@@ -25,7 +25,20 @@ class Npu(Accelerator):
     def new_graph(self) -> Any:
         return self.api.NPUGraph()
 
+    def event(self) -> Any:
+        flush = self.stream
+
+        class Event(self.api.Event):  # type: ignore[misc, name-defined]
+            def query(self) -> bool:
+                # torch_npu submits work from a thread of its own, and calls an event that is still
+                # with that thread unreached. A gate would then seem to hold while the device idles.
+                flush()
+                return bool(super().query())
+
+        return Event(enable_timing=True)
+
     def stream(self) -> int:
+        """Reading the handle also waits until torch_npu's thread has submitted all its work."""
         return int(self.api.current_stream(self.torch_device).npu_stream)
 
     def spin(self, duration_us: float) -> None:
