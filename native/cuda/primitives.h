@@ -11,7 +11,12 @@
 #endif
 
 #define XB_DEVICE __device__ __forceinline__
-#define XB_KERNEL __global__ __launch_bounds__(kMaxThreads)
+// Only the data-centre cards have room for two of the largest blocks.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+#define XB_KERNEL(lean) __global__ __launch_bounds__(kMaxThreads, (lean) ? 2 : 0)
+#else
+#define XB_KERNEL(lean) __global__ __launch_bounds__(kMaxThreads)
+#endif
 #define XB_UNROLL _Pragma("unroll")
 #define XB_ROLLED _Pragma("unroll 1")
 
@@ -53,7 +58,7 @@ template <Cache kCache>
 XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32_t fill) {
   words[0] = words[1] = words[2] = words[3] = fill;
   if constexpr (kCache == Cache::kOnce) XB_LOAD_VECTOR(".nc.L1::no_allocate");
-  if constexpr (kCache == Cache::kReused) XB_LOAD_VECTOR(".nc");
+  if constexpr (kCache == Cache::kNormal) XB_LOAD_VECTOR(".nc");
   if constexpr (kCache == Cache::kInOrder) XB_LOAD_VECTOR("");
 }
 

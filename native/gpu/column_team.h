@@ -8,14 +8,16 @@
 
 namespace xbench::gpu {
 
+// Lanes are numbered through all of rows * inner, so a tile may straddle two rows.
 struct ColumnShape {
   int64_t cols;
   int64_t inner;
-  int64_t step;   // from one of a thread's elements to the next
-  int64_t lanes;  // in all tiles together: rows * inner / N
+  int64_t step;  // elements from one of a thread's pieces to the next
+  int64_t first_lane;
+  int64_t lanes;  // in this launch
+  int stride;     // the same step along the reduced axis
   int lane_bits;  // log2 of the lanes in one tile
   int part_bits;  // log2 of the threads that share a column once the warps are done with it
-  Partition* partials;
 };
 
 struct ColumnPlace {
@@ -29,33 +31,34 @@ struct ColumnPlace {
   XB_DEVICE T* in(T* tensor) const {
     return tensor + offset;
   }
+
+  XB_DEVICE ColumnPlace below(const ColumnShape& shape) const {
+    return {offset + shape.step, left - shape.stride, left > shape.stride};
+  }
 };
+
+// Where a lane's piece lies, `down` the reduced axis.
+template <int N>
+XB_DEVICE ColumnPlace column_place(const ColumnShape& shape, int64_t lane, int64_t down) {
+  const uint64_t overall = shape.first_lane + lane;
+  const uint64_t lanes_in_row = uint64_t(shape.inner) / N;
+  const uint64_t row = overall < lanes_in_row ? 0 : overall / lanes_in_row;
+  const int64_t left = lane < shape.lanes && down < shape.cols ? shape.cols - down : 0;
+  return {int64_t((row * (shape.cols - 1) + down) * shape.inner + overall * N),
+          left < INT32_MAX ? int(left) : INT32_MAX, left > 0};
+}
 
 template <int N>
 class ColumnTeam {
  public:
   using Partitions = Partition[N];
 
-  XB_DEVICE explicit ColumnTeam(const ColumnShape& shape) : shape_(shape) {
-    const uint64_t lane = (team_index() << shape.lane_bits) + lane_in_tile();
-    const uint64_t lanes_in_row = uint64_t(shape.inner) / N;
-    const uint64_t row = lane < lanes_in_row ? 0 : lane / lanes_in_row;
-    const int first = (blockIdx.x * blockDim.x + threadIdx.x) >> shape.lane_bits;
-    start_ = (row * (shape.cols - 1) + first) * shape.inner + lane * N;
-    left_ = int64_t(lane) < shape.lanes ? shape.cols - first : 0;
-  }
+  XB_DEVICE explicit ColumnTeam(const ColumnShape& shape) : shape_(shape) {}
 
-  // How far apart, along the reduced axis, a thread's elements are.
-  XB_DEVICE int stride() const { return gridDim.x * blockDim.x >> shape_.lane_bits; }
-
-  // The thread's elements that lie `down` beyond its first.
+  // The thread's piece that lies `down` beyond its first.
   XB_DEVICE ColumnPlace place(int64_t down) const {
-    const int left = left_ - down < INT32_MAX ? int(left_ > down ? left_ - down : 0) : INT32_MAX;
-    return {start_ + down * shape_.inner, left, left > 0};
-  }
-
-  XB_DEVICE ColumnPlace below(ColumnPlace at) const {
-    return {at.offset + shape_.step, at.left - stride(), at.left > stride()};
+    return column_place<N>(shape_, first_lane() + lane_in_tile(),
+                           down + (team_rank() >> shape_.lane_bits));
   }
 
   template <class Statistic, int kCount>
@@ -72,9 +75,8 @@ class ColumnTeam {
     if (clustered()) cluster_open(inbox(), 1, gridDim.x * width());
   }
 
-  // From each warp's figures to the whole tile's, over a block or a cluster.
+  // From each warp's figures to the whole tile's, over a block of several warps or a cluster.
   XB_DEVICE void across_warps(Partitions& totals) const {
-    if (int(blockDim.x) <= warp_width()) return;
     Partition total = across_block(totals);
     if (clustered()) {
       Partition* letters = mail() + column() * gridDim.x;
@@ -88,18 +90,17 @@ class ColumnTeam {
     share(total, totals);
   }
 
-  // Blocks that are no cluster meet in the workspace instead, between two kernels.
-  XB_DEVICE void write_partials(const Partitions& totals) const {
+  // Blocks that are no cluster leave their shares in the workspace instead, column by column.
+  XB_DEVICE void write_shares(const Partitions& totals, Partition* shares) const {
     const Partition total = across_block(totals);
-    if (has_column() && part() == 0) partials()[blockIdx.x] = total;
-  }
-
-  XB_DEVICE void read_partials(Partitions& totals) const {
-    share(gather(partials(), gridDim.x), totals);
+    const int64_t lane = first_lane() + (column() & ((1 << shape_.lane_bits) - 1));
+    const int64_t index = lane * N + (column() >> shape_.lane_bits);
+    if (has_column() && part() == 0) shares[index * gridDim.x + blockIdx.x] = total;
   }
 
  private:
   XB_DEVICE static int warps() { return blockDim.x / warp_width(); }
+  XB_DEVICE int64_t first_lane() const { return team_index() << shape_.lane_bits; }
   XB_DEVICE int lane_in_tile() const { return threadIdx.x & ((1 << shape_.lane_bits) - 1); }
   XB_DEVICE int width() const { return N << shape_.lane_bits; }
   XB_DEVICE int column_of(int i) const { return (i << shape_.lane_bits) + lane_in_tile(); }
@@ -116,9 +117,6 @@ class ColumnTeam {
   XB_DEVICE static Partition* results() { return reinterpret_cast<Partition*>(inbox() + 1); }
   XB_DEVICE Partition* by_warp() const { return results() + width(); }
   XB_DEVICE Partition* mail() const { return by_warp() + width() * pitch(); }
-  XB_DEVICE Partition* partials() const {
-    return shape_.partials + (team_index() * width() + column()) * gridDim.x;
-  }
 
   XB_DEVICE Partition gather(const Partition* from, int count) const {
     Partition total;
@@ -146,8 +144,6 @@ class ColumnTeam {
   }
 
   const ColumnShape& shape_;
-  int64_t start_;
-  int64_t left_;
 };
 
 }  // namespace xbench::gpu

@@ -135,6 +135,7 @@ class Gpu : public Accelerator {
   }
 
   bool gate(double duration_us) override {
+    if (ticks_per_us_ == 0) return false;
     check(gpu::launch_spin(static_cast<uint64_t>(duration_us * ticks_per_us_), stream_), "gating");
     return true;
   }

@@ -4,6 +4,8 @@
 #include <primitives.h>
 #include <xbench.h>
 
+#include <type_traits>
+
 namespace xbench::gpu {
 
 // One translation unit each, so that they compile side by side.
@@ -26,9 +28,16 @@ int with_dtype(int dtype, Use use) {
   }
 }
 
-// Every kernel is a class with Params and a static run().
+// Every kernel is a class with Params and a static run(). One whose threads have few bytes in
+// flight sets kLean, which trades registers for twice the threads on a processor.
+template <class Kernel, class = void>
+constexpr bool kIsLean = false;
 template <class Kernel>
-XB_KERNEL void entry(const typename Kernel::Params params) {
+constexpr bool kIsLean<Kernel, std::void_t<decltype(Kernel::kLean)>> = Kernel::kLean;
+
+template <class Kernel>
+XB_KERNEL(kIsLean<Kernel>)
+void entry(const typename Kernel::Params params) {
   Kernel::run(params);
 }
 

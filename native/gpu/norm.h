@@ -43,6 +43,9 @@ struct Norm {
                                 : Tiling::kRagged ? 0
                                                   : (48 - kRowRegisters) / kWeightRegisters;
 
+  // The widest rows would push their own weights and biases out of the first-level cache.
+  static constexpr Cache kRowCache = kCenter && V == 8 ? Cache::kOnce : Cache::kNormal;
+
   // A normalised element is (h - pivot) * rstd + shift.
   struct Scale {
     float pivot;
@@ -58,7 +61,7 @@ struct Norm {
 
     template <class At>
     XB_DEVICE void read(const Params& p, At at) {
-      x = load<N>(at.in(p.x), at.valid);
+      x = load<N, kRowCache>(at.in(p.x), at.valid);
       if constexpr (kResidual) residual = load<N>(at.in(p.residual), at.valid);
     }
 

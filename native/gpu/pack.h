@@ -32,7 +32,7 @@ constexpr uint32_t kMinusInfinity = std::is_same_v<T, float>  ? 0xff800000u
 
 // Accesses take `valid` rather than stand behind a branch, so that the compiler can issue all of a
 // thread's loads before it waits for the first. An invalid load gives `fill`.
-template <int N, Cache kCache = Cache::kOnce, class T>
+template <int N, Cache kCache = Cache::kNormal, class T>
 XB_DEVICE Pack<T, N> load(const T* from, bool valid, uint32_t fill = 0) {
   Pack<T, N> pack;
   if constexpr (N == 1) {
@@ -60,7 +60,7 @@ XB_DEVICE Pack<T, N> load_shifted(const T* from, bool valid, uint32_t fill) {
   uint32_t word[kWords + 4];
   XB_UNROLL
   for (int i = 0; i <= kWords; i += 4) {
-    load_vector<Cache::kReused>(word + i, aligned + i, valid && (i < kWords || shift != 0), fill);
+    load_vector<Cache::kNormal>(word + i, aligned + i, valid && (i < kWords || shift != 0), fill);
   }
   // Selects, because a register array indexed at run time would move to scratch memory.
   XB_UNROLL

@@ -6,6 +6,8 @@ namespace xbench::gpu {
 namespace {
 
 constexpr int64_t kMaxGridSide = 65535;
+// A load is a problem's vectors for each processor. About this many are in flight at once.
+constexpr int64_t kSaturatingLoad = 3072;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -77,7 +79,8 @@ RowPlan lay_out_rows(const xbench_args& args, const Limits& limits, RowChoice ch
   const int phase = common_phase(args);
   const int n = vector_elements(args);
   int64_t team;
-  RowPlan plan{Access::kStreamed, {args.rows, args.cols, 0, 0, 0, int16_t(choice.vectors), phase >= 0}, {}};
+  RowPlan plan{
+      Access::kStreamed, {args.rows, args.cols, 0, 0, 0, int16_t(choice.vectors), phase >= 0}, {}};
   if (choice.vectors == 0) {
     team = std::min<int64_t>(ceil_div(args.cols, 2 * n), int64_t{kMaxThreads} * choice.cluster);
   } else if (rows_aligned(args)) {
@@ -103,22 +106,51 @@ RowPlan lay_out_rows(const xbench_args& args, const Limits& limits, RowChoice ch
   return plan;
 }
 
+// Vectors a thread. Few suit a small problem, where latency is all; more spread the cost of the
+// reductions, and keep enough bytes in flight.
+int vectors_for(const xbench_args& args, const Limits& limits, int64_t vectors, int64_t load) {
+  const bool aligned = rows_aligned(args);
+  const bool saturated = load > kSaturatingLoad;
+  const int64_t in_one_warp = ceil_div(vectors, limits.warp);
+  if (in_one_warp == 1) return 1;
+  // One warp needs no barrier.
+  const int three_quarters = 24 / vector_elements(args);
+  if (load_of(args) == Load::kSoftmax && aligned && in_one_warp > three_quarters * 2 / 3 &&
+      in_one_warp <= three_quarters) {
+    return three_quarters;
+  }
+  if (!aligned && load <= 256 && vectors <= 2048) return 1;
+  if (load_of(args) == Load::kFused) {
+    if (load <= 512 && vectors <= 128) return 1;
+    if (in_one_warp == 2 || !saturated) return 2;
+    return vectors > 4096 || (args.quant && (!args.residual || vectors > 512)) ? 4 : 2;
+  }
+  if (in_one_warp <= 4) return aligned && in_one_warp == 2 ? 2 : 4;
+  if (saturated && vectors >= 4096) return 8;
+  const int64_t light = args.op == XBENCH_RMSNORM ? 2048 : 256;
+  return aligned && load <= light && vectors <= 2048 ? 2 : 4;
+}
+
 RowChoice choose_rows(const xbench_args& args, const Limits& limits) {
   const int64_t vectors = ceil_div(args.cols, vector_elements(args));
   const int most = most_vectors(load_of(args), !rows_aligned(args));
   if (common_phase(args) < 0 || vectors > int64_t{most} * kMaxThreads * limits.cluster) {
-    return {0, vectors > 8 * kMaxThreads ? limits.cluster : 1, 128};
+    return {0, int(std::min<int64_t>(ceil_pow2(vectors / (4 * kMaxThreads)), limits.cluster)), 128};
   }
-  const int64_t per_processor = args.rows * vectors / limits.processors;
-  int held = per_processor <= 512 ? 1 : per_processor <= 2048 ? 2 : 4;
-  held = vectors <= limits.warp ? 1 : std::min(held, most);
-  int cluster = 1;
-  while (ceil_div(vectors, held * cluster) > 512 && held < std::min(most, 4)) held *= 2;
-  while (ceil_div(vectors, held * cluster) > 512 && cluster < std::min(limits.cluster, 8)) {
-    cluster *= 2;
-  }
-  while (ceil_div(vectors, held * cluster) > kMaxThreads) (held < most ? held : cluster) *= 2;
-  return {held, cluster, 128};
+  const int64_t load = args.rows * vectors / limits.processors;
+  int held = std::min(vectors_for(args, limits, vectors, load), most);
+  const int roomy_team = std::max((most == 8 ? 256 : 512) * limits.cluster, 512);
+  while (held < most && ceil_div(vectors, held) > roomy_team) held *= 2;
+
+  // Small blocks fill the processors evenly. Clusters of 16 are harder to place, so they are only
+  // for rows that would still leave large blocks.
+  const int64_t team = ceil_div(vectors, held);
+  int block = load <= 1024 && team > 256 ? 128 : load <= 256 ? 192 : 256;
+  if (held == 8 && load_of(args) == Load::kPlainNorm && team > 512) block = 128;
+  if (held == 2 && load > kSaturatingLoad && team <= 512) block = 512;
+  int64_t cluster = ceil_pow2(ceil_div(team, block));
+  if (cluster > 8) cluster = team > 8 * (args.rows <= 4 ? 128 : 256) ? 16 : 8;
+  return {held, int(std::min<int64_t>(cluster, limits.cluster)), load <= 256 ? 64 : 128};
 }
 
 struct ColumnChoice {
@@ -134,8 +166,7 @@ bool columns_aligned(const xbench_args& args) {
 }
 
 ColumnPlan lay_out_columns(const xbench_args& args, const Limits& limits, ColumnChoice choice) {
-  const bool aligned = choice.wide;
-  const int n = aligned ? vector_elements(args) : 1;
+  const int n = choice.wide ? vector_elements(args) : 1;
   const int width = choice.lanes * n;
   int threads = choice.threads;
   if (choice.vectors > 0) {
@@ -146,7 +177,9 @@ ColumnPlan lay_out_columns(const xbench_args& args, const Limits& limits, Column
   if (threads > limits.warp || choice.blocks > 1) {
     threads = std::max({threads, width, 2 * limits.warp});
   }
-  const int64_t tiles = ceil_div(args.rows * (args.inner / n), choice.lanes);
+  int64_t columns = args.rows * args.inner;
+  if (choice.vectors == 0) columns = std::min(columns, kSlabColumns);
+  const int64_t tiles = ceil_div(columns / n, choice.lanes);
   Grid grid = make_grid(tiles, choice.blocks, threads, choice.threads, limits);
   grid.clustered = grid.clustered && choice.vectors > 0;
   if (threads > limits.warp) {
@@ -155,27 +188,46 @@ ColumnPlan lay_out_columns(const xbench_args& args, const Limits& limits, Column
     grid.shared_bytes = size_t(1 + width * figures) * kSlotBytes;
   }
   const int parts = std::clamp(threads / width, 1, limits.warp);
-  return {aligned, choice.vectors, floor_log2(choice.lanes), floor_log2(parts), grid};
+  return {choice.wide, choice.vectors, floor_log2(choice.lanes), floor_log2(parts), grid};
 }
 
 ColumnChoice choose_columns(const xbench_args& args, const Limits& limits) {
-  const bool aligned = columns_aligned(args);
-  const int n = aligned ? vector_elements(args) : 1;
-  const int64_t all_lanes = args.rows * (args.inner / n);
-  const int lanes = static_cast<int>(std::min<int64_t>(aligned ? 4 : 32, ceil_pow2(all_lanes)));
-  const int most = args.op == XBENCH_SOFTMAX ? 4 : 2;
-  const int held = !aligned ? 2 * most : args.cols <= 8 ? 1 : args.cols <= 128 ? 2 : most;
-  const int64_t threads = ceil_div(args.cols, held) * lanes;
-  const int64_t cluster = ceil_pow2(ceil_div(threads, 256));
-  if (cluster <= limits.cluster) return {held, lanes, static_cast<int>(cluster), 128, aligned};
-  const int64_t tiles = ceil_div(all_lanes, lanes);
-  const int64_t blocks = args.workspace ? std::clamp<int64_t>(2 * limits.processors / tiles, 1,
-                                                              ceil_div(args.cols * lanes, 2048))
-                                        : 1;
-  return {0, lanes, static_cast<int>(blocks), 512, aligned};
+  const bool dropout = args.op == XBENCH_SOFTMAX_DROPOUT;
+  const int64_t columns = args.rows * args.inner;
+  // A small problem is over soonest when it is spread thinly, a column to a lane.
+  const bool small = columns * args.cols / limits.processors <= 6144 && args.cols <= 1024;
+  const bool wide = columns_aligned(args) && !small;
+  const int n = wide ? vector_elements(args) : 1;
+  const int held = column_vectors(dropout, wide);
+  const int64_t groups = ceil_div(args.cols, held);
+
+  // As many lanes as keep a block small, and never so few that sectors go to waste.
+  const int64_t fewest = wide ? 2 * element_bytes(args) : small && groups <= 64 ? 8 : 16;
+  int64_t lanes = std::clamp<int64_t>(128 / ceil_pow2(groups), fewest, wide ? 16 : 32);
+  if (small && groups <= 8) lanes = limits.warp / ceil_pow2(groups);
+  if (wide && groups * lanes > 256 * limits.cluster) lanes = 4;
+  if (dropout && n == 8) lanes = std::min<int64_t>(lanes, 8);
+  lanes = std::min(lanes, ceil_pow2(columns / n));
+  const int64_t team = groups * lanes;
+  if (team <= std::max(512 * limits.cluster, kMaxThreads)) {
+    const int64_t cluster = ceil_pow2(ceil_div(team, wide ? 256 : 512));
+    return {held, int(lanes), int(std::min<int64_t>(cluster, limits.cluster)), small ? 32 : 128,
+            wide};
+  }
+
+  lanes = std::min<int64_t>(wide ? 8 : 32, ceil_pow2(columns / n));
+  const int64_t tiles = ceil_div(std::min(columns, kSlabColumns) / n, lanes);
+  const int64_t room = (XBENCH_WORKSPACE_BYTES - kSharesOffsetBytes) / kSlotBytes;
+  const int64_t most = std::min(ceil_div(args.cols * lanes, 2048), room / (tiles * lanes * n));
+  return {0, int(lanes), int(std::clamp<int64_t>(2 * limits.processors / tiles, 1, most)), 512,
+          wide};
 }
 
 }  // namespace
+
+Grid plan_loners(int64_t threads, const Limits& limits) {
+  return make_grid(threads, 1, 1, 128, limits);
+}
 
 RowPlan plan_rows(const xbench_args& args, const Limits& limits) {
   return lay_out_rows(args, limits, choose_rows(args, limits));

@@ -7,9 +7,12 @@
 
 namespace xbench::gpu {
 
-// The workspace holds dropout's counters, and then the partial sums of a split softmax.
-constexpr unsigned kDropoutCounters = 1 << 16;
-constexpr size_t kPartialsOffsetBytes = kDropoutCounters * sizeof(uint32_t);
+// The workspace holds dropout's counters; then, for a softmax that streams down an outer axis, a
+// result for each of a slab of columns; and then each block's share of those results.
+constexpr unsigned kDropoutCounters = 1 << 14;
+constexpr int64_t kSlabColumns = 1 << 16;
+constexpr size_t kResultsOffsetBytes = kDropoutCounters * sizeof(uint32_t);
+constexpr size_t kSharesOffsetBytes = kResultsOffsetBytes + kSlabColumns * kSlotBytes;
 
 // In shared memory, a row's team has an inbox for each round of reduction, and then each round's
 // slots, one a warp.
@@ -25,6 +28,9 @@ constexpr int most_vectors(Load load, bool ragged) {
   return (load == Load::kPlainNorm ? 8 : 4) / (ragged ? 2 : 1);
 }
 
+// The same for a softmax down an outer axis, whose pieces are vectors or single elements.
+constexpr int column_vectors(bool dropout, bool wide) { return !dropout ? 8 : wide ? 3 : 4; }
+
 enum class Access {
   kAligned,  // held in registers, and every row is whole vectors
   kRagged,   // held in registers, with single elements at the ends
@@ -34,11 +40,11 @@ enum class Access {
 struct RowShape {
   int64_t rows;
   int64_t cols;
-  int warps;       // in a row's team, or 0 for part of one
-  int gatherers;   // lanes that read the warps' slots, four each: a power of two
-  int slots;       // in one round, padded so that the gatherers stay inside
+  int warps;        // in a row's team, or 0 for part of one
+  int gatherers;    // lanes that read the warps' slots, four each: a power of two
+  int slots;        // in one round, padded so that the gatherers stay inside
   int16_t vectors;  // held by each thread
-  bool congruent;  // whether the operands' rows reach a vector boundary at the same column
+  bool congruent;   // whether the operands' rows reach a vector boundary at the same column
 };
 
 struct RowPlan {
@@ -48,12 +54,15 @@ struct RowPlan {
 };
 
 struct ColumnPlan {
-  bool aligned;  // whether a lane takes a vector of columns, or a single one
-  int vectors;   // held by each thread, or 0 to stream
+  bool wide;    // whether a lane takes a vector of columns, or a single one
+  int vectors;  // held by each thread, or 0 to stream
   int lane_bits;
   int part_bits;
-  Grid grid;
+  Grid grid;  // when streaming, for one slab
 };
+
+// For threads that each work alone.
+Grid plan_loners(int64_t threads, const Limits& limits);
 
 RowPlan plan_rows(const xbench_args& args, const Limits& limits);
 ColumnPlan plan_columns(const xbench_args& args, const Limits& limits);

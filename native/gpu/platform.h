@@ -23,9 +23,9 @@ constexpr int kMaxCluster = 16;
 constexpr int kSlotBytes = 8;
 
 enum class Cache {
-  kOnce,    // nothing reads it again
-  kReused,  // worth a place in the caches
-  kInOrder  // the same, and the compiler may not move the load past a store
+  kNormal,
+  kOnce,    // first to leave the caches: slower for a plain stream, so only to protect other data
+  kInOrder  // normal, and the compiler may not move the load past a store
 };
 
 // Elements in one vector access.

@@ -1,117 +1,17 @@
 // softmax and softmax_dropout over an axis other than the last.
-#include "gpu/column_team.h"
-#include "gpu/logits.h"
+#include "gpu/column_batch.h"
 
 namespace xbench::gpu {
-
-// The maximum of each of N columns, without widening them.
-template <class T, int N>
-struct PackedMaximum {
-  Pack<T, N> pack;
-
-  XB_DEVICE PackedMaximum from_lane(int bit) const {
-    PackedMaximum other = *this;
-    XB_UNROLL
-    for (uint32_t& word : other.pack.word) word = as_bits(shuffle_xor(as_float(word), bit));
-    return other;
-  }
-  XB_DEVICE void merge(const PackedMaximum& other) { raise(pack, other.pack); }
-};
-
-// V pieces of one thread, one below the other. Each of its N columns has its own statistics.
-template <class T, int N, int V, bool kDropout, bool kKeep, Cache kCache = Cache::kOnce>
-class ColumnBatch {
- public:
-  using Params = SoftmaxParams<T, ColumnShape>;
-
-  XB_DEVICE ColumnBatch(const Params& params, const ColumnTeam<N>& team, int64_t down)
-      : p_(params), team_(team), first_(team.place(down)) {
-    each([&](auto& piece, auto at) { piece.template read<kCache>(p_, at); });
-  }
-
-  // To the largest score of the thread, or with kWarp that of the warp.
-  template <bool kWarp>
-  XB_DEVICE void raise(Maximum (&highest)[N]) {
-    const auto take = [&](const Floats<N>& scores) {
-      XB_UNROLL
-      for (int i = 0; i < N; ++i) highest[i].merge({scores.at[i]});
-    };
-    if constexpr (kDropout) {
-      each([&](auto& piece, auto at) {
-        take(piece.kept = piece.scores(p_));
-        if constexpr (kKeep) piece.write_scores(p_, at, piece.kept);
-      });
-      if constexpr (kWarp) team_.within_warp(highest);
-    } else {
-      PackedMaximum<T, N> packed[1] = {{pieces_[0].x}};
-      XB_UNROLL
-      for (int i = 1; i < V; ++i) packed[0].merge({pieces_[i].x});
-      if constexpr (kWarp) team_.within_warp(packed);
-      take(widen(packed[0].pack));
-    }
-  }
-
-  XB_DEVICE void add(const Maximum (&highest)[N], Sum (&sums)[N]) {
-    each([&](auto& piece, auto) {
-      if constexpr (!kDropout) piece.kept = piece.scores(p_);
-      XB_UNROLL
-      for (int i = 0; i < N; ++i) {
-        float& v = piece.kept.at[i];
-        v = exp_below(v, highest[i].value);
-        sums[i].value += v;
-      }
-    });
-  }
-
-  // Each probability is exp(score - highest) * factor. A kept piece already holds that exp.
-  template <bool kAgain>
-  XB_DEVICE void write(const Maximum (&highest)[N], const float (&factors)[N], uint32_t ticket) {
-    each([&](auto& piece, auto at) {
-      if constexpr (!kKeep) {
-        piece.kept = piece.template scores<kAgain>(p_);
-        piece.write_scores(p_, at, piece.kept);
-      }
-      XB_UNROLL
-      for (int i = 0; i < N; ++i) {
-        float& v = piece.kept.at[i];
-        v = (kKeep ? v : exp_below(v, highest[i].value)) * factors[i];
-      }
-      piece.write_probs(p_, at, piece.kept, ticket);
-    });
-  }
-
- private:
-  template <class Visit>
-  XB_DEVICE void each(Visit visit) {
-    ColumnPlace at = first_;
-    XB_UNROLL
-    for (auto& piece : pieces_) {
-      visit(piece, at);
-      at = team_.below(at);
-    }
-  }
-
-  const Params& p_;
-  const ColumnTeam<N>& team_;
-  ColumnPlace first_;
-  Logits<T, N, kDropout> pieces_[V];
-};
-
-template <int N>
-XB_DEVICE void join(const Maximum (&highest)[N], const Sum (&sums)[N], Partition (&totals)[N]) {
-  XB_UNROLL
-  for (int i = 0; i < N; ++i) totals[i] = {highest[i].value, sums[i].value};
-}
 
 // The whole tile is in registers, and is read once.
 template <class T, int N, int V, bool kDropout>
 struct HeldColumns {
   using Params = SoftmaxParams<T, ColumnShape>;
-  static constexpr bool kKeep = V * N <= 16 || sizeof(T) == 4;
+  static constexpr bool kKeep = kDropout || V * N <= 16 || sizeof(T) == 4;
 
   XB_DEVICE static void run(const Params& p) {
     const ColumnTeam<N> team(p.shape);
-    ColumnBatch<T, N, V, kDropout, kKeep> batch(p, team, 0);
+    ColumnBatch<T, N, V, kDropout, kKeep> batch(p, team.place(0));
     const uint32_t drawn = kDropout ? draw_ticket(p.dropout) : 0;
     team.open_cluster();
 
@@ -120,45 +20,54 @@ struct HeldColumns {
     Sum sums[N];
     batch.add(highest, sums);
     team.within_warp(sums);
-    Partition totals[N];
-    join(highest, sums, totals);
-    team.across_warps(totals);
-
     float factors[N];
-    XB_UNROLL
-    for (int i = 0; i < N; ++i) {
-      factors[i] = reciprocal(totals[i].sum);
-      if (kKeep) factors[i] *= exp_below(highest[i].value, totals[i].maximum);
-      highest[i].value = totals[i].maximum;
+    if (int(blockDim.x) <= warp_width()) {
+      XB_UNROLL
+      for (int i = 0; i < N; ++i) factors[i] = reciprocal(sums[i].value);
+    } else {
+      Partition totals[N];
+      join(highest, sums, totals);
+      team.across_warps(totals);
+      XB_UNROLL
+      for (int i = 0; i < N; ++i) {
+        factors[i] = reciprocal(totals[i].sum);
+        if (kKeep) factors[i] *= exp_below(highest[i].value, totals[i].maximum);
+        highest[i].value = totals[i].maximum;
+      }
     }
     batch.template write<true>(highest, factors, kDropout ? share_ticket(drawn) : 0);
   }
 };
 
-enum class Pass { kBoth, kFirst, kSecond };
+// An axis too long for that is read twice, in three kernels: MeasureColumns, JoinShares and
+// WriteColumns.
+template <class T>
+struct StreamedParams {
+  SoftmaxParams<T, ColumnShape> softmax;
+  Partition* figures;
+};
 
-// The tile is read twice. The second pass runs backwards, to start with what the cache still has.
+template <int N, bool kDropout>
+constexpr int kStreamedBatch = (N == 1 ? 8 : 4) / (kDropout ? 2 : 1);
+
 template <class T, int N, bool kDropout>
-struct StreamedColumns {
-  struct Params {
-    SoftmaxParams<T, ColumnShape> softmax;
-    Pass pass;
-  };
-  static constexpr int V = (N == 1 ? 8 : 4) / (kDropout ? 2 : 1);
-  template <Cache kCache>
-  using Batch = ColumnBatch<T, N, V, kDropout, false, kCache>;
+struct MeasureColumns {
+  using Params = StreamedParams<T>;
+  static constexpr int V = kStreamedBatch<N, kDropout>;
 
-  XB_DEVICE static void measure(const Params& p, const ColumnTeam<N>& team,
-                                Partition (&totals)[N]) {
+  XB_DEVICE static void run(const Params& p) {
+    const ColumnShape& shape = p.softmax.shape;
+    const ColumnTeam<N> team(shape);
     Maximum highest[N];
     Sum sums[N];
+    Partition totals[N];
     const auto rescale = [&] {
       XB_UNROLL
       for (int i = 0; i < N; ++i) sums[i].value *= exp_below(totals[i].maximum, highest[i].value);
     };
     XB_ROLLED
-    for (int64_t down = 0; down < p.softmax.shape.cols; down += V * team.stride()) {
-      Batch<Cache::kReused> batch(p.softmax, team, down);
+    for (int64_t down = 0; down < shape.cols; down += V * shape.stride) {
+      ColumnBatch<T, N, V, kDropout, false> batch(p.softmax, team.place(down));
       batch.template raise<false>(highest);
       rescale();
       batch.add(highest, sums);
@@ -168,62 +77,102 @@ struct StreamedColumns {
     rescale();
     team.within_warp(sums);
     join(highest, sums, totals);
+    team.write_shares(totals, p.figures);
   }
+};
+
+// A warp to a column. Its result holds the reciprocal of the sum.
+struct JoinShares {
+  struct Params {
+    const Partition* shares;
+    Partition* results;
+    int columns;
+    int blocks;
+  };
 
   XB_DEVICE static void run(const Params& p) {
-    const ColumnTeam<N> team(p.softmax.shape);
-    Partition totals[N];
-    if (p.pass == Pass::kSecond) {
-      team.read_partials(totals);
-    } else {
-      measure(p, team, totals);
-      if (p.pass == Pass::kFirst) return team.write_partials(totals);
-      team.across_warps(totals);
-    }
+    const int64_t column = team_index() / warp_width();
+    const int lane = team_index() % warp_width();
+    if (column >= p.columns) return;
+    Partition total;
+    for (int i = lane; i < p.blocks; i += warp_width())
+      total.merge(p.shares[column * p.blocks + i]);
+    total.across(warp_width());
+    if (lane == 0) p.results[column] = {total.maximum, reciprocal(total.sum)};
+  }
+};
 
-    const uint32_t ticket = kDropout ? share_ticket(draw_ticket(p.softmax.dropout)) : 0;
+// In the order of memory, like a copy, but backwards: it starts with what the cache still has.
+template <class T, int N, bool kDropout>
+struct WriteColumns {
+  using Params = StreamedParams<T>;
+  static constexpr int V = kStreamedBatch<N, kDropout>;
+
+  XB_DEVICE static void run(const Params& p) {
+    const ColumnShape& shape = p.softmax.shape;
+    const uint64_t blocks = gridDim.y * gridDim.z;
+    const uint64_t index = (blocks - 1) * blockDim.y - team_index() + 2 * threadIdx.y;
+    const int64_t lane = index % uint64_t(shape.lanes);
+    ColumnBatch<T, N, V, kDropout, false, Cache::kOnce> batch(
+        p.softmax, column_place<N>(shape, lane, index / uint64_t(shape.lanes) * V));
+    const uint32_t drawn = kDropout ? draw_ticket(p.softmax.dropout) : 0;
     Maximum highest[N];
     float factors[N];
+    struct alignas(N == 1 ? sizeof(Partition) : kVectorBytes) Results {
+      Partition of[N];
+    } results = reinterpret_cast<const Results*>(p.figures)[lane];
     XB_UNROLL
     for (int i = 0; i < N; ++i) {
-      highest[i].value = totals[i].maximum;
-      factors[i] = reciprocal(totals[i].sum);
+      highest[i].value = results.of[i].maximum;
+      factors[i] = results.of[i].sum;
     }
-    const int step = V * team.stride();
-    XB_ROLLED
-    for (int64_t down = (p.softmax.shape.cols - 1) / step * step; down >= 0; down -= step) {
-      Batch<Cache::kOnce>(p.softmax, team, down).template write<false>(highest, factors, ticket);
-    }
+    batch.template write<false>(highest, factors, kDropout ? share_ticket(drawn) : 0);
   }
 };
 
 template <class T, int N, bool kDropout>
-int launch_columns_form(const xbench_args& args, const ColumnPlan& plan) {
-  auto* partials = reinterpret_cast<Partition*>(reinterpret_cast<uintptr_t>(args.workspace) +
-                                                kPartialsOffsetBytes);
-  const int64_t stride = plan.grid.blocks[0] * plan.grid.threads[0] >> plan.lane_bits;
+int stream_columns(const xbench_args& args, const Limits& limits, const Grid& grid,
+                   SoftmaxParams<T, ColumnShape> params) {
+  if (!args.workspace) return XBENCH_UNSUPPORTED;
+  char* workspace = static_cast<char*>(args.workspace);
+  auto* results = reinterpret_cast<Partition*>(workspace + kResultsOffsetBytes);
+  auto* shares = reinterpret_cast<Partition*>(workspace + kSharesOffsetBytes);
+  const int64_t lanes = params.shape.lanes;
+  const int64_t batches = (args.cols - 1) / kStreamedBatch<N, kDropout> + 1;
+  for (int64_t first = 0; first < lanes; first += kSlabColumns / N) {
+    params.shape.first_lane = first;
+    params.shape.lanes = std::min(lanes - first, kSlabColumns / N);
+    int status = launch<MeasureColumns<T, N, kDropout>>(grid, {params, shares}, args.stream);
+    if (status) return status;
+
+    const int columns = static_cast<int>(params.shape.lanes * N);
+    status = launch<JoinShares>(plan_loners(columns * limits.warp, limits),
+                                {shares, results, columns, int(grid.blocks[0])}, args.stream);
+    if (status) return status;
+
+    auto adjacent = params;
+    adjacent.shape.stride = 1;
+    adjacent.shape.step = args.inner;
+    status = launch<WriteColumns<T, N, kDropout>>(plan_loners(batches * params.shape.lanes, limits),
+                                                  {adjacent, results}, args.stream);
+    if (status) return status;
+  }
+  return XBENCH_OK;
+}
+
+template <class T, int N, bool kDropout>
+int launch_columns_form(const xbench_args& args, const Limits& limits, const ColumnPlan& plan) {
+  const int stride = plan.grid.blocks[0] * plan.grid.threads[0] >> plan.lane_bits;
   const auto params = softmax_params<T>(
-      args, ColumnShape{args.cols, args.inner, stride * args.inner, args.rows * (args.inner / N),
-                        plan.lane_bits, plan.part_bits, partials});
-  if (plan.vectors == 0) {
-    using Kernel = StreamedColumns<T, N, kDropout>;
-    if (plan.grid.blocks[0] == 1) {
-      return launch<Kernel>(plan.grid, {params, Pass::kBoth}, args.stream);
-    }
-    const int status = launch<Kernel>(plan.grid, {params, Pass::kFirst}, args.stream);
-    return status ? status : launch<Kernel>(plan.grid, {params, Pass::kSecond}, args.stream);
+      args, ColumnShape{args.cols, args.inner, stride * args.inner, 0, args.rows * (args.inner / N),
+                        stride, plan.lane_bits, plan.part_bits});
+  if (plan.vectors == 0) return stream_columns<T, N, kDropout>(args, limits, plan.grid, params);
+  if constexpr (N > 1 && kDropout) {
+    if (plan.vectors == 2)
+      return launch<HeldColumns<T, N, 2, kDropout>>(plan.grid, params, args.stream);
   }
-  const auto held = [&](auto kernel) {
-    return launch<decltype(kernel)>(plan.grid, params, args.stream);
-  };
-  if (plan.vectors == 2) return held(HeldColumns<T, N, 2, kDropout>{});
-  if constexpr (N > 1) {
-    if (plan.vectors == 1) return held(HeldColumns<T, N, 1, kDropout>{});
-    if constexpr (!kDropout) {
-      if (plan.vectors == 4) return held(HeldColumns<T, N, 4, kDropout>{});
-    }
-  }
-  return held(HeldColumns<T, N, kDropout ? (N > 1 ? 2 : 4) : 8, kDropout>{});
+  using Held = HeldColumns<T, N, column_vectors(kDropout, N > 1), kDropout>;
+  return launch<Held>(plan.grid, params, args.stream);
 }
 
 int launch_softmax_columns(const xbench_args& args, const Limits& limits) {
@@ -231,11 +180,11 @@ int launch_softmax_columns(const xbench_args& args, const Limits& limits) {
   return with_dtype(args.dtype, [&](auto element) {
     using T = decltype(element);
     if (args.op == XBENCH_SOFTMAX) {
-      return plan.aligned ? launch_columns_form<T, kVector<T>, false>(args, plan)
-                          : launch_columns_form<T, 1, false>(args, plan);
+      return plan.wide ? launch_columns_form<T, kVector<T>, false>(args, limits, plan)
+                       : launch_columns_form<T, 1, false>(args, limits, plan);
     }
-    return plan.aligned ? launch_columns_form<T, kVector<T>, true>(args, plan)
-                        : launch_columns_form<T, 1, true>(args, plan);
+    return plan.wide ? launch_columns_form<T, kVector<T>, true>(args, limits, plan)
+                     : launch_columns_form<T, 1, true>(args, limits, plan);
   });
 }
 

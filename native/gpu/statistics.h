@@ -9,10 +9,14 @@
 
 namespace xbench::gpu {
 
+// For half a warp or less.
 template <class Statistic>
 XB_DEVICE void butterfly(Statistic& statistic, int lanes) {
-  XB_ROLLED
-  for (int bit = 1; bit < lanes; bit *= 2) statistic.merge(statistic.from_lane(bit));
+  XB_UNROLL
+  for (int bit = 1; bit < warp_width() / 2; bit *= 2) {
+    if (bit >= lanes) break;
+    statistic.merge(statistic.from_lane(bit));
+  }
 }
 
 template <class Statistic>
@@ -56,7 +60,9 @@ struct Moments {
   float sum = 0;
   float squares = 0;
 
-  XB_DEVICE static Moments from_words(const uint32_t* words) { return {as_float(words[0]), as_float(words[1])}; }
+  XB_DEVICE static Moments from_words(const uint32_t* words) {
+    return {as_float(words[0]), as_float(words[1])};
+  }
   XB_DEVICE Moments from_lane(int bit) const {
     return {shuffle_xor(sum, bit), shuffle_xor(squares, bit)};
   }
@@ -77,7 +83,9 @@ struct alignas(8) Partition {
   float maximum = -FLT_MAX;
   float sum = 0;
 
-  XB_DEVICE static Partition from_words(const uint32_t* words) { return {as_float(words[0]), as_float(words[1])}; }
+  XB_DEVICE static Partition from_words(const uint32_t* words) {
+    return {as_float(words[0]), as_float(words[1])};
+  }
 
   XB_DEVICE void raise_to(float higher) {
     sum *= exp_below(maximum, higher);
