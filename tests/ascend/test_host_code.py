@@ -38,6 +38,12 @@ def test_the_calls_of_a_timed_run(toolkit, tmp_path):
     }
 
 
+def test_every_tiling_fits_the_unified_buffer(toolkit, tmp_path):
+    source = Path(__file__).with_name("fullest_tiles.asc")
+    program = toolkit.program(tmp_path / "tiles", source, SOURCES / "tiling.cpp")
+    assert int(succeed(program)) > 3000
+
+
 def test_a_simulated_demo_says_so_and_gives_no_time(model_demo):
     status, about = run_demo(model_demo, "--describe")
     assert (status, about["vendor"], about["emulated"]) == (0, "ascend", True)

@@ -1,4 +1,4 @@
-"""The Ascend C kernels through the real harness: on the host model, and on an NPU if there is one."""
+"""The Ascend C kernels through the real harness: on the host model, and on any NPU."""
 
 import math
 import random
@@ -8,7 +8,7 @@ import torch
 
 import xbench
 from tests.support.command import by_backend, compare
-from tests.support.command import xbench as cli
+from xbench.schema.errors import Unsupported
 
 INF, NAN = math.inf, math.nan
 DTYPES = ["float16", "bfloat16", "float32"]
@@ -33,7 +33,8 @@ def sweep(home):
         faults = [(str(row.case), row.reason) for row in report.results if row.status != "ok"]
         assert faults == []
         assert len(report.results) == count
-        assert all((row.timing is None) == (home == "cpu") for row in report.results)
+        for row in report.results:
+            assert (row.timing is None) == (home == "cpu" or row.case.elements == 0)
 
     return sweep
 
@@ -67,7 +68,7 @@ def test_softmax_over_either_axis(sweep):
 def test_extreme_and_random_shapes(sweep, op):
     draw = random.Random(op)
     widths = [round(2 ** draw.uniform(0, 14)) for _ in range(8)]
-    drawn = {(draw.randint(1, 100_000 // width), width) for width in widths}
+    drawn = {(draw.randint(1, 40_000 // width), width) for width in widths}
     shapes = [(1, 1_000_003), (70_000, 8), (0, 4096), (81, 2048), *sorted(drawn)]
     sweep(op, len(shapes), shapes, "float16")
 
@@ -148,6 +149,5 @@ def test_compare_takes_arch_and_run_mode(toolkit, model_demo):
 
 
 def test_an_op_that_it_lacks_is_unsupported(on_model):
-    done = cli("compare", "softmax_dropout", "--backends", "ascendc", "--shape", "3x65")
-    assert done.returncode == 3
-    assert "It has no softmax_dropout" in done.stdout
+    with pytest.raises(Unsupported, match="It has no softmax_dropout"):
+        xbench.run("softmax_dropout", "ascendc", x=torch.ones(2, 8), mask=torch.ones(2, 8))

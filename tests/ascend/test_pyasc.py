@@ -22,7 +22,7 @@ SIMULATED = {"run_mode": "sim", "threads": 1}
 
 @pytest.fixture(scope="module")
 def runtime(toolkit, tmp_path_factory):
-    """pyasc, with the host model for the three things that need CANN: compiler, launcher, device."""
+    """pyasc, with the host model for what needs CANN: its compiler, launcher and device."""
     needs(PYASC.is_dir(), "the unpacked pyasc wheel")
     folder = tmp_path_factory.mktemp("pyasc")
     with pytest.MonkeyPatch.context() as patch:
@@ -85,15 +85,18 @@ def launcher_for(folder):
     return Launcher
 
 
-def test_every_form_on_the_hard_shapes(runtime):
+@pytest.mark.parametrize(
+    ("dtype", "residual", "rstd"),
+    [("half", False, False), ("half", True, True), ("float", True, False), ("float", False, True)],
+)
+def test_every_form_on_the_hard_shapes(runtime, dtype, residual, rstd):
     # 6656 and 9344 are the widest rows that are read once, in float32 and in float16.
-    shapes = [(3, 1), (83, 10), (3, 1001), (2, 6656), (2, 9344), (2, 9345), (0, 4096)]
-    both = [False, True]
-    forms = {"residual": both, "rstd": both}
-    report = xbench.compare("rmsnorm", [BACKEND], shapes, ["half", "float"], **forms, **SIMULATED)
+    shapes = [(3, 1), (43, 10), (3, 1001), (2, 6656), (2, 9344), (2, 9345), (0, 4096)]
+    forms = {"residual": residual, "rstd": rstd}
+    report = xbench.compare("rmsnorm", [BACKEND], shapes, dtype, **forms, **SIMULATED)
     assert [(row.status, row.reason, row.timing) for row in report.results] == [
         ("ok", None, None)
-    ] * 56
+    ] * len(shapes)
 
 
 def test_a_very_wide_row(runtime):

@@ -22,15 +22,20 @@ _VECTOR_CORES_PER_AI_CORE = 2
 
 
 class Pyasc(Backend):
+    def require(self, context: Context) -> None:
+        from xbench.toolchain.targets import require
+
+        require("ascendc", run_mode=context.settings.run_mode)
+        if not _simulates(context):
+            context.devices.of("ascend")
+        self.import_library()
+
     def device(self, context: Context) -> LiveDevice:
-        if _simulates(context):
-            self.import_library()
-            name = f"{_chip(context)} (simulated)"
-            device = context.devices.of_demo("ascend", name, emulated=True)
-        else:
-            device = super().device(context)
+        self.require(context)
         _vector_cores(context)
-        return device
+        if not _simulates(context):
+            return context.devices.of("ascend")
+        return context.devices.of_demo("ascend", f"{_chip(context)} (simulated)", emulated=True)
 
     def prepare(self, job: Job) -> Session:
         from xbench.backends.pyasc_kernels.session import HostTimedSession
@@ -73,9 +78,6 @@ def _vector_cores(context: Context) -> int:
 
 
 def _start(context: Context) -> int:
-    from xbench.toolchain.targets import find_target
-
-    find_target("ascendc").compiler()
     config = importlib.import_module("asc.runtime.config")
     runtime = importlib.import_module("asc.lib.runtime")
     chip, simulates = _chip(context), _simulates(context)

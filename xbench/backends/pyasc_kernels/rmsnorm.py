@@ -96,7 +96,7 @@ def find_rstd(
     width: float,
     eps: float,
 ) -> None:
-    """Fills a block with it, and never reads it on the scalar unit, which would stall the copies."""
+    """Fills a block with it. Reading it on the scalar unit would stall the copies."""
     asc.whole_reduce_sum(scratch, lanes, STRIP, 1, 1, 1, BLOCK)
     settle()
     asc.brcb(rstd, scratch, 1, asc.BrcbRepeatParams(1, BLOCK))
