@@ -50,7 +50,8 @@ class Bench:
     def __init__(self, save: Path | None) -> None:
         self.missed = 0
         self._temporary = tempfile.TemporaryDirectory(prefix="xbench-benchmarks-")
-        self.folder = save or Path(self._temporary.name)
+        self.scratch = Path(self._temporary.name)
+        self.folder = save or self.scratch
         self.folder.mkdir(parents=True, exist_ok=True)
         self._software: dict[str, dict[str, str]] = {}
 

@@ -34,7 +34,7 @@ def check(name, op, shape, dtype, **params):
     """Raises unless two launches, on different inputs, are right. Gives the session's `timed`."""
     backend, job = find_backend(name), cpu_job(op, shape, dtype, **params)
     backend.check_op(op)
-    habits = backend.habits_for(job.case) if hasattr(backend, "habits_for") else backend.habits
+    habits = backend.habits_for(job.case)
     with backend.prepare(job) as session:
         for number in (0, 1):
             draw = Draw(job.op, job.case, job.seed, number)

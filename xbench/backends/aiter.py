@@ -12,6 +12,7 @@ from xbench.backends.context import Context, Job
 from xbench.backends.limits import refuse_empty, refuse_float32, refuse_forms, refuse_wider
 from xbench.measure.kernel import Kernel, Launch
 from xbench.ops.base import Function, Tensors
+from xbench.ops.bound import TRUNCATES_BFLOAT16
 from xbench.ops.quantise import TRUNCATES
 from xbench.schema.case import Case
 from xbench.schema.errors import Unavailable, Unsupported
@@ -41,10 +42,17 @@ class Aiter(Backend):
         return {**super().software(context), "aiter layernorm, dynamic quant": source}
 
     def habits_for(self, case: Case) -> tuple[str, ...]:
-        """Of its int8 paths, only the rmsnorm that newer releases call opus rounds to nearest."""
+        """Of its int8 paths, only the rmsnorm that newer releases call opus rounds to nearest.
+
+        How it narrows to bfloat16 is chosen when it is built, and truncating is the default.
+        """
         quant = case.params["quant"]
         hip = quant == "dynamic" and case.dtype != "float32" and case.shape[-1] <= _WIDEST_ONE_PASS
-        return () if quant == "none" or (_has_opus(case) and not hip) else self.habits
+        met = {
+            TRUNCATES: quant != "none" and (hip or not _has_opus(case)),
+            TRUNCATES_BFLOAT16: case.dtype == "bfloat16",
+        }
+        return tuple(habit for habit in self.habits if met[habit])
 
     def entry(self, job: Job) -> Function:
         """The library's function for this case, or Unsupported."""
@@ -110,5 +118,5 @@ BACKEND = Aiter(
     verified="api",
     module="aiter",
     package="amd-aiter",
-    habits=(TRUNCATES,),
+    habits=(TRUNCATES, TRUNCATES_BFLOAT16),
 )

@@ -13,6 +13,7 @@ from xbench.backends.binding import kernel_of
 from xbench.backends.context import Context, Job
 from xbench.measure.kernel import Kernel
 from xbench.ops.base import Function
+from xbench.schema.case import Case
 from xbench.schema.errors import Unavailable, Unsupported
 from xbench.schema.user_code import describe
 
@@ -76,6 +77,10 @@ class Backend(BaseModel):
     def function(self, job: Job) -> Function:
         """What to call for this case, written as a user's function is, or Unsupported."""
         raise NotImplementedError(f"the backend {self.name} must override `function`")
+
+    def habits_for(self, case: Case) -> tuple[str, ...]:
+        """Those of its habits that this case meets."""
+        return self.habits
 
     def check_op(self, name: str) -> None:
         if self.ops is not None and name not in self.ops:

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import statistics
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import torch
@@ -19,6 +18,8 @@ from xbench.measure.timers import timer_for
 from xbench.measure.timers.base import Timer
 from xbench.ops.base import Operand
 from xbench.schema.result import Cache
+from xbench.toolchain.source import compile_source
+from xbench.toolchain.target import sources_root
 
 Copy = Callable[[Tensor, Tensor], object]
 # Whole 64-byte lines, so that no candidate falls back to narrow accesses for a ragged end.
@@ -70,11 +71,11 @@ class Ceiling:
     @functools.cached_property
     def _candidates(self) -> list[Copy]:
         candidates: list[Copy] = [lambda x, y: y.copy_(x), lambda x, y: torch.neg(x, out=y)]
-        if isinstance(self._device, Cpu):
-            candidates.append(_threaded_memmove(self._device.threads))
-        elif self._device.torch_device.type == "cuda":
-            # Triton may be missing, or lack the C compiler that it needs.
-            with suppress(Exception):
+        # The others need a compiler, which a machine may lack.
+        with suppress(Exception):
+            if isinstance(self._device, Cpu):
+                candidates.append(_stream_copy(self._device.threads))
+            elif self._device.torch_device.type == "cuda":
                 candidates += _triton_copies(self._device.torch_device)
         return candidates
 
@@ -91,19 +92,8 @@ def _triton_copies(device: torch.device) -> list[Copy]:
     return copies
 
 
-def _threaded_memmove(threads: int) -> Copy:
-    """The C library streams a large copy past the cache, which PyTorch's loops do not."""
-    pool = ThreadPoolExecutor(threads)
-
-    def copy(x: Tensor, y: Tensor) -> None:
-        step = -(-x.nbytes // threads)
-        first, *others = (
-            (y.data_ptr() + at, x.data_ptr() + at, min(step, x.nbytes - at))
-            for at in range(0, x.nbytes, step)
-        )
-        pending = [pool.submit(ctypes.memmove, *part) for part in others]
-        ctypes.memmove(*first)
-        for future in pending:
-            future.result()
-
-    return copy
+def _stream_copy(threads: int) -> Copy:
+    library = compile_source(sources_root() / "native" / "ceiling" / "stream_copy.cpp", {})
+    entry = ctypes.CDLL(str(library)).xbench_stream_copy
+    entry.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    return lambda x, y: entry(y.data_ptr(), x.data_ptr(), x.nbytes, threads)

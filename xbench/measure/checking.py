@@ -15,6 +15,7 @@ from xbench.ops.bound import (
     EPS,
     SMALLEST_NORMAL,
     SUBNORMAL_STEP,
+    TRUNCATES_BFLOAT16,
     Expected,
     default_bound,
     half_ulp,
@@ -113,10 +114,12 @@ class _Part:
         else:
             last, last_shift = torch.full_like(size, 0.5), value.round() - value
             step, smallest = 0.0, SMALLEST_NORMAL["float32"]
-        rounding = last + expected.rounding
+        rounding, slack = last + expected.rounding, expected.slack
+        if dtype == "bfloat16" and TRUNCATES_BFLOAT16 in reference.habits:
+            slack = slack + last
         # Each rounding acts on a value that the ones before it have already moved.
         compound = 1 + 2 * EPS[reference.case.dtype]
-        bound = (rounding + expected.slack).add_(step).mul_(compound * reference.tolerance)
+        bound = (rounding + slack).add_(step).mul_(compound * reference.tolerance)
         share = error.abs().div_(bound)
         worst = float(share.max())
         if not worst <= 1:
@@ -132,7 +135,7 @@ class _Part:
         counted = direction.abs()
         terms = [
             error * direction,
-            (last * _BIAS_MARGIN + expected.slack) * counted,
+            (last * _BIAS_MARGIN + slack) * counted,
             (rounding * counted).square_(),
             size * counted,
             *(shift * direction for shift in (last_shift, *expected.shifts)),

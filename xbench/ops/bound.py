@@ -15,6 +15,9 @@ SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**-
 # Float32 arithmetic may flush its own subnormals, which are also bfloat16's.
 SUBNORMAL_STEP = {"float16": 2.0**-24, "bfloat16": 2.0**-126, "float32": 2.0**-126}
 
+TRUNCATES_BFLOAT16 = "may truncate to bfloat16"
+"""A habit that a backend may declare."""
+
 
 @dataclass(frozen=True)
 class Expected:

@@ -57,7 +57,9 @@ class Case(Record):
     @property
     def key(self) -> str:
         """Equal for equal cases, whatever the order of their parameters."""
-        return json.dumps([self.op, self.shape, self.dtype, self.params], sort_keys=True)
+        # Tools that rewrite JSON turn 8.0 into 8.
+        params = {k: float(v) if type(v) is int else v for k, v in self.params.items()}
+        return json.dumps([self.op, self.shape, self.dtype, params], sort_keys=True)
 
     def __hash__(self) -> int:
         return hash((self.op, self.shape, self.dtype))

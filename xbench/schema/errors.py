@@ -33,7 +33,8 @@ class TimedOut(Failed):
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a name that does not exist, with the nearest that does."""
     names = list(known)
-    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+    completions = [known for known in names if name and known.startswith(name.lower())]
+    nearest = completions or difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return UsageError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(names) or 'none'}.")
 

@@ -1,0 +1,8 @@
+"""nvfuser-softmax, whole, against the peers."""
+
+from benchmarks.bench import Bench
+from benchmarks.peers import against_peers, cases_of
+
+
+def measure(bench: Bench) -> None:
+    against_peers(bench, "peers-softmax", cases_of("nvfuser-softmax"))

@@ -1,0 +1,129 @@
+"""The figures that the error bound is designed against."""
+
+import pytest
+import torch
+
+from tests.support.kernels import DTYPES, reference_for
+from xbench.measure.checking import check
+from xbench.ops.bound import TRUNCATES_BFLOAT16
+from xbench.ops.quantise import TRUNCATES, quantise
+from xbench.schema.errors import Wrong
+
+F = torch.nn.functional
+HALVES = ["float16", "bfloat16"]
+
+
+def truncated(values, dtype):
+    nearest = values.to(dtype)
+    too_far = nearest.float().abs() > values.abs()
+    return (nearest.view(torch.int16) - too_far.to(torch.int16)).view(dtype)
+
+
+def rmsnorm(inputs, eps=1e-6, summed=slice(None)):
+    x = inputs["x"].float()
+    mean_square = x[:, summed].square().sum(-1, keepdim=True) / x.shape[-1]
+    return x * (mean_square + eps).rsqrt() * inputs["weight"].float()
+
+
+def fails(reference, cause, **outputs):
+    with pytest.raises(Wrong, match=cause):
+        check(reference, outputs)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_sound_rmsnorm_passes_and_truncating_fails(dtype):
+    reference = reference_for("rmsnorm", (64, 4096), dtype)
+    wide, kind = rmsnorm(reference.inputs), getattr(torch, dtype)
+    error = check(reference, {"y": wide.to(kind)})["y"]
+    assert 0.4 < error.worst_share < 0.55
+    assert abs(error.bias_share) < 0.3
+    fails(reference, r"bias of -0.3\d .*truncating", y=truncated(wide, kind))
+
+
+def test_a_declared_habit_excuses_truncating_to_bfloat16_alone():
+    habits = frozenset([TRUNCATES_BFLOAT16])
+    reference = reference_for("rmsnorm", (64, 4096), "bfloat16", habits=habits)
+    check(reference, {"y": truncated(rmsnorm(reference.inputs), torch.bfloat16)})
+    fails(reference, "bias", y=truncated(rmsnorm(reference.inputs) * 0.997, torch.bfloat16))
+    half = reference_for("rmsnorm", (64, 4096), "float16", habits=habits)
+    fails(half, "truncating", y=truncated(rmsnorm(half.inputs), torch.float16))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("rows", [1, 64])
+def test_the_inputs_expose_a_skipped_step(dtype, rows):
+    reference = reference_for("rmsnorm", (rows, 8192), dtype)
+    inputs, kind = reference.inputs, getattr(torch, dtype)
+    fails(reference, "near eps", y=rmsnorm(inputs, eps=0).to(kind))
+    fails(reference, "near eps", y=rmsnorm(inputs, eps=1e-5).to(kind))
+    fails(reference, "y", y=rmsnorm(inputs, summed=slice(0, -8)).to(kind))
+    fails(reference, "y", y=rmsnorm(inputs, summed=slice(1, None)).to(kind))
+    fails(reference, "y", y=rmsnorm({**inputs, "weight": torch.ones(())}).to(kind))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width"), [("float16", 256), ("bfloat16", 256), ("float32", 8192)]
+)
+def test_a_variance_divided_by_n_minus_1_fails(dtype, width):
+    reference = reference_for("layernorm", (64, width), dtype)
+    x, weight, bias = (tensor.float() for tensor in reference.inputs.values())
+    y = (x - x.mean(-1, keepdim=True)) * (x.var(-1, keepdim=True) + 1e-5).rsqrt() * weight + bias
+    fails(reference, "y", y=y.to(getattr(torch, dtype)))
+
+
+def test_pytorchs_float32_passes_where_its_sums_are_worst():
+    down = reference_for("softmax", (32768, 16), "float32", {"axis": 0})
+    assert check(down, {"y": down.inputs["x"].softmax(0)})["y"].worst_share < 0.7
+    offset = reference_for("layernorm", (16, 4096), "float32")
+    x, weight, bias = offset.inputs.values()
+    x.copy_(torch.randn(x.shape, generator=torch.Generator().manual_seed(0)) + 100)
+    assert check(offset, {"y": F.layer_norm(x, (4096,), weight, bias)})["y"].worst_share < 0.5
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_small_probabilities_count(dtype):
+    reference = reference_for("softmax", (8, 4096), dtype)
+    x = reference.inputs["x"]
+    y = x.softmax(-1)
+    check(reference, {"y": y})
+    for wrong in (torch.zeros_like(x), torch.full_like(x, 1 / 4096), x, y * (y > 1e-6)):
+        fails(reference, r"y\[\d+, \d+\] is .*, expected", y=wrong)
+
+
+def test_int8_codes_may_come_from_a_rounded_result_but_not_by_truncating():
+    reference = reference_for("layernorm", (32, 2048), "bfloat16", {"quant": "dynamic"})
+    x, weight, bias = reference.inputs.values()
+    v = F.layer_norm(x, (2048,), weight, bias)
+    outputs = quantise(v, None)
+    check(reference, outputs)
+    cut = {**outputs, "y": (v / outputs["y_scale"]).to(torch.int8)}
+    fails(reference, "y", **cut)
+    habitual = reference_for(
+        "layernorm", (32, 2048), "bfloat16", {"quant": "dynamic"}, habits=frozenset([TRUNCATES])
+    )
+    check(habitual, cut)
+    fails(habitual, "y", **outputs)
+
+
+def test_the_reason_names_the_output_the_index_and_both_values():
+    reference = reference_for("softmax", (3, 5, 7), "float32", {"axis": 1})
+    y = reference.inputs["x"].softmax(1)
+    right = float(y[2, 3, 4])
+    y[2, 3, 4] = 9
+    with pytest.raises(Wrong, match=r"^y\[2, 3, 4\] is 9, expected") as caught:
+        check(reference, {"y": y})
+    assert float(str(caught.value).split()[6]) == pytest.approx(right, rel=1e-5)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_number_that_is_not_one_fails(value):
+    reference = reference_for("rmsnorm", (4, 64), "float32")
+    y = rmsnorm(reference.inputs)
+    y[1, 1] = value
+    fails(reference, r"y\[1, 1\] is (nan|inf)", y=y)
+
+
+def test_tolerance_scales_the_bound():
+    y = rmsnorm(reference_for("rmsnorm", (8, 256), "float32").inputs) * 1.0001
+    fails(reference_for("rmsnorm", (8, 256), "float32"), "y", y=y)
+    check(reference_for("rmsnorm", (8, 256), "float32", tolerance=100), {"y": y})

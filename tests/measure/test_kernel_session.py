@@ -1,0 +1,87 @@
+"""What a kernel is launched on while it is timed, on the CPU."""
+
+import statistics
+import time
+
+import torch
+
+from tests.support.kernels import reference_for, results_of
+from xbench.measure import advice
+from xbench.measure.counter import digest
+from xbench.measure.timers.clock import page_faults
+
+SHAPE = (16, 256)
+
+
+def sound(x, weight, eps):
+    return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
+
+
+def timed(kernel, shape=SHAPE, dtype="float32", **options):
+    return results_of("rmsnorm", {"it": kernel}, shape, dtype, device="cpu", **options)["it"]
+
+
+def test_a_cold_cache_rotates_every_operand_and_keeps_outputs_alive():
+    seen = []
+
+    def watched(x, weight, eps):
+        y = sound(x, weight, eps)
+        seen.append((x.data_ptr(), weight.data_ptr(), y.data_ptr()))
+        return y
+
+    assert timed(watched, iters=1).status == "ok"
+    assert [len(set(addresses)) for addresses in zip(*seen[-128:], strict=True)] == [128] * 3
+    seen.clear()
+    assert timed(watched, iters=1, cache="hot").timing.cache == "hot"
+    assert len({x for x, _, _ in seen}) == 1
+
+
+def test_an_in_place_kernel_sees_the_cases_inputs_on_every_launch():
+    seen = []
+
+    def in_place(x, residual, weight, eps):
+        seen.append(digest({"x": x, "residual": residual}))
+        residual += x
+        x.copy_(sound(residual, weight, eps))
+
+    in_place.in_place = True
+    assert timed(in_place, dtype="float16", residual=True, cache="hot").status == "ok"
+    draws = (
+        reference_for("rmsnorm", SHAPE, "float16", {"residual": True}, number=n) for n in (0, 1)
+    )
+    assert len(seen) > 128
+    assert set(seen) == {digest({k: draw.inputs[k] for k in ("x", "residual")}) for draw in draws}
+
+
+def test_a_slow_first_call_is_in_no_sample():
+    calls = []
+
+    def compiles_first(x, weight, eps):
+        time.sleep(0 if calls else 1)
+        calls.append(None)
+        return sound(x, weight, eps)
+
+    timing = timed(compiles_first, cache="hot").timing
+    assert max(timing.samples_us) * timing.launches < 1e6
+
+
+def test_large_outputs_take_no_page_faults_once_timing_starts():
+    faults = []
+
+    def allocates(x, weight, eps):
+        before = page_faults()
+        y = sound(x, weight, eps)
+        faults.append(page_faults() - before)
+        return y
+
+    row = timed(allocates, (2200, 4096))
+    assert advice.PAGE_FAULTS not in row.warnings
+    # Fresh pages for its 36 MB output would be 8,800 faults a call.
+    assert statistics.median(faults[-10:]) < 10
+
+
+def test_one_buffer_for_every_output_is_warned_of():
+    buffer = torch.empty(SHAPE)
+    row = timed(lambda x, weight, eps: buffer.copy_(sound(x, weight, eps)), iters=1)
+    assert row.status == "ok"
+    assert advice.ONE_OUTPUT in row.warnings
