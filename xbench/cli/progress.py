@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from xbench.report.blocks import printable
 from xbench.schema.case import Case
-from xbench.schema.events import Building, Event, Finished, Ready
+from xbench.schema.events import Building, Event, Finished, Notice, Ready
 
 _REDRAW_S = 0.1
 _LOG_EVERY_S = 10.0
@@ -20,7 +21,7 @@ class RunProgress(AbstractContextManager["RunProgress"]):
     """
 
     def __init__(self, cases: list[Case]) -> None:
-        self._cases, self._done = cases, 0
+        self._cases, self._done, self._in_order = cases, 0, True
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -48,17 +49,23 @@ class RunProgress(AbstractContextManager["RunProgress"]):
     def __call__(self, event: Event) -> None:
         if isinstance(event, Building):
             self._show(event.text, always=": step " not in event.text)
+        elif isinstance(event, Notice):
+            # It can quote another machine's output.
+            self._console.print(printable(" ".join(event.text.split())))
         elif isinstance(event, Ready | Finished):
+            if isinstance(event, Finished) and event.results:
+                # With several workers, there is no one next case to name.
+                self._in_order &= event.results[0].case == self._cases[self._done]
             self._done += isinstance(event, Finished)
             if self._done < len(self._cases):
                 first = isinstance(event, Ready) and self._console.is_terminal
-                self._show(str(self._cases[self._done]), always=first)
+                self._show(str(self._cases[self._done]) if self._in_order else "Running", first)
 
     def _show(self, text: str, always: bool) -> None:
         terminal, now = self._console.is_terminal, time.monotonic()
         if not always and now - self._shown < (_REDRAW_S if terminal else _LOG_EVERY_S):
             return
-        self._shown = now
+        self._shown, text = now, printable(text)
         if terminal:
             self._bar.update(self._task, description=text, completed=self._done, refresh=True)
         else:

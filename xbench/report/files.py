@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from xbench.report import journal
 from xbench.report.atomic import write_text
 from xbench.report.merging import merge
 from xbench.schema.errors import UsageError, explain
@@ -31,6 +32,8 @@ def save(report: Report, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Report:
     """The report in a file, or a UsageError that says why there is none."""
+    if (unfinished := journal.read(Path(path))) is not None:
+        return unfinished
     data = _parse(_read(Path(path)), path)
     _check_version(data, path)
     try:

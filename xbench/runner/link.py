@@ -21,7 +21,7 @@ from xbench.schema.plan import Plan
 from xbench.version import __version__
 
 _STOP_S = 15.0
-SILENCE_S = 60.0
+_SILENCE_S = 60.0
 _GREETING = b"xbench-keeper "
 # Not `-m`, which would let a file in the working folder shadow a library. The greeting is made
 # here so that any release gives it, and starts a line in case a login script left one open.
@@ -69,12 +69,12 @@ class Link(AbstractContextManager["Link"]):
 
     def _send(self, plan: Plan, parcel: Parcel | None) -> None:
         """Only this thread touches the pipe, as a write to a stalled machine can block."""
-        envelope = Envelope(plan=plan)
-        if parcel is not None:
-            envelope = Envelope(
-                plan=plan, origin=parcel.origin, files=parcel.files, silence_s=SILENCE_S
-            )
         with suppress(OSError, ValueError), self._stdin as pipe:
+            envelope = Envelope(plan=plan)
+            if parcel is not None:
+                envelope = Envelope(
+                    plan=plan, origin=parcel.origin, files=parcel.files, silence_s=_SILENCE_S
+                )
             self._greeted.wait()
             if self._closing.is_set():
                 return

@@ -39,7 +39,7 @@ class Parcel:
 
 def addressed(plan: Plan) -> Plan:
     """With paths that mean the same whatever the working folder."""
-    return with_paths(plan, absolute)
+    return with_paths(plan, lambda path: absolute(path) if Path(path).is_file() else path)
 
 
 def unpack(envelope: Envelope, stream: IO[bytes], folder: Path) -> Plan:

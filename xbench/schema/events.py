@@ -71,7 +71,14 @@ class Lost(Frozen):
     reason: str
 
 
+class Notice(Frozen):
+    """News of a machine that no row will give."""
+
+    event: Literal["notice"] = "notice"
+    text: str
+
+
 Event = Annotated[
-    Turn | Building | Opened | Ready | Finished | Refused | Died | Lost,
+    Turn | Building | Opened | Ready | Finished | Refused | Died | Lost | Notice,
     Field(discriminator="event"),
 ]

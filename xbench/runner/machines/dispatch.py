@@ -3,23 +3,35 @@
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from xbench.runner.machines.backlog import Backlog
 from xbench.runner.machines.station import Share, Station
 from xbench.runner.supervisor import STAND_INS, Listener
 from xbench.schema.case import Case
-from xbench.schema.events import Building, Event, Finished, Lost, Opened, Ready, Refused, Turn
+from xbench.schema.events import (
+    Building,
+    Event,
+    Finished,
+    Lost,
+    Notice,
+    Opened,
+    Ready,
+    Refused,
+    Turn,
+)
 from xbench.schema.result import Result, Status
+
+_LEAVE_S = 1.0
 
 
 def dispatch(shares: Sequence[Share], listener: Listener) -> None:
     """The listener gets a Finished for every case of every share, once."""
     for last in (False, True):
-        _together([share for share in shares if share.last == last], listener)
+        _together([share for share in shares if share.last == last], listener, len(shares) > 1)
 
 
-def _together(shares: Sequence[Share], listener: Listener) -> None:
+def _together(shares: Sequence[Share], listener: Listener, several: bool) -> None:
     # None says that a thread has ended.
     events: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()
 
@@ -33,7 +45,8 @@ def _together(shares: Sequence[Share], listener: Listener) -> None:
     attendants = []
     for share in shares:
         backlog = Backlog(share.plan.cases, len(share.stations))
-        attendants += [_Attendant(share, each, backlog, events.put) for each in share.stations]
+        emit = _filling_in(share, events.put) if several else events.put
+        attendants += [_Attendant(share, each, backlog, emit) for each in share.stations]
     threads = [threading.Thread(target=attend, args=(each,), daemon=True) for each in attendants]
     try:
         for thread in threads:
@@ -53,15 +66,29 @@ def _together(shares: Sequence[Share], listener: Listener) -> None:
             stopper.start()
         for stopper in stoppers:
             stopper.join()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join(_LEAVE_S)
         raise
+
+
+def _filling_in(share: Share, emit: Listener) -> Listener:
+    """Two shares' rows for one backend and case must differ, even where neither has a device."""
+    key, vacancy = share.vacancy
+
+    def filled(event: Event) -> None:
+        for result in event.results if isinstance(event, Finished) else ():
+            if result.device is None:
+                result.device = key
+                emit(Opened(id=key, device=vacancy))
+        emit(event)
+
+    return filled
 
 
 class _Attendant:
     """Keeps one station at work."""
 
-    def __init__(
-        self, share: Share, station: Station, backlog: Backlog, emit: Callable[[Event], None]
-    ) -> None:
+    def __init__(self, share: Share, station: Station, backlog: Backlog, emit: Listener) -> None:
         self._share, self._station, self._backlog, self._emit = share, station, backlog, emit
         self._entries = share.plan.entries or STAND_INS
         self._held: deque[Case] = deque()
@@ -96,7 +123,7 @@ class _Attendant:
                 self._give_up([end.case], "unsupported", end.reason)
             elif isinstance(end, Lost) and self._ready:
                 self._earlier_loss = end
-                self._emit(Building(text=f"{self._station.name}: the worker was lost."))
+                self._emit(Notice(text=f"{self._station.name}: the worker was lost."))
                 if self._held and self._backlog.is_hopeless(self._held[0]):
                     reason = f"Every worker that began this case was lost. {end.reason}"
                     self._give_up([self._held.popleft()], "failed", reason)
@@ -113,24 +140,23 @@ class _Attendant:
             status, reason = "failed", f"{self._earlier_loss.reason}\nOn the next try: {reason}"
         stranded = self._backlog.retire()
         if not stranded:  # No row will say so.
-            self._emit(Building(text=f"{self._station.name} is left out. {reason}"))
+            self._emit(Notice(text=f"{self._station.name} is left out. {reason}"))
         self._give_up(stranded, status, reason)
 
     def _give_up(self, cases: Sequence[Case], status: Status, reason: str) -> None:
         run, reason = self._share.plan.run, f"{self._station.name}: {reason}"
         for case in cases:
-            self._finish(
-                [
-                    Result(run=run, case=case, backend=entry.label, status=status, reason=reason)
-                    for entry in self._entries
-                ]
-            )
+            results = [
+                Result(run=run, case=case, backend=entry.label, status=status, reason=reason)
+                for entry in self._entries
+            ]
+            self._emit(Finished(results=results))
 
     def _listen(self, event: Event) -> None:
         if isinstance(event, Finished):
             self._held.popleft()
             self._earlier_loss = None
-            self._finish([self._if_ours(result) for result in event.results])
+            self._emit(Finished(results=[self._if_ours(result) for result in event.results]))
         elif isinstance(event, Building):
             self._emit(Building(text=f"{self._station.name}: {event.text}"))
         elif isinstance(event, Opened) and not self._share.owns(event.device):
@@ -148,11 +174,3 @@ class _Attendant:
         return Result(
             run=row.run, case=row.case, backend=row.backend, status="unavailable", reason=reason
         )
-
-    def _finish(self, results: list[Result]) -> None:
-        key, vacancy = self._share.vacancy
-        if any(result.device is None for result in results):
-            self._emit(Opened(id=key, device=vacancy))
-        for result in results:
-            result.device = result.device or key
-        self._emit(Finished(results=results))

@@ -14,8 +14,9 @@ def is_vacant(result: Result) -> bool:
 
 
 def owners(report: Report, shares: Sequence[Share]) -> dict[str | None, int]:
-    """By a device's ID, the place of its share."""
-    return {
+    """By a device's ID, the place of its share. Only a lone share's rows lack a device."""
+    owner: dict[str | None, int] = {None: len(shares) - 1}
+    return owner | {
         key: place
         for key, device in report.devices.items()
         for place, share in enumerate(shares)

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import os
+import secrets
 import socket
 import sys
 import tempfile
@@ -42,6 +43,11 @@ def connected(address: str) -> Iterator[None]:
         raise UsageError("--ray needs Ray: pip install 'xbench-harness[ray]'.")
     if address == LOCAL or (address != "auto" and _reachable_host(address) in _LOOPBACK):
         os.environ.update(LOOPBACK_ENVIRONMENT)  # Ray reads them as it is imported.
+    if address == LOCAL:
+        # Or Ray would leave a token in the user's home folder.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    # Or a thread that calls Ray after its shutdown would start a new cluster, with Ray's defaults.
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     import ray
 
     with ExitStack() as stack:

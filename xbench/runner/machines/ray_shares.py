@@ -9,12 +9,14 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from xbench.backends.launcher import Launcher, vendor_of
+from xbench.backends.native import NativeDemo
 from xbench.backends.registry import backend_of
 from xbench.runner.machines.ray_station import RayStation, on_node
 from xbench.runner.machines.station import Share, Station
 from xbench.runner.parcel import Parcel, addressed
 from xbench.schema.errors import UsageError
-from xbench.schema.plan import Plan
+from xbench.schema.plan import Entry, Plan
 from xbench.schema.report import Device
 
 _KINDS = {"nvidia": "cuda", "amd": "cuda", "ascend": "npu", "cpu": "cpu"}
@@ -47,7 +49,7 @@ def divide(plan: Plan, present: Collection[str]) -> dict[str, Plan]:
             f"the Ray cluster has no {wanted or 'usable'} device. "
             f"It has: {', '.join(present) or 'none'}."
         )
-    runs_on = {entry.label: backend_of(entry).vendors for entry in plan.entries}
+    runs_on = {entry.label: _vendors_of(entry) for entry in plan.entries}
     accelerators = [vendor for vendor in vendors if vendor != "cpu"]
     if plan.entries:
         left = [each for each in runs_on.values() if not set(each) & set(accelerators)]
@@ -67,6 +69,13 @@ def divide(plan: Plan, present: Collection[str]) -> dict[str, Plan]:
         settings = plan.settings.model_copy(update={"device": _KINDS[vendor], "baseline": baseline})
         plans[vendor] = plan.model_copy(update={"entries": entries, "settings": settings})
     return plans
+
+
+def _vendors_of(entry: Entry) -> tuple[str, ...]:
+    backend = backend_of(entry)
+    if isinstance(backend, Launcher | NativeDemo):
+        return (vendor_of(backend.target),)
+    return backend.vendors
 
 
 def _stations(parcel: "ray.ObjectRef[Parcel]") -> dict[str, list[Station]]:

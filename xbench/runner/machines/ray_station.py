@@ -17,7 +17,7 @@ from xbench.runner.machines.ray_node import Node
 from xbench.runner.machines.station import Station
 from xbench.runner.parcel import Parcel
 from xbench.runner.supervisor import Listener
-from xbench.schema.events import Building, Event, Lost, Refused
+from xbench.schema.events import Event, Lost, Notice, Refused
 from xbench.schema.plan import Plan
 from xbench.version import __version__
 
@@ -48,7 +48,7 @@ class RayStation(Station):
                 if not wanted():
                     return None
                 if time.monotonic() > tell_at:
-                    listener(Building(text="waiting for Ray to free a device"))
+                    listener(Notice(text=f"{self.name}: waiting for Ray to free a device."))
                     tell_at = float("inf")
             version = ray.get(answer)
         except RayError as error:
