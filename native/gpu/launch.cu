@@ -2,6 +2,8 @@
 
 namespace {
 
+constexpr int64_t kMaxElements = int64_t{1} << 38;
+
 bool is_norm(const xbench_args& args) {
   return args.op == XBENCH_RMSNORM || args.op == XBENCH_LAYERNORM;
 }
@@ -26,6 +28,7 @@ int xbench_launch(const xbench_args* args) {
   if (args->op < XBENCH_RMSNORM || args->op > XBENCH_SOFTMAX_DROPOUT) return XBENCH_UNSUPPORTED;
   if (args->rows < 0 || args->cols < 0 || args->inner < 0) return XBENCH_UNSUPPORTED;
   if (args->rows == 0 || args->cols == 0 || args->inner == 0) return XBENCH_OK;
+  if (args->rows > kMaxElements / args->cols / args->inner) return XBENCH_UNSUPPORTED;
   if (!has_operands(*args) || (is_norm(*args) && args->inner != 1)) return XBENCH_UNSUPPORTED;
 
   Limits limits;

@@ -39,9 +39,11 @@ struct Norm {
                                  V * kWeightRegisters <= (Tiling::kRagged ? 16
                                                           : V > 2         ? 24
                                                                           : 32);
+  static constexpr int kSpareRegisters =
+      (kQuant || (kCenter && kResidual) ? 40 : 48) - kRowRegisters;
   static constexpr int kAhead = kEarly            ? V
                                 : Tiling::kRagged ? 0
-                                                  : (48 - kRowRegisters) / kWeightRegisters;
+                                                  : kSpareRegisters / kWeightRegisters;
 
   // The widest rows would push their own weights and biases out of the first-level cache.
   static constexpr Cache kRowCache = kCenter && V == 8 ? Cache::kOnce : Cache::kNormal;
@@ -182,8 +184,7 @@ struct Norm {
   // The middle element, as the ends of a row are where outliers tend to be.
   XB_DEVICE static Piece<1> read_middle(const Params& p, const Row& row) {
     Piece<1> middle;
-    middle.read(p,
-                Place<int64_t, 1>{row.start(), p.shape.cols >> 1, 0, team_index() < p.shape.rows});
+    middle.read(p, Place<int64_t, 1>{row.span().start, p.shape.cols >> 1, 0, row.span().exists});
     return middle;
   }
 
@@ -196,6 +197,8 @@ struct Norm {
     return low_bytes(codes);
   }
 
+  XB_DEVICE static bool leads(const Row& row) { return team_rank() == 0 && row.span().exists; }
+
   template <class Use>
   XB_DEVICE static void each_result(const Params& p, Row& row, Scale scale, Use use) {
     row.template each_ahead<kAhead>(
@@ -203,7 +206,7 @@ struct Norm {
         [&](auto& piece, auto at) { use(piece.kept = piece.result(scale), at); });
   }
 
-  XB_DEVICE static void write_quantised(const Params& p, Row& row, Scale scale, bool leader) {
+  XB_DEVICE static void write_quantised(const Params& p, Row& row, Scale scale) {
     Maximum largest{0};
     each_result(p, row, scale, [&](const auto& values, auto) {
       XB_UNROLL
@@ -223,7 +226,7 @@ struct Norm {
     } else {
       each_result(p, row, scale, write);
     }
-    if (leader) p.y_scale[team_index()] = y_scale;
+    if (leads(row)) p.y_scale[row.span().row] = y_scale;
   }
 
   XB_DEVICE static void run(const Params& p) {
@@ -231,21 +234,20 @@ struct Norm {
     Piece<1> middle = kCenter ? read_middle(p, row) : Piece<1>{};
     if constexpr (kEarly) row.each([&](auto& piece, auto at) { piece.read_weights(p, at); });
     // The first row brings the weights as far as the shared cache, for all the others.
-    if (!kEarly && Tiling::kHeld && __builtin_expect(team_index() == 0, false)) {
+    if (!kEarly && Tiling::kHeld && __builtin_expect(row.span().row == 0, false)) {
       row.each([&](auto& piece, auto at) { piece.prefetch_weights(p, at); });
     }
     Team::open(p.shape);
 
     const Scale scale = measure(p, row, middle.template h<false>().at[0]);
-    const bool leader = team_rank() == 0 && team_index() < p.shape.rows;
     if constexpr (kQuant) {
-      write_quantised(p, row, scale, leader);
+      write_quantised(p, row, scale);
     } else {
       each_result(p, row, scale, [&](const auto& values, auto at) {
         store(at.in(static_cast<T*>(p.y)), at.valid, narrow<T>(values));
       });
     }
-    if (!kCenter && p.rstd && leader) p.rstd[team_index()] = scale.rstd;
+    if (!kCenter && p.rstd && leads(row)) p.rstd[row.span().row] = scale.rstd;
   }
 };
 

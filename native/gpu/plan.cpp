@@ -149,6 +149,8 @@ RowChoice choose_rows(const xbench_args& args, const Limits& limits) {
   if (held == 8 && load_of(args) == Load::kPlainNorm && team > 512) block = 128;
   if (held == 2 && load > kSaturatingLoad && team <= 512) block = 512;
   int64_t cluster = ceil_pow2(ceil_div(team, block));
+  // When the rows just fill the device once, larger clusters would leave processors out.
+  if (held == 8 && team <= 1024 && load > 6144 && load <= 8192) cluster = 2;
   if (cluster > 8) cluster = team > 8 * (args.rows <= 4 ? 128 : 256) ? 16 : 8;
   return {held, int(std::min<int64_t>(cluster, limits.cluster)), load <= 256 ? 64 : 128};
 }
@@ -215,7 +217,7 @@ ColumnChoice choose_columns(const xbench_args& args, const Limits& limits) {
             wide};
   }
 
-  lanes = std::min<int64_t>(wide ? 8 : 32, ceil_pow2(columns / n));
+  lanes = std::min<int64_t>(wide ? 16 : 32, ceil_pow2(columns / n));
   const int64_t tiles = ceil_div(std::min(columns, kSlabColumns) / n, lanes);
   const int64_t room = (XBENCH_WORKSPACE_BYTES - kSharesOffsetBytes) / kSlotBytes;
   const int64_t most = std::min(ceil_div(args.cols * lanes, 2048), room / (tiles * lanes * n));

@@ -9,8 +9,10 @@
 namespace xbench::gpu {
 
 // Which row, or which tile of columns, the calling thread works on.
-XB_DEVICE int64_t team_index() {
-  return uint64_t{blockIdx.z * gridDim.y + blockIdx.y} * blockDim.y + threadIdx.y;
+template <class Index = int64_t>
+XB_DEVICE Index team_index() {
+  return std::make_unsigned_t<Index>{blockIdx.z * gridDim.y + blockIdx.y} * blockDim.y +
+         threadIdx.y;
 }
 
 XB_DEVICE int team_rank() { return blockIdx.x * blockDim.x + threadIdx.x; }

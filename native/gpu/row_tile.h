@@ -33,17 +33,20 @@ struct Place {
 };
 
 // A row is a head, a body of aligned vectors, and a tail. Head and tail together are its edges.
-template <class T, class Index>
+template <class T, class Index, class RowIndex>
 struct RowSpan {
   static constexpr int N = kVector<T>;
+  RowIndex row = team_index<RowIndex>();
+  bool exists;
   int64_t start;
   Index head = 0;
   Index vectors = 0;
   Index edges = 0;
 
   XB_DEVICE RowSpan(const T* x, const RowShape& shape, bool ragged)
-      : start(team_index() * std::make_unsigned_t<Index>(shape.cols)) {
-    const Index cols = team_index() < shape.rows ? Index(shape.cols) : 0;
+      : exists(row < RowIndex(shape.rows)),
+        start(uint64_t(row) * std::make_unsigned_t<Index>(shape.cols)) {
+    const Index cols = exists ? Index(shape.cols) : 0;
     if (!ragged) {
       vectors = std::make_unsigned_t<Index>(cols) / N;
       return;
@@ -69,6 +72,8 @@ struct Held {
   static constexpr bool kHeld = true;
   static constexpr bool kWholeWarps = V > 1;
   static constexpr int kVectors = V;
+  // Rows of more than a vector a lane are too long for there to be 2^32 of them.
+  using Span = RowSpan<T, int, std::conditional_t<kWholeWarps, uint32_t, int64_t>>;
 
   template <template <int> class Piece, class Params>
   class Row {
@@ -83,7 +88,7 @@ struct Held {
       each([&](auto& piece, auto place) { piece.read(params, place); });
     }
 
-    XB_DEVICE int64_t start() const { return span_.start; }
+    XB_DEVICE const auto& span() const { return span_; }
 
     template <class Visit>
     XB_DEVICE void each(Visit visit) {
@@ -111,7 +116,7 @@ struct Held {
       return {span_.start, span_.vector(first_).col, slot, slot * warp_width() < left_};
     }
 
-    RowSpan<T, int> span_;
+    Span span_;
     int first_;
     int left_;
     Piece<kVector<T>> body_[V];
@@ -141,7 +146,7 @@ struct Streamed {
       });
     }
 
-    XB_DEVICE int64_t start() const { return span_.start; }
+    XB_DEVICE const auto& span() const { return span_; }
 
     template <class Visit>
     XB_DEVICE void each(Visit visit) {
@@ -164,7 +169,7 @@ struct Streamed {
 
    private:
     const Params& params_;
-    RowSpan<T, int64_t> span_;
+    RowSpan<T, int64_t, int64_t> span_;
   };
 };
 

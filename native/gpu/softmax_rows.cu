@@ -8,7 +8,8 @@ template <class T, class Tiling, bool kDropout>
 struct SoftmaxRows {
   using Params = SoftmaxParams<T, RowShape>;
   using Team = RowTeam<1, Tiling::kWholeWarps>;
-  static constexpr bool kLean = !Tiling::kRagged && Tiling::kVectors == 1;
+  static constexpr bool kLean =
+      !Tiling::kRagged && Tiling::kVectors == 1 && (!kDropout || sizeof(T) == 4);
   static constexpr bool kKeep = Tiling::kHeld && Tiling::kVectors * kVector<T> <= 32;
 
   template <int N>

@@ -10,13 +10,11 @@
 namespace xbench::gpu {
 
 // For half a warp or less.
-template <class Statistic>
+template <int kBit = 1, class Statistic>
 XB_DEVICE void butterfly(Statistic& statistic, int lanes) {
-  XB_UNROLL
-  for (int bit = 1; bit < warp_width() / 2; bit *= 2) {
-    if (bit >= lanes) break;
-    statistic.merge(statistic.from_lane(bit));
-  }
+  if (kBit >= warp_width() / 2 || kBit >= lanes) return;
+  statistic.merge(statistic.from_lane(kBit));
+  if constexpr (kBit < 16) butterfly<2 * kBit>(statistic, lanes);
 }
 
 template <class Statistic>

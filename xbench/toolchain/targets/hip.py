@@ -1,14 +1,16 @@
-"""AMD GPUs, through ROCm's clang."""
+"""AMD GPUs, through ROCm's clang; or with HIP_PLATFORM=nvidia, the same sources through nvcc."""
 
 import os
 import re
+import shlex
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from xbench.schema.errors import Unavailable
-from xbench.toolchain.programs import find_program
+from xbench.toolchain.programs import find_program, under
 from xbench.toolchain.target import Target
+from xbench.toolchain.targets.cuda import TARGET as CUDA
 
 _DEFAULT_ARCH = "gfx942"
 _NODES = Path("/sys/class/kfd/kfd/topology/nodes")
@@ -32,13 +34,45 @@ def _rocm_root() -> Path:
     return Path(hipcc).resolve().parents[1] if hipcc else Path("/opt/rocm")
 
 
+def _on_nvidia() -> bool:
+    return os.environ.get("HIP_PLATFORM") == "nvidia"
+
+
+def _headers() -> Path:
+    for folder in (*under(["HIP_PATH"], "include"), _rocm_root() / "include"):
+        if (folder / "hip" / "hip_runtime.h").is_file():
+            return folder.absolute()
+    raise Unavailable("No HIP headers: set HIP_PATH to the folder that holds include/hip.")
+
+
+def _flags() -> list[str]:
+    """ROCm's own clang finds all this by itself, but a distribution's does not."""
+    root = _rocm_root().absolute()
+    flags = []
+    if root != Path("/usr") and (root / "include" / "hip").is_dir():
+        flags += [f"--rocm-path={root}", "-isystem", f"{root}/include", f"-L{root}/lib"]
+        flags += [f"-Wl,-rpath,{root}/lib", "-Wno-unused-command-line-argument"]
+    return flags + _own_flags()
+
+
+def _own_flags() -> list[str]:
+    try:
+        return shlex.split(os.environ.get("HIPFLAGS", ""))
+    except ValueError as error:
+        raise Unavailable(f"HIPFLAGS cannot be read ({error}): fix or unset it.") from None
+
+
 class Hip(Target):
-    folders = ("gpu", "hip")
+    # On NVIDIA's platform it borrows from native/cuda.
+    folders = ("gpu", "hip", "cuda")
     suffixes = (".hip",)
     arch_pattern = r"gfx[0-9a-f]{3,4}(:(xnack|sramecc)[+-])*"
-    variables = ("HIPFLAGS", "HIP_PLATFORM", "ROCM_PATH")
+    variables = ("HIPFLAGS", "HIP_PLATFORM", "HIP_PATH", "ROCM_PATH", *CUDA.variables)
 
     def compiler(self) -> list[str]:
+        if _on_nvidia():
+            _headers()
+            return CUDA.compiler()
         # CMake's HIP language takes clang itself, and refuses the hipcc wrapper.
         folders = ["llvm/bin", "lib/llvm/bin"]
         clang = find_program("HIPCXX", [_rocm_root() / folder / "clang++" for folder in folders])
@@ -49,20 +83,29 @@ class Hip(Target):
         return clang
 
     def require_device(self, run_mode: str) -> None:
-        if not _archs_present():
+        if _on_nvidia():
+            CUDA.require_device(run_mode)
+        elif not _archs_present():
             raise Unavailable(
                 "No AMD GPU: check the driver with rocminfo, or name an AMD machine with --hosts."
             )
 
     def cmake_definitions(self, archs: list[str], run_mode: str) -> dict[str, str]:
+        if _on_nvidia():
+            platform = {"XBENCH_HIP_PLATFORM": "nvidia", "XBENCH_HIP_INCLUDE": str(_headers())}
+            return {**CUDA.cmake_definitions([], run_mode), **platform}
         return {
             "CMAKE_HIP_COMPILER": ";".join(self.compiler()),
             "CMAKE_HIP_ARCHITECTURES": ";".join(self._archs(archs)),
+            "CMAKE_HIP_FLAGS": shlex.join(_flags()),
         }
 
     def source_command(self, source: Path, archs: list[str]) -> list[str]:
+        if _on_nvidia():
+            platform = ["-D__HIP_PLATFORM_NVIDIA__", "-isystem", str(_headers()), *_own_flags()]
+            return [*CUDA.source_command(source, []), *platform, "-x", "cu"]
         offloads = [f"--offload-arch={arch}" for arch in self._archs(archs)]
-        flags = ["-O3", "-std=c++17", "-shared", "-fPIC", f"--rocm-path={_rocm_root()}"]
+        flags = ["-O3", "-std=c++17", "-shared", "-fPIC", *_flags()]
         return [*self.compiler(), *flags, *offloads, "--hip-link", "-x", "hip"]
 
     def _archs(self, archs: list[str]) -> list[str]:

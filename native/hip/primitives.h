@@ -1,0 +1,139 @@
+// The device side of gpu/platform.h for HIP: AMD GPUs with wavefronts of 64 or 32, and HIP's NVIDIA
+// platform, which takes the same code but for the first few functions.
+#pragma once
+
+#include <hip/hip_runtime.h>
+// After the runtime, which it needs.
+#include <hip/hip_fp16.h>
+
+#include "gpu/no_clusters.h"
+#include "gpu/platform.h"
+
+#define XB_DEVICE __device__ __forceinline__
+#define XB_KERNEL(lean) __global__ __launch_bounds__(kMaxThreads)
+#define XB_UNROLL _Pragma("unroll")
+#define XB_ROLLED _Pragma("unroll 1")
+
+namespace xbench::gpu {
+
+#ifdef __HIP_PLATFORM_NVIDIA__
+
+XB_DEVICE constexpr int warp_width() { return 32; }
+XB_DEVICE float shuffle_xor(float value, int bit) { return __shfl_xor_sync(~0u, value, bit); }
+XB_DEVICE uint32_t from_first_lane(uint32_t value) { return __shfl_sync(~0u, value, 0); }
+XB_DEVICE bool any_lane(bool holds) { return __any_sync(~0u, holds); }
+XB_DEVICE void forget(uint32_t& word) { asm volatile("" : "+r"(word)); }
+XB_DEVICE float reciprocal(float x) { return __frcp_rn(x); }
+XB_DEVICE float power_of_two(float x) { return exp2f(x); }
+
+XB_DEVICE uint64_t clock_ticks() {
+  uint64_t ns;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+  return ns;
+}
+
+#else
+
+// The host never asks: it reads the width from the device.
+XB_DEVICE constexpr int warp_width() {
+#if defined(__GFX8__) || defined(__GFX9__)
+  return 64;
+#else
+  return 32;
+#endif
+}
+
+XB_DEVICE float shuffle_xor(float value, int bit) { return __shfl_xor(value, bit, warp_width()); }
+XB_DEVICE uint32_t from_first_lane(uint32_t value) { return __builtin_amdgcn_readfirstlane(value); }
+XB_DEVICE bool any_lane(bool holds) { return __any(holds); }
+// Hides a value from the optimiser.
+XB_DEVICE void forget(uint32_t& word) { asm volatile("" : "+v"(word)); }
+// Both are within one unit in the last place, and flush a subnormal to zero.
+XB_DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+XB_DEVICE float power_of_two(float x) { return __builtin_amdgcn_exp2f(x); }
+// For the gate. Its rate is in runtime.h.
+XB_DEVICE uint64_t clock_ticks() { return wall_clock64(); }
+
+#endif
+
+template <class Params>
+const void* kernel_handle(void (*kernel)(Params)) {
+  return reinterpret_cast<const void*>(kernel);
+}
+
+XB_DEVICE void sync_block() { __syncthreads(); }
+XB_DEVICE uint32_t fetch_and_increment(uint32_t* counter) { return atomicAdd(counter, 1u); }
+
+XB_DEVICE float warp_maximum(float value) {
+  XB_UNROLL
+  for (int bit = 1; bit < warp_width(); bit *= 2) value = fmaxf(value, shuffle_xor(value, bit));
+  return value;
+}
+
+template <class T>
+XB_DEVICE T* dynamic_shared() {
+  extern __shared__ uint4 dynamic_memory[];
+  return reinterpret_cast<T*>(dynamic_memory);
+}
+
+XB_DEVICE void load_shared(uint32_t* words, const void* from) {
+  const uint4 vector = *static_cast<const uint4*>(from);
+  words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
+}
+
+template <Cache>
+XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32_t fill) {
+  uint4 vector = make_uint4(fill, fill, fill, fill);
+  if (valid) vector = *static_cast<const uint4*>(from);
+  words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
+}
+
+XB_DEVICE void store_vector(void* to, bool valid, const uint32_t* words) {
+  if (valid) *static_cast<uint4*>(to) = make_uint4(words[0], words[1], words[2], words[3]);
+}
+
+// These GPUs have no such instruction.
+XB_DEVICE void prefetch(const void*) {}
+
+XB_DEVICE float as_float(uint32_t bits) { return __uint_as_float(bits); }
+XB_DEVICE uint32_t as_bits(float value) { return __float_as_uint(value); }
+XB_DEVICE float inverse_root(float x) { return rsqrtf(x); }
+
+XB_DEVICE uint32_t funnel_right(uint32_t low, uint32_t high, unsigned bits) {
+  return __funnelshift_r(low, high, bits);
+}
+
+XB_DEVICE uint32_t join_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+  return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24;
+}
+
+XB_DEVICE float widen_half(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
+
+XB_DEVICE uint32_t narrow_pair(Half, float low, float high) {
+  return __half_as_ushort(__float2half_rn(low)) | uint32_t{__half_as_ushort(__float2half_rn(high))}
+                                                      << 16;
+}
+
+// In integers, as HIP's bfloat16 types differ from version to version. The result is in the top
+// half.
+XB_DEVICE uint32_t round_to_bfloat16(float value) {
+  const uint32_t bits = as_bits(value);
+  return value != value ? 0x7fc00000u : bits + 0x7fffu + (bits >> 16 & 1);
+}
+
+XB_DEVICE uint32_t narrow_pair(BFloat16, float low, float high) {
+  return round_to_bfloat16(low) >> 16 | (round_to_bfloat16(high) & 0xffff0000u);
+}
+
+XB_DEVICE uint32_t maximum_pair(Half, uint32_t a, uint32_t b) {
+  return narrow_pair(Half{}, fmaxf(widen_half(a), widen_half(b)),
+                     fmaxf(widen_half(a >> 16), widen_half(b >> 16)));
+}
+
+XB_DEVICE uint32_t maximum_pair(BFloat16, uint32_t a, uint32_t b) {
+  forget(b);  // or its floats are kept for the next pass, and spill
+  return as_bits(fmaxf(as_float(a << 16), as_float(b << 16))) >> 16 |
+         as_bits(fmaxf(as_float(a & 0xffff0000u), as_float(b & 0xffff0000u)));
+}
+
+}  // namespace xbench::gpu

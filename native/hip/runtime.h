@@ -1,0 +1,25 @@
+// HIP's names for gpu/device.cu, and the few calls in which it differs from CUDA.
+#pragma once
+
+#include <hip/hip_runtime.h>
+
+#define XB_API(name) hip##name
+
+#ifdef __HIP_PLATFORM_NVIDIA__
+#include "cuda/card.h"
+#else
+#include "hip/card.h"
+#endif
+
+namespace xbench::gpu {
+
+constexpr const char* kRuntime = "HIP";
+constexpr hipError_t kOutOfMemory = hipErrorOutOfMemory;
+
+using Properties = hipDeviceProp_t;
+
+inline hipError_t instantiate(hipGraphExec_t* ready, hipGraph_t graph) {
+  return hipGraphInstantiateWithFlags(ready, graph, 0);
+}
+
+}  // namespace xbench::gpu

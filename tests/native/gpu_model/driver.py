@@ -1,0 +1,84 @@
+"""Calls xbench_launch on tensors placed at any alignment between guard bands, and checks them."""
+
+import ctypes
+from dataclasses import dataclass
+
+import torch
+
+from xbench.backends import abi
+from xbench.measure.checking import Reference, check
+from xbench.measure.inputs import Draw
+from xbench.measure.poison import poison
+from xbench.ops.registry import find_op
+
+GUARD_BYTES = 256
+GUARD = 0xA5
+
+
+@dataclass(frozen=True)
+class Trial:
+    op: str
+    shape: tuple
+    dtype: str
+    params: dict
+    shift: int = 0
+    """Elements by which every tensor starts past an aligned address."""
+    x_shift: int = 0
+    """Further elements for x alone."""
+
+    @property
+    def case(self):
+        return find_op(self.op).case(self.shape, self.dtype, self.params)
+
+
+def arguments(op, case, tensors, workspace):
+    rows, cols, inner = op.fold(case)
+    return abi.Args(
+        struct_bytes=ctypes.sizeof(abi.Args),
+        op=abi.OPS[op.name],
+        dtype=abi.DTYPES[case.dtype],
+        quant=abi.QUANTS[case.params.get("quant", "none")],
+        rows=rows,
+        cols=cols,
+        inner=inner,
+        workspace=workspace.data_ptr(),
+        seed=7,
+        **{name: case.params[name] for name in ("eps", "divisor", "drop") if name in case.params},
+        **{name: tensor.data_ptr() for name, tensor in tensors.items()},
+    )
+
+
+class Driver:
+    def __init__(self, library, device, announce=lambda tensors: None):
+        self.library, self.device, self.announce = library, torch.device(device), announce
+        self.workspace = torch.zeros(abi.WORKSPACE_BYTES, dtype=torch.uint8, device=device)
+
+    def run(self, trial, inputs):
+        op, case = find_op(trial.op), trial.case
+        tensors, guards = {}, []
+        for name, operand in {**op.inputs(case), **op.outputs(case)}.items():
+            dtype = getattr(torch, operand.dtype)
+            start = GUARD_BYTES + (trial.shift + trial.x_shift * (name == "x")) * dtype.itemsize
+            end = start + operand.bytes
+            memory = torch.full((end + GUARD_BYTES,), GUARD, dtype=torch.uint8, device=self.device)
+            tensors[name] = memory[start:end].view(dtype).view(operand.shape)
+            guards += [memory[:start], memory[end:]]
+            if name in inputs:
+                tensors[name].copy_(torch.as_tensor(inputs[name]))
+            else:
+                poison(tensors[name])
+        self.announce(tensors.values())
+        args = arguments(op, case, tensors, self.workspace)
+        assert self.library.xbench_launch(ctypes.byref(args)) == 0, trial
+        assert torch.cat(guards).eq(GUARD).all(), f"{trial} wrote outside its tensors"
+        return {name: tensors[name] for name in op.outputs(case)}
+
+    def check(self, trial, inputs=None):
+        op, case = find_op(trial.op), trial.case
+        inputs = inputs or Draw(op, case, seed=1).tensors(self.device)
+        outputs = self.run(trial, inputs)
+        try:
+            check(Reference(op, case, inputs), outputs)
+            op.check_draw(case, outputs, [])
+        except Exception as error:
+            raise AssertionError(f"{trial}: {error}") from error

@@ -1,0 +1,128 @@
+// The device side of gpu/platform.h on a host: threads are fibers (machine.cpp), so that the
+// unchanged kernels run with any warp width and with or without clusters.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+
+#include "gpu/platform.h"
+
+#define XB_DEVICE inline
+#define XB_KERNEL(lean)
+#define XB_UNROLL
+#define XB_ROLLED
+
+namespace xbench::gpu {
+
+struct Index3 {
+  unsigned x, y, z;
+};
+extern Index3 threadIdx, blockIdx, blockDim, gridDim;
+
+struct Handle {
+  void (*kernel)();
+  void (*call)(void (*kernel)(), const void* params);
+};
+
+template <class Params>
+const void* kernel_handle(void (*kernel)(Params)) {
+  static Handle handle;
+  handle = {reinterpret_cast<void (*)()>(kernel), [](void (*erased)(), const void* params) {
+              reinterpret_cast<void (*)(Params)>(erased)(*static_cast<const Params*>(params));
+            }};
+  return &handle;
+}
+
+// In machine.cpp.
+int warp_width();
+uint32_t exchange(uint32_t value, int lane_mask, int bit);
+void sync_block();
+void* shared_memory();
+void check_vector(const void* address);
+
+inline float as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
+inline uint32_t as_bits(float value) { return __builtin_bit_cast(uint32_t, value); }
+inline float shuffle_xor(float value, int bit) {
+  return as_float(exchange(as_bits(value), -1, bit));
+}
+inline uint32_t from_first_lane(uint32_t value) { return exchange(value, 0, 0); }
+inline uint32_t fetch_and_increment(uint32_t* counter) { return (*counter)++; }
+
+inline float warp_maximum(float value) {
+  for (int bit = 1; bit < warp_width(); bit *= 2) value = std::fmax(value, shuffle_xor(value, bit));
+  return value;
+}
+
+inline bool any_lane(bool holds) { return warp_maximum(holds) > 0; }
+
+template <class T>
+T* dynamic_shared() {
+  return static_cast<T*>(shared_memory());
+}
+
+template <Cache kCache>
+void load_vector(uint32_t* words, const void* from, bool valid, uint32_t fill) {
+  words[0] = words[1] = words[2] = words[3] = fill;
+  if (!valid) return;
+  check_vector(from);
+  std::memcpy(words, from, kVectorBytes);
+}
+
+inline void store_vector(void* to, bool valid, const uint32_t* words) {
+  if (!valid) return;
+  check_vector(to);
+  std::memcpy(to, words, kVectorBytes);
+}
+
+void load_shared(uint32_t* words, const void* from);
+inline void prefetch(const void*) {}
+inline void forget(uint32_t&) {}
+
+inline uint32_t funnel_right(uint32_t low, uint32_t high, unsigned bits) {
+  return uint32_t((uint64_t{high} << 32 | low) >> bits);
+}
+
+inline uint32_t join_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+  return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24;
+}
+
+float widen_half(uint16_t bits);
+uint32_t narrow_pair(Half, float low, float high);
+uint32_t narrow_pair(BFloat16, float low, float high);
+
+inline uint32_t maximum_pair(Half, uint32_t a, uint32_t b) {
+  return narrow_pair(Half{}, std::fmax(widen_half(a), widen_half(b)),
+                     std::fmax(widen_half(a >> 16), widen_half(b >> 16)));
+}
+
+inline uint32_t maximum_pair(BFloat16, uint32_t a, uint32_t b) {
+  return narrow_pair(BFloat16{}, std::fmax(as_float(a << 16), as_float(b << 16)),
+                     std::fmax(as_float(a >> 16 << 16), as_float(b >> 16 << 16)));
+}
+
+inline float inverse_root(float x) { return 1 / std::sqrt(x); }
+// One place off, as the hardware's may be: nothing that must be exact can lean on it.
+inline float reciprocal(float x) {
+  const bool power_of_two = (as_bits(x) & 0x7fffff) == 0;
+  return power_of_two ? 1 / x : std::nextafter(1 / x, 0.f);
+}
+inline float power_of_two(float x) { return x < -126 ? 0 : std::exp2(x); }
+
+constexpr bool kHasClusters = true;
+
+struct Inbox {
+  uint64_t received;
+};
+
+void cluster_open(Inbox* inboxes, int count, unsigned messages);
+void cluster_wait_open();
+void cluster_send_bytes(void* slot, Inbox* inbox, unsigned rank, const void* message);
+void cluster_receive(Inbox* inbox);
+
+template <class Message>
+void cluster_send(Message* slot, Inbox* inbox, unsigned rank, const Message& message) {
+  static_assert(sizeof message == kSlotBytes);
+  cluster_send_bytes(slot, inbox, rank, &message);
+}
+
+}  // namespace xbench::gpu

@@ -1,0 +1,149 @@
+"""Shapes that reach every tiling of native/gpu, and values whose results are known exactly."""
+
+import itertools
+import math
+import random
+
+import torch
+
+from tests.native.gpu_model.driver import Trial
+
+DTYPES = ("float16", "bfloat16", "float32")
+NORMS = [
+    (op, {"residual": residual, "quant": quant, **extra})
+    for op, extra in (("rmsnorm", {"rstd": True}), ("layernorm", {}))
+    for residual in (False, True)
+    for quant in ("none", "dynamic", "smooth")
+]
+SOFTMAXES = [("softmax", {}), ("softmax_dropout", {})]
+ROW_SHAPES = [
+    *((5, width) for width in (1, 3, 10, 21, 29, 100, 1001)),
+    *(
+        (70, 8),
+        (33, 40),
+        (9, 256),
+        (9, 656),
+        (40, 768),
+        (9, 2880),
+        (3, 4099),
+        (5, 7168),
+        (3, 12289),
+    ),
+]
+WIDE_SHAPES = [(2, 50257), (2, 65536), (1, 128256)]
+COLUMN_SHAPES = [
+    *((1, 1, 8), (2, 3, 5), (3, 12, 800), (1, 8, 656), (2, 100, 24), (50, 7, 2), (2, 33, 67)),
+    *((1, 700, 40), (1, 1500, 3), (2, 4099, 16), (1, 9000, 8), (1, 20011, 2), (2, 2100, 40)),
+]
+ALIGNMENTS = [(0, 0), (0, 0), (0, 0), (1, 0), (3, 0), (6, 0), (0, 1)]
+
+
+def trials(forms, shapes, seed, each):
+    """Every form on every shape, in `each` of the dtypes, at a drawn alignment."""
+    rng = random.Random(seed)
+    for (op, params), shape in itertools.product(forms, shapes):
+        axis = {"axis": 1} if len(shape) == 3 else {}
+        for dtype in rng.sample(DTYPES, each):
+            yield Trial(op, shape, dtype, {**params, **axis}, *rng.choice(ALIGNMENTS))
+
+
+def _run(driver, op, dtype, x, params=None, **inputs):
+    x = torch.as_tensor(x, dtype=torch.float64)
+    trial = Trial(op, tuple(x.shape), dtype, params or {})
+    outputs = driver.run(trial, {"x": x, "weight": 1.0, "bias": 0.0, "mask": 0.0, **inputs})
+    return {name: tensor.cpu().double() for name, tensor in outputs.items()}
+
+
+def squares_do_not_overflow(driver):
+    assert _run(driver, "rmsnorm", "float16", torch.full((2, 4096), 300))["y"].eq(1).all()
+
+
+def a_far_mean_does_not_cancel(driver):
+    for pairs in (1, 500, 2048):
+        y = _run(driver, "layernorm", "float32", [[10000, 10002] * pairs])["y"]
+        assert (y - torch.tensor([-1, 1] * pairs)).abs().max() < 1e-5
+
+
+def an_outlier_in_the_middle_does_not_cancel(driver):
+    for dtype, width in itertools.product(DTYPES, (9, 256, 4099, 8192, 40000)):
+        x = torch.rand(3, width, generator=torch.Generator().manual_seed(width))
+        x[1, width // 2] = 30000
+        trial = Trial("layernorm", (3, width), dtype, {})
+        inputs = {"x": x, "weight": torch.ones(width), "bias": torch.zeros(width)}
+        driver.check(
+            trial, {k: v.to(driver.device, getattr(torch, dtype)) for k, v in inputs.items()}
+        )
+
+
+def a_constant_row_gives_the_bias(driver):
+    for dtype, width in itertools.product(DTYPES, (1, 3, 10, 768, 1001, 12289, 40000)):
+        x = torch.tensor([[0.1], [-1234.567]]).expand(2, width)
+        assert _run(driver, "layernorm", dtype, x, {"eps": 1e-12}, bias=0.5)["y"].eq(0.5).all()
+
+
+def eps_counts(driver):
+    y = _run(driver, "rmsnorm", "float32", torch.full((1, 64), 0.001))["y"]
+    assert (y - math.sqrt(0.5)).abs().max() < 1e-6
+
+
+def no_rows_is_no_error(driver):
+    for op, params in (*NORMS, *SOFTMAXES):
+        assert _run(driver, op, "float16", torch.empty(0, 4096), params)["y"].numel() == 0
+
+
+def masked_and_large_logits(driver):
+    inf = math.inf
+    for dtype, repeats, axis in itertools.product(DTYPES, (1, 2048), (0, 1)):
+        x = torch.tensor([[-inf, 0, -inf, 0], [-inf] * 4, [60000, 60000, -60000, -inf]] * 8)
+        x = x.repeat_interleave(repeats, 1)[: 8 if axis == 0 else 3]
+        y = _run(driver, "softmax", dtype, x if axis else x.T, {"axis": axis})["y"]
+        y = (y if axis else y.T) * repeats
+        assert y[0, ::repeats].tolist() == [0, 0.5, 0, 0.5]
+        assert y[1].isnan().all()
+        assert y[2, ::repeats].tolist() == [0.5, 0.5, 0, 0]
+
+
+def quantising_rounds_to_nearest_even(driver):
+    bias = [0.5, 1.5, 2.6, -2.6, 127, 2.5, -0.5, -127]
+    out = _run(driver, "layernorm", "float32", torch.ones(1, 8), {"quant": "dynamic"}, bias=bias)
+    assert out["y_scale"].item() == 1
+    assert out["y"].tolist() == [[0, 2, 3, -3, 127, 2, 0, -127]]
+
+
+def quantising_zeros(driver):
+    out = _run(driver, "rmsnorm", "float16", torch.zeros(2, 100), {"quant": "dynamic"})
+    assert out["y"].eq(0).all()
+    assert out["y_scale"].isfinite().all()
+
+
+def the_residual_sum_is_rounded(driver):
+    x = torch.ones(1, 67)
+    out = _run(driver, "rmsnorm", "bfloat16", x, {"residual": True}, residual=0.005859375)
+    assert out["residual_out"].eq(1.0078125).all()
+
+
+def dropout_does_not_repeat(driver):
+    for axis in (0, 1):
+        first, second = (
+            _run(driver, "softmax_dropout", "float16", torch.zeros(64, 512), {"axis": axis})["keep"]
+            for _ in range(2)
+        )
+        assert abs(first.mean() - 0.9) < 0.01
+        # Independent masks differ in 2 × 0.9 × 0.1 of their places.
+        assert abs((first != second).double().mean() - 0.18) < 0.015
+        assert len(first.unique(dim=0)) == len(first)
+
+
+EXACT = [
+    squares_do_not_overflow,
+    a_far_mean_does_not_cancel,
+    an_outlier_in_the_middle_does_not_cancel,
+    a_constant_row_gives_the_bias,
+    eps_counts,
+    no_rows_is_no_error,
+    masked_and_large_logits,
+    quantising_rounds_to_nearest_even,
+    quantising_zeros,
+    the_residual_sum_is_rounded,
+    dropout_does_not_repeat,
+]

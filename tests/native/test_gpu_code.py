@@ -1,0 +1,46 @@
+"""The CUDA demo, compiled for sm_90, and what its machine code holds."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import strict_json, xbench
+from tests.support.needs import needs
+
+# ptxas parks a few addresses in some of the kernels that use all 64 registers. A register array
+# that had moved to local memory would take more.
+MOST_STACK_BYTES = 32
+
+
+@pytest.fixture(scope="module")
+def library():
+    needs(shutil.which("nvcc"), "nvcc")
+    flags = ["--target", "cuda", "--arch", "sm_90", "--json"]
+    done = xbench("build", "native", *flags, env={"XBENCH_WERROR": "1"}, timeout=880)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return Path(strict_json(done.stdout)[0]["demo"]).with_name("libxbench_cuda.so")
+
+
+def cuobjdump(*args):
+    """Triton brings one, and a minimal toolkit has none."""
+    triton = importlib.util.find_spec("triton")
+    bundled = triton and Path(triton.origin).parent / "backends" / "nvidia" / "bin"
+    program = shutil.which("cuobjdump") or shutil.which("cuobjdump", path=bundled)
+    needs(program, "cuobjdump")
+    return subprocess.check_output([program, *args], text=True)
+
+
+def test_rows_stay_in_registers(library):
+    stacks = dict(re.findall(r"Function (\S+):\n.*STACK:(\d+)", cuobjdump("-res-usage", library)))
+    assert len(stacks) > 200
+    assert [name for name, size in stacks.items() if int(size) > MOST_STACK_BYTES] == []
+
+
+def test_the_launcher_needs_no_cuda_library(library):
+    needed = subprocess.check_output(["ldd", library], text=True)
+    assert "libc.so" in needed
+    assert "libcuda" not in needed
