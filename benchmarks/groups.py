@@ -39,6 +39,6 @@ def check_share(bench: Bench, group: Group, rows: Sequence[Result]) -> None:
     short = sum(share < group.share_of_copy for share, _ in shares)
     bench.target(
         short == 0,
-        f"{group.name}: {shares[0][0]:.0%} to {shares[-1][0]:.0%} of the copy from 32 MB on, target "
-        f"{group.share_of_copy:.0%}; {short} of {len(large)} short; lowest {shares[0][1]}",
+        f"{group.name}: {shares[0][0]:.0%} to {shares[-1][0]:.0%} of the copy from 32 MB on, "
+        f"target {group.share_of_copy:.0%}; {short} of {len(large)} short; lowest {shares[0][1]}",
     )

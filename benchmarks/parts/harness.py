@@ -1,5 +1,6 @@
 """The harness's own cost: the time for a result, beside nvbench's, and memory over a sweep."""
 
+import itertools
 import statistics
 import subprocess
 import sys
@@ -52,7 +53,7 @@ def _seconds_each(
     backends: Sequence[str],
     after_case: Callable[[], None] = lambda: None,
 ) -> list[float]:
-    """For each case and backend. The first case pays for start-up and compiling, and is left out."""
+    """For each case and backend but the first case, which pays for start-up and compiling."""
     plan = make_plan(cases, [Entry(label=name, spec=name) for name in backends], Settings())
     collector, ends = Collector(plan), []
 
@@ -65,7 +66,7 @@ def _seconds_each(
     supervise(plan, listen)
     if bad := [row for row in bench.saw(collector.finish()).results if row.status != "ok"]:
         raise SystemExit(f"{bad[0].backend} on {bad[0].case} is {bad[0].status}: {bad[0].reason}")
-    return [(end - start) / len(backends) for start, end in zip(ends, ends[1:], strict=False)]
+    return [(end - start) / len(backends) for start, end in itertools.pairwise(ends)]
 
 
 def _rmsnorm(*shape: int) -> Case:

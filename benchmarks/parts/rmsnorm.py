@@ -15,5 +15,6 @@ def measure(bench: Bench) -> None:
         faster = ours.speedup is not None and ours.speedup.verdict == "faster"
         bench.target(
             faster and (share >= 0.9 or (ours.bytes or 0) < LARGE_BYTES),
-            f"{case}: {timing(ours).median_us:.2f} µs, torch {theirs:.2f} µs, {share:.0%} of the copy",
+            f"{case}: {timing(ours).median_us:.2f} µs, torch {theirs:.2f} µs, "
+            f"{share:.0%} of the copy",
         )

@@ -27,7 +27,7 @@ _MEAN, _SQUARES, _PEAK, _SLOTS = (tl.constexpr(slot) for slot in range(4))
 _CHUNKS_AT_ONCE = tl.constexpr(32)
 _LARGEST_CODE = tl.constexpr(float(quantise.LARGEST_CODE))
 _SMALLEST_SCALE = tl.constexpr(SMALLEST_NORMAL["float32"])
-# Adding this rounds to the nearest even integer, and leaves it in the low bits.
+# Adding this rounds to the nearest even integer.
 _ROUNDER = tl.constexpr(1.5 * 2**23)
 
 
@@ -184,7 +184,8 @@ def _norm(
             peak = _peak(v, inside) if stage == _WHOLE else _merged_peak(partials, chunks)
             scale = tl.div_rn(peak, _LARGEST_CODE)
             scale = tl.where(scale < _SMALLEST_SCALE, _SMALLEST_SCALE, scale)
-            codes = (v * tl.div_rn(1.0, scale) + _ROUNDER).to(tl.int32, bitcast=True)
+            # Not the sum's low byte: ptxas 12.8 turns a byte store of a float's bits into a cast.
+            codes = (v * tl.div_rn(1.0, scale) + _ROUNDER) - _ROUNDER
             tl.store(y + at, codes.to(tl.int8), inside)
             tl.store(y_scale + row, scale, row < outer)
         if rstd is not None and stage != _PEAKS:

@@ -1,6 +1,7 @@
 """A device with a queue, events and graphs, behind a module like `torch.cuda`."""
 
 import os
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -55,7 +56,9 @@ class Accelerator(LiveDevice):
         self.synchronize()
         graph, pool = self.new_graph(), self.api.graph_pool_handle()
         # Not `api.graph`, which collects garbage and empties the allocator's cache each time.
-        with self.api.stream(self._capture_stream):
+        with self.api.stream(self._capture_stream), warnings.catch_warnings():
+            # The caller finds an empty graph out for itself, and says what helps.
+            warnings.filterwarnings("ignore", ".*Graph is empty")
             try:
                 graph.capture_begin(pool=pool)
                 try:

@@ -16,8 +16,9 @@ _MAX_LAUNCHES = 128
 _GATE_US = 200.0
 _ATTEMPTS = 4
 _WALL_LAUNCHES = 32
-# What two waits in a row can differ by on the host, with nothing left to wait for.
-_TAIL_US = 40.0
+# What two waits can differ by on the host, with nothing left to wait for.
+_TAIL_US = 30.0
+_TAIL_ATTEMPTS = 20
 
 
 def batch_size(launch_us: float, copies: int, repeatable: bool) -> int:
@@ -185,11 +186,19 @@ class EventTimer(Timer):
 
     def _check_tail(self) -> None:
         """Work that the current stream does not wait for would run after the second event."""
-        for _ in range(_ATTEMPTS):
-            elapsed_us, _held = self._gated(self._lead_in, self._batch)
+
+        def tail_us() -> float:
             began = time.perf_counter()
             self._device.synchronize()
-            if (time.perf_counter() - began) * 1e6 < _TAIL_US + 0.02 * elapsed_us:
+            return (time.perf_counter() - began) * 1e6
+
+        # A busy host or a shared device delays any wait, so each is set against one that follows
+        # a mere spin, and a single prompt one acquits.
+        for _ in range(_TAIL_ATTEMPTS):
+            elapsed_us, _held = self._gated(self._lead_in, self._batch)
+            own_us = tail_us()
+            self._gated(lambda: None, self._device.empty_launch)
+            if own_us < tail_us() + _TAIL_US + 0.02 * elapsed_us:
                 return
         raise Wrong(
             "it works on a side stream, outside the timer: the device was still busy after the "
