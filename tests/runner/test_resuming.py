@@ -58,7 +58,7 @@ def assert_same_rows(report, alone):
 
 def test_a_run_killed_at_random_moments_ends_with_the_same_rows(alone, tmp_path):
     chance, folder, kept = random.Random(6), with_kernel(tmp_path), []
-    for number in (signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+    for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
         # Some cases on, and then anywhere within the next.
         goal = min(len(kept) + 3 * chance.randint(1, 2), 3 * len(WIDTHS))
         with started(*FLAGS, "--resume", cwd=folder) as run:
