@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import textwrap
 from pathlib import Path
@@ -85,6 +86,8 @@ def _hunt(plan: Plan) -> Report:
     from xbench.runner.hunt.watching import supervise_hunt
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Nothing is timed, and a pool that spins must be waited for after every launch.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     collector = Collector(plan)
     try:
         with RunProgress(plan.cases) as progress:

@@ -62,7 +62,8 @@ def hard_cases(selection: Selection) -> tuple[list[Case], list[str]]:
             if op.parameters(given).get("axis", -1) == -1:
                 cases += _case(op, (2, 7, 192), dtype, given)
         cases += _case(op, _PAST_INDEX_LIMIT, selection.dtypes[0], given)
-    return sorted(distinct(cases), key=lambda case: case.elements or 0.5 + _ROWS * 4096), op_files
+    # A crash ends a backend's hunt, and the case of no rows is the likeliest to cause one.
+    return sorted(distinct(cases), key=lambda case: case.elements or INDEX_LIMIT), op_files
 
 
 def _forms(op: Op, parameters: list[str]) -> list[dict[str, object]]:
