@@ -1,13 +1,9 @@
-#include <algorithm>
-
 #include "gpu/chores.h"
 #include "gpu/dispatch.h"
+#include "gpu/row_team.h"
 
 namespace xbench::gpu {
 namespace {
-
-constexpr unsigned kThreads = 256;
-constexpr size_t kMaxBlocks = 1 << 22;
 
 // Whole vectors where both addresses allow it, and then single bytes.
 struct Ranges {
@@ -28,23 +24,21 @@ template <class Job>
 struct Sweep {
   using Params = Ranges;
 
+  // One item a thread: the closer memory is read in order, the faster.
   XB_DEVICE static void run(const Params& p) {
-    const size_t first = size_t{blockIdx.x} * kThreads + threadIdx.x;
-    const size_t step = size_t{gridDim.x} * kThreads;
-    XB_ROLLED
-    for (size_t i = first; i < p.vectors; i += step) {
+    const size_t i = team_index();
+    if (i < p.vectors) {
       Job::visit(reinterpret_cast<uint4*>(p.a)[i], reinterpret_cast<uint4*>(p.b)[i], p.flag);
-    }
-    XB_ROLLED
-    for (size_t i = p.vectors * kVectorBytes + first; i < p.bytes; i += step) {
-      Job::visit(p.a[i], p.b[i], p.flag);
+    } else if (const size_t byte = i + p.vectors * (kVectorBytes - 1); byte < p.bytes) {
+      Job::visit(p.a[byte], p.b[byte], p.flag);
     }
   }
 
   static int start(const Params& p, void* stream) {
-    const size_t items = p.vectors ? p.vectors : p.bytes;
-    const size_t blocks = std::clamp<size_t>((items + kThreads - 1) / kThreads, 1, kMaxBlocks);
-    return launch<Sweep>({{unsigned(blocks), 1, 1}, {kThreads, 1}, false, 0}, p, stream);
+    Limits limits;
+    if (const int status = current_limits(limits)) return status;
+    const size_t items = p.bytes - p.vectors * (kVectorBytes - 1);
+    return launch<Sweep>(plan_loners(items, limits), p, stream);
   }
 };
 

@@ -228,7 +228,7 @@ ColumnChoice choose_columns(const xbench_args& args, const Limits& limits) {
 }  // namespace
 
 Grid plan_loners(int64_t threads, const Limits& limits) {
-  return make_grid(threads, 1, 1, 128, limits);
+  return make_grid(threads, 1, 1, 256, limits);
 }
 
 RowPlan plan_rows(const xbench_args& args, const Limits& limits) {

@@ -81,11 +81,15 @@ XB_DEVICE void load_shared(uint32_t* words, const void* from) {
   words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
 }
 
+// An invalid load reads this instead. Behind branches, the compiler waits for each load in turn.
+[[maybe_unused]] static __device__ uint4 nowhere;
+
 template <Cache>
 XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32_t fill) {
-  uint4 vector = make_uint4(fill, fill, fill, fill);
-  if (valid) vector = *static_cast<const uint4*>(from);
-  words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
+  const uint4 vector = *(valid ? static_cast<const uint4*>(from) : &nowhere);
+  const uint32_t read[4] = {vector.x, vector.y, vector.z, vector.w};
+  XB_UNROLL
+  for (int i = 0; i < 4; ++i) words[i] = valid ? read[i] : fill;
 }
 
 XB_DEVICE void store_vector(void* to, bool valid, const uint32_t* words) {
