@@ -9,6 +9,11 @@ from xbench.measure.inputs import Draw
 from xbench.measure.poison import poisoned
 from xbench.ops.bound import EPS
 
+# Fewer rows would fit any factor for each column.
+_LEAST_ROWS = 4
+# A miss of this many bounds is no matter of rounding.
+_GROSS = 4.0
+
 
 @dataclass(frozen=True)
 class Miss:
@@ -43,28 +48,87 @@ def explain_miss(miss: Miss, draw: Draw | None) -> str:
 
 
 def _patterns(miss: Miss, row: int, column: int) -> list[str]:
-    bad = miss.share > 1
-    got, value, bound = miss.got[row], miss.value[row], miss.bound[row]
-    width = len(got)
-    if not got[column].isfinite():
-        return ["something overflowed, or was divided by zero"]
-    if (miss.got[bad] == 0).all():
-        return ["every wrong element is zero"]
+    """The first that fits, from the most telling."""
+    if not miss.got[row, column].isfinite():
+        return ["something overflowed, was divided by zero, or was read from outside an input"]
+    if not miss.value[row, column].isfinite():
+        return []
+    for pattern in (_zeros, _by_column, _place, _by_row, _small):
+        if hint := pattern(miss, row):
+            return [hint]
+    return []
+
+
+def _zeros(miss: Miss, row: int) -> str | None:
+    return "every wrong element is zero" if (miss.got[miss.share > 1] == 0).all() else None
+
+
+def _by_column(miss: Miss, row: int) -> str | None:
+    got, value, bound = miss.got, miss.value, miss.bound
+    if len(got) < _LEAST_ROWS or got.shape[1] < 2 or float(miss.share.max()) < _GROSS:
+        return None
+    weights = bound.square().reciprocal()
+    factors = (got * value * weights).sum(0) / (value.square() * weights).sum(0)
+    fits = ((got - factors * value).abs() <= 2 * bound * factors.abs().clamp_min(1)).all()
+    if fits and float(factors.std()) > 0.01:
+        return "each column is off by its own factor, as when a weight or scale is misapplied"
+    offsets = (got - value).median(0).values
+    room = 2 * (bound + bound.amax(0)) + got.abs() * EPS["bfloat16"]
+    if ((got - value - offsets).abs() <= room).all() and offsets.std() > _GROSS * bound.median():
+        return "each column is off by its own amount, as when a bias is misapplied"
+    return None
+
+
+def _place(miss: Miss, row: int) -> str | None:
+    bad, (rows, width) = miss.share > 1, miss.got.shape
     wrong_columns = bad.any(0).nonzero().flatten()
     first, last = int(wrong_columns[0]), int(wrong_columns[-1])
     if int(bad.count_nonzero()) > 1 and last - first < width // 4:
-        return [f"only columns {first} to {last} of {width} are wrong"]
-    if width > 1:
-        factor = float((got * value).nansum() / value.square().nansum())
-        if abs(factor - 1) > 1e-7 and ((got - factor * value).abs() <= bound * abs(factor)).all():
-            inwards = miss.got[bad].abs() < miss.value[bad].abs()
-            if float(miss.share.max()) > 2 or not inwards.all():
-                return [f"the whole row is {factor:.6g} times too large, so its sum is off"]
-        if ((got - value - (got - value).mean()).abs() <= bound).all():
-            return ["the whole row is off by one amount"]
-    if float(miss.share.max()) <= 2 and (miss.got[bad].abs() < miss.value[bad].abs()).all():
-        return ["every error is towards zero, as when truncating instead of rounding"]
-    return []
+        return f"only columns {first} to {last} of {width} are wrong"
+    if width > 3 and rows > 1 and float(miss.share[row].max()) > _GROSS:
+        matches = ((miss.got[row] - miss.value).abs() <= miss.bound).all(1)
+        if matches.any():
+            return "the row holds another row's result, so an index or a stride is off"
+    return None
+
+
+def _by_row(miss: Miss, row: int) -> str | None:
+    got, value, bound = miss.got[row], miss.value[row], miss.bound[row]
+    width = len(got)
+    if width == 1 or _truncated(miss):
+        return None
+    factor = float((got * value).nansum() / value.square().nansum())
+    if abs(factor - 1) > 1e-7 and ((got - factor * value).abs() <= bound * max(factor, 1)).all():
+        unbiased = abs((1 - factor**2) * width - 1) < 0.2
+        cause = "as when dividing by n − 1" if unbiased else "so its sum, eps or scale is off"
+        return f"the whole row is {factor:.6g} times what it should be, {cause}"
+    if ((got - value - (got - value).mean()).abs() <= bound).all():
+        return "the whole row is off by one amount"
+    return None
+
+
+def _truncated(miss: Miss) -> bool:
+    """Small errors towards zero, in most rows: in a few, they are those rows' own factors."""
+    bad = miss.share > 1
+    if 2 * int(bad.any(1).count_nonzero()) < len(bad):
+        return False
+    return float(miss.share.max()) <= 2 and bool(
+        (miss.got[bad].abs() < miss.value[bad].abs()).all()
+    )
+
+
+def _small(miss: Miss, row: int) -> str | None:
+    if _truncated(miss):
+        return (
+            "every error is slightly towards zero, as when truncating instead of rounding, "
+            "or dividing a sum by too little, such as n − 1"
+        )
+    error = (miss.got[row] - miss.value[row]).norm() / miss.value[row].norm()
+    if error < 2 * EPS["bfloat16"]:
+        return (
+            f"the row is off by only {float(error):.1g} of its size, as when a step loses precision"
+        )
+    return None
 
 
 def explain_bias(name: str, dtype: str, bias: float, limit: float) -> str:

@@ -77,8 +77,8 @@ def _resolved(path: Path, name: str, table: External) -> External:
     with key("params"):
         for parameter, values in table.params.items():
             if parameter in parameters:
-                op = parameters[parameter]
-                params[parameter] = [op.parameters({parameter: v})[parameter] for v in values]
+                owner = parameters[parameter]
+                params[parameter] = [owner.parameters({parameter: v})[parameter] for v in values]
             elif not strangers:
                 raise unknown("parameter", parameter, parameters)
     with key("shapes"):

@@ -27,4 +27,6 @@ class Repeat(Record):
 
 def symptom(reason: str) -> str:
     """A reason without its figures, so that one fault reads alike in every case."""
-    return re.sub(r"\[[^]]*\]|[-+]?\b(?:\d[\d.]*(?:e[-+]?\d+)?|nan|inf)\b", "#", reason[:400])
+    return re.sub(
+        r"\[[^]]*\]|b?float\d+|[-+]?\b(?:\d[\d.]*(?:e[-+]?\d+)?|nan|inf)\b", "#", reason[:400]
+    )

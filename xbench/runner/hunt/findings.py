@@ -66,7 +66,7 @@ def _flags(values: dict[str, object]) -> list[str]:
 def tallies(report: Report) -> Iterator[tuple[object, ...]]:
     """A line of HEADERS for each backend."""
     for label, rows in _by_backend(report).items():
-        counts = Counter(row.status for row in rows if row.reason != NOT_RUN)
+        counts: Counter[str] = Counter(row.status for row in rows if row.reason != NOT_RUN)
         failing = sum(counts[status] for status in _FAILING)
         worst = next((s for s in (*_FAILING, "unchecked", "ok") if counts[s]), rows[0].status)
         device = next((report.devices.get(row.device) for row in rows if row.device), None)

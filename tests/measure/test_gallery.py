@@ -1,0 +1,30 @@
+"""Every subtly wrong kernel is caught, with a reason that points at its cause. No sound one is."""
+
+import re
+
+import pytest
+
+import xbench
+from tests.support.gallery import conduct, norms, softmaxes  # noqa: F401
+from tests.support.gallery.entry import KERNELS
+
+WRONG = [name for name, kernel in KERNELS.items() if kernel.cause]
+SOUND = [name for name, kernel in KERNELS.items() if not kernel.cause]
+
+
+def rows_of(name):
+    kernel = KERNELS[name]
+    quick = {"warmup": 0, "iters": 1, "cache": "hot", "threads": 1, "device": "cpu"}
+    return xbench.compare(kernel.op, [kernel.function], **kernel.case, **quick).results
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_a_wrong_kernel_is_caught_and_explained(name):
+    (row,) = rows_of(name)
+    assert (row.status, row.timing, row.speedup) == ("wrong", None, None), row.reason
+    assert re.search(KERNELS[name].cause, row.reason), row.reason
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_kernel_passes_in_every_dtype(name):
+    assert [(row.status, row.reason) for row in rows_of(name)] == [("ok", None)] * 6
