@@ -56,21 +56,35 @@ class Grid:
         for _, result in keyed:
             if result.device:
                 homes[result.run, result.backend].add(result.device)
+        labels = self.devices | self._pooled(keyed)
         groups: dict[tuple[str, str | None], list[tuple[str, Result]]] = defaultdict(list)
         for key, result in keyed:
             device, home = result.device, homes[result.run, result.backend]
             # A case that was refused before any device was chosen is a gap in its backend's column.
             if device is None and len(home) == 1 and (key, result.run, result.backend) not in taken:
                 (device,) = home
-            groups[result.backend, device].append((key, result))
+            label = None if device is None else labels[device]
+            groups[result.backend, label].append((key, result))
         asked = _asked(self.report, (backend for backend, _ in groups))
         found = [s for group, rows in groups.items() for s in self._by_run(*group, rows)]
         return sorted(found, key=lambda series: asked[series.backend])
 
+    def _pooled(self, keyed: list[tuple[str, Result]]) -> dict[str, str]:
+        """One label for devices of a model that shared a run's cases out, as under Ray."""
+        places: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for key, result in keyed:
+            if result.device in self.report.devices:
+                places[result.run, self.report.devices[result.device].name][key].add(result.device)
+        labels = {}
+        for (_, model), by_case in places.items():
+            pool = set().union(*by_case.values())
+            if len(pool) > 1 and all(len(devices) == 1 for devices in by_case.values()):
+                labels.update(dict.fromkeys(pool, f"{model} ({len(pool)} devices)"))
+        return labels
+
     def _by_run(
-        self, backend: str, device: str | None, rows: list[tuple[str, Result]]
+        self, backend: str, label: str | None, rows: list[tuple[str, Result]]
     ) -> list[Series]:
-        label = self.devices.get(device or "")
         if len(by_case := dict(rows)) == len(rows):
             return [Series(backend, label, None, by_case)]
         found: dict[str, Series] = {}
