@@ -21,13 +21,13 @@ struct PackedMaximum {
 };
 
 // V pieces of one thread, one below the other. Each of its N columns has its own statistics.
-template <class T, int N, int V, bool kDropout, bool kKeep, Cache kCache = Cache::kNormal>
+template <class T, int N, int V, bool kDropout, bool kKeep>
 class ColumnBatch {
  public:
   using Params = SoftmaxParams<T, ColumnShape>;
 
   XB_DEVICE ColumnBatch(const Params& params, ColumnPlace first) : p_(params), first_(first) {
-    each([&](auto& piece, auto at) { piece.template read<kCache>(p_, at); });
+    each([&](auto& piece, auto at) { piece.read(p_, at); });
   }
 
   // To the largest score of the thread, or with kWarp that of the warp.

@@ -46,10 +46,10 @@ struct Logits {
   Floats<N> kept;
 
   // Where `at` is invalid the scores are -infinity, and so count for nothing.
-  template <Cache kCache = Cache::kNormal, class Params, class At>
+  template <class Params, class At>
   XB_DEVICE void read(const Params& p, At at) {
-    x = load<N, kCache>(at.in(p.x), at.valid, kDropout ? 0 : kMinusInfinity<T>);
-    if constexpr (kDropout) mask = load<N, kCache>(at.in(p.mask), at.valid, kMinusInfinity<T>);
+    x = load<N>(at.in(p.x), at.valid, kDropout ? 0 : kMinusInfinity<T>);
+    if constexpr (kDropout) mask = load<N>(at.in(p.mask), at.valid, kMinusInfinity<T>);
   }
 
   template <bool kAgain = false, class Params>

@@ -269,8 +269,8 @@ NormParams<T> norm_params(const xbench_args& args, const RowPlan& plan) {
 
 template <class T, bool kCenter, bool kResidual, bool kQuant>
 int launch_norm_form(const xbench_args& args, const RowPlan& plan) {
-  constexpr Load kLoad = kResidual || kQuant ? Load::kFused : Load::kPlainNorm;
-  return with_tiling<T, kLoad>(plan, [&](auto tiling) {
+  constexpr Form kForm = kResidual || kQuant ? Form::kFused : Form::kPlainNorm;
+  return with_tiling<T, kForm>(plan, [&](auto tiling) {
     using Kernel = Norm<T, decltype(tiling), kCenter, kResidual, kQuant>;
     return launch<Kernel>(plan.grid, norm_params<T>(args, plan), args.stream);
   });

@@ -19,10 +19,10 @@ int element_bytes(const xbench_args& args) { return args.dtype == XBENCH_FLOAT32
 
 int vector_elements(const xbench_args& args) { return kVectorBytes / element_bytes(args); }
 
-Load load_of(const xbench_args& args) {
-  if (args.op == XBENCH_SOFTMAX) return Load::kSoftmax;
+Form form_of(const xbench_args& args) {
+  if (args.op == XBENCH_SOFTMAX) return Form::kSoftmax;
   const bool plain = args.op != XBENCH_SOFTMAX_DROPOUT && !args.residual && !args.quant;
-  return plain ? Load::kPlainNorm : Load::kFused;
+  return plain ? Form::kPlainNorm : Form::kFused;
 }
 
 // How many elements past a vector boundary all the tensors shaped like x start, or -1 if they
@@ -115,15 +115,15 @@ int vectors_for(const xbench_args& args, const Limits& limits, int64_t vectors, 
   if (in_one_warp == 1) return 1;
   // One warp needs no barrier.
   const int three_quarters = 24 / vector_elements(args);
-  if (load_of(args) == Load::kSoftmax && aligned && in_one_warp > three_quarters * 2 / 3 &&
+  if (form_of(args) == Form::kSoftmax && aligned && in_one_warp > three_quarters * 2 / 3 &&
       in_one_warp <= three_quarters) {
     return three_quarters;
   }
   if (!aligned && load <= 256 && vectors <= 2048) return 1;
-  if (load_of(args) == Load::kFused) {
+  if (form_of(args) == Form::kFused) {
     if (load <= 512 && vectors <= 128) return 1;
     if (in_one_warp == 2 || !saturated) return 2;
-    return vectors > 4096 || (args.quant && (!args.residual || vectors > 512)) ? 4 : 2;
+    return vectors > 8192 || (args.quant && (!args.residual || vectors > 512)) ? 4 : 2;
   }
   if (in_one_warp <= 4) return aligned && in_one_warp == 2 ? 2 : 4;
   if (saturated && vectors >= 4096) return 8;
@@ -133,7 +133,7 @@ int vectors_for(const xbench_args& args, const Limits& limits, int64_t vectors, 
 
 RowChoice choose_rows(const xbench_args& args, const Limits& limits) {
   const int64_t vectors = ceil_div(args.cols, vector_elements(args));
-  const int most = most_vectors(load_of(args), !rows_aligned(args));
+  const int most = most_vectors(form_of(args), !rows_aligned(args));
   if (common_phase(args) < 0 || vectors > int64_t{most} * kMaxThreads * limits.cluster) {
     return {0, int(std::min<int64_t>(ceil_pow2(vectors / (4 * kMaxThreads)), limits.cluster)), 128};
   }
@@ -146,7 +146,7 @@ RowChoice choose_rows(const xbench_args& args, const Limits& limits) {
   // for rows that would still leave large blocks.
   const int64_t team = ceil_div(vectors, held);
   int block = load <= 1024 && team > 256 ? 128 : load <= 256 ? 192 : 256;
-  if (held == 8 && load_of(args) == Load::kPlainNorm && team > 512) block = 128;
+  if (held == 8 && form_of(args) == Form::kPlainNorm && team > 512) block = 128;
   if (held == 2 && load > kSaturatingLoad && team <= 512) block = 512;
   int64_t cluster = ceil_pow2(ceil_div(team, block));
   // When the rows just fill the device once, larger clusters would leave processors out.

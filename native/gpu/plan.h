@@ -20,12 +20,12 @@ constexpr int kMaxRounds = 3;
 constexpr int kInboxSlots = 4;
 
 // What a form needs in registers besides its row, from the least to the most.
-enum class Load { kSoftmax, kPlainNorm, kFused };
+enum class Form { kSoftmax, kPlainNorm, kFused };
 
 // The most vectors that a thread can hold within 64 registers, which is what 1024 threads get.
-constexpr int most_vectors(Load load, bool ragged) {
-  if (load == Load::kSoftmax) return 8;
-  return (load == Load::kPlainNorm ? 8 : 4) / (ragged ? 2 : 1);
+constexpr int most_vectors(Form form, bool ragged) {
+  if (form == Form::kSoftmax) return 8;
+  return (form == Form::kPlainNorm ? 8 : 4) / (ragged ? 2 : 1);
 }
 
 // The same for a softmax down an outer axis, whose pieces are vectors or single elements.

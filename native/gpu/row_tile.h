@@ -175,12 +175,12 @@ struct Streamed {
 
 // Calls `use` with the tiling that the plan names. To spare the compiler, a ragged row that wants
 // 2 vectors leaves part of a larger tiling idle.
-template <class T, Load kLoad, class Use>
+template <class T, Form kForm, class Use>
 int with_tiling(const RowPlan& plan, Use use) {
-  constexpr int kAligned = most_vectors(kLoad, false);
-  constexpr int kRagged = most_vectors(kLoad, true);
+  constexpr int kAligned = most_vectors(kForm, false);
+  constexpr int kRagged = most_vectors(kForm, true);
   const int vectors = plan.shape.vectors;
-  if (plan.access == Access::kStreamed) return use(Streamed<T, kLoad == Load::kFused ? 1 : 2>{});
+  if (plan.access == Access::kStreamed) return use(Streamed<T, kForm == Form::kFused ? 1 : 2>{});
   if (plan.access == Access::kRagged) {
     if (vectors == 1) return use(Held<T, 1, true>{});
     if (vectors <= 4) return use(Held<T, (kRagged < 4 ? kRagged : 4), true>{});
@@ -189,7 +189,7 @@ int with_tiling(const RowPlan& plan, Use use) {
   if (vectors == 1) return use(Held<T, 1, false>{});
   if (vectors == 2) return use(Held<T, 2, false>{});
   if (vectors == 4) return use(Held<T, 4, false>{});
-  if constexpr (kLoad == Load::kSoftmax) {
+  if constexpr (kForm == Form::kSoftmax) {
     constexpr int kThreeQuarters = 24 / kVector<T>;
     if (vectors == kThreeQuarters) return use(Held<T, kThreeQuarters, false>{});
   }

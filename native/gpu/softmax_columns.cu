@@ -113,7 +113,7 @@ struct WriteColumns {
     const uint64_t blocks = gridDim.y * gridDim.z;
     const uint64_t index = (blocks - 1) * blockDim.y - team_index() + 2 * threadIdx.y;
     const int64_t lane = index % uint64_t(shape.lanes);
-    ColumnBatch<T, N, V, kDropout, false, Cache::kOnce> batch(
+    ColumnBatch<T, N, V, kDropout, false> batch(
         p.softmax, column_place<N>(shape, lane, index / uint64_t(shape.lanes) * V));
     const uint32_t drawn = kDropout ? draw_ticket(p.softmax.dropout) : 0;
     Maximum highest[N];

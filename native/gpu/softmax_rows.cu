@@ -103,7 +103,7 @@ struct SoftmaxRows {
 
 template <class T, bool kDropout>
 int launch_rows_form(const xbench_args& args, const RowPlan& plan) {
-  return with_tiling<T, kDropout ? Load::kFused : Load::kSoftmax>(plan, [&](auto tiling) {
+  return with_tiling<T, kDropout ? Form::kFused : Form::kSoftmax>(plan, [&](auto tiling) {
     using Kernel = SoftmaxRows<T, decltype(tiling), kDropout>;
     return launch<Kernel>(plan.grid, softmax_params<T>(args, plan.shape), args.stream);
   });
