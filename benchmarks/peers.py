@@ -12,6 +12,7 @@ from benchmarks.groups import GROUPS, Group, check_share
 from xbench.schema.case import Case
 from xbench.schema.result import Result
 from xbench.suites.suite import find_suites
+from xbench.toolchain.cache import cache_dir
 
 PEERS = ("torch", "torch_compile", "liger", "quack")
 OURS = ("cuda_native", "cuda_launcher", "triton")
@@ -36,6 +37,8 @@ def write_suite(path: Path, cases: Sequence[Case]) -> Path:
 def _fill_compile_caches(bench: Bench, cases: Sequence[Case]) -> None:
     """Compiling is most of the work and needs no quiet device, so every core does some first."""
     shares = min(max((os.cpu_count() or 1) - 2, 1), len(cases), 14)
+    inductor = cache_dir() / "benchmarks-inductor"
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(inductor)
     processes = []
     for share in range(shares):
         suite = write_suite(bench.scratch / f"compile-{share}.toml", cases[share::shares])
@@ -47,6 +50,9 @@ def _fill_compile_caches(bench: Bench, cases: Sequence[Case]) -> None:
         )
     for process in processes:
         process.wait()
+    # They tuned on a shared device, so torch.compile must choose again on a quiet one.
+    for choice in inductor.rglob("*.best_config"):
+        choice.unlink()
 
 
 def against_peers(bench: Bench, name: str, cases: Sequence[Case]) -> None:

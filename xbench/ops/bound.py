@@ -14,6 +14,7 @@ EPS32 = EPS["float32"]
 SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**-126}
 # Float32 arithmetic may flush its own subnormals, which are also bfloat16's.
 SUBNORMAL_STEP = {"float16": 2.0**-24, "bfloat16": 2.0**-126, "float32": 2.0**-126}
+_UNDERFLOW = 2.0**-64
 
 TRUNCATES_BFLOAT16 = "may truncate to bfloat16"
 """A habit that a backend may declare."""
@@ -55,7 +56,10 @@ def sum_error(width: int) -> float:
 
 
 def default_bound(value: Tensor, dtype: str, width: int) -> Expected:
-    """For an op that gives only its exact result: two earlier roundings, and one float32 sum."""
+    """For an op that gives only its exact result: two earlier roundings, a sum and an exp."""
     size = value.abs()
     rounding = size * (2 * half_ulp(dtype)) + SUBNORMAL_STEP[dtype]
-    return Expected(value, rounding, size * sum_error(width))
+    # A tiny result has come out of an exp, whose argument's rounding is then a relative error, or
+    # of a float32 step that underflowed before it was scaled up again.
+    exponent = size.clamp(_UNDERFLOW, 1).log_().neg_()
+    return Expected(value, rounding, size * (sum_error(width) + 2 * EPS32 * exponent) + _UNDERFLOW)

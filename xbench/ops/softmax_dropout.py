@@ -106,7 +106,8 @@ class SoftmaxDropout(Op):
             scores = torch.add(mask, x, alpha=1 / divisor) if exact else x / divisor + mask
             probs = scores.softmax(axis)
             y, keep = torch.native_dropout(probs, drop, True)
-            return {"y": y, "scores": scores, "probs": probs, "keep": keep}
+            # The mask of an empty tensor comes back in that tensor's dtype.
+            return {"y": y, "scores": scores, "probs": probs, "keep": keep.bool()}
 
         return fused
 
