@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.command import QUICK, ROOT, by_backend, compare, xbench
 from tests.support.needs import needs
+from xbench.toolchain.source import compile_source
 
 EXAMPLES = ROOT / "examples"
 SMALL = ("--shape", "2x64x256", "--dtype", "float32", "--threads", 1, *QUICK)
@@ -37,6 +38,11 @@ def test_an_interpreted_triton_kernel_is_checked_and_not_timed():
     env = {"TRITON_INTERPRET": "1"}
     report = compare("rmsnorm", "--shape", "3x100", "--device", "cpu", *flags, *QUICK, env=env)
     assert [(row["status"], row["timing"]) for row in report["results"]] == [("ok", None)] * 2
+
+
+def test_the_cuda_example_compiles():
+    needs(shutil.which("nvcc"), "nvcc")
+    assert compile_source(EXAMPLES / "rmsnorm.cu", {"BLOCK": "128"}, arch="sm_90").is_file()
 
 
 @pytest.mark.gpu

@@ -20,6 +20,10 @@ def grid_limit(x, y):
     rows = x.view(-1, x.shape[-1])[:65535]
     y.view(-1, x.shape[-1])[:65535] = rows.softmax(-1)
 
+def raises(x):
+    assert x.shape[-1] != 3
+    return x.softmax(-1)
+
 def dies(x):
     if x.shape[-1] == 3:
         os._exit(9)
@@ -52,7 +56,9 @@ def check(*args, cwd, status):
 def hunt(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hunt")
     (folder / "my k.py").write_text(KERNELS)
-    backends = ",".join(f"my k.py:{name}" for name in ("sound", "no_maximum", "grid_limit", "dies"))
+    backends = ",".join(
+        f"my k.py:{name}" for name in ("sound", "no_maximum", "grid_limit", "raises", "dies")
+    )
     return folder, check("softmax", "--dtype", "bf16", "--backends", backends, cwd=folder, status=1)
 
 
@@ -84,6 +90,7 @@ def test_a_crash_ends_only_that_backends_hunt(hunt):
     rows = hunt[1]["dies"]
     assert [row["status"] for row in rows[:3]] == ["ok", "ok", "failed"]
     assert all("not run" in row["reason"] for row in rows[3:])
+    assert [row["status"] for row in hunt[1]["raises"]].count("failed") == 1
     assert "--shape 13x3 --dtype bfloat16" in repeats(rows)[0]["command"]
 
 

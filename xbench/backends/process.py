@@ -83,6 +83,8 @@ def kill_descendants(process: psutil.Process) -> None:
 
 def kill_tree(process: "subprocess.Popen[bytes]") -> None:
     if process.poll() is None:
+        # Or a script would go on to its next line as each child is killed.
+        process.send_signal(signal.SIGSTOP)
         with suppress(psutil.Error):
             kill_descendants(psutil.Process(process.pid))
         process.kill()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from xbench.backends.context import Job
-from xbench.backends.demo.contract import Answer, read_line
+from xbench.backends.demo.contract import Answer, last_object, read_line
 from xbench.backends.demo.session import exchange_of
 from xbench.backends.external import command, readers
 from xbench.backends.external.readers import Reading, Unreadable
@@ -110,6 +110,11 @@ class ExternalSession(Session):
     def _read(self, ended: Ended) -> Reading:
         table, values = self._table, self._values
         if table.reads == "xbench":
+            if ended.status == 0 and last_object(ended.output) is None:
+                raise ended.failure(
+                    "it printed no JSON line of the demo contract: say where its time is with "
+                    '`reads`, as "regex", "gbench", "nvbench" or "wall"'
+                )
             answer = read_line(ended, Answer)
             if not answer.samples_us:
                 raise ended.failure("it departs from the demo contract: samples_us is empty")
