@@ -1,6 +1,7 @@
 """Programs that know nothing of xbench, well behaved and not."""
 
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -117,7 +118,9 @@ def test_a_misbehaving_program_costs_one_row(rows, name):
 
 
 def test_a_hang_ends_the_whole_tree(rows, folder):
-    assert not psutil.pid_exists(int((folder / "child").read_text()))
+    # A dead child is listed until init reaps it.
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int((folder / "child").read_text())).status() == psutil.STATUS_ZOMBIE
 
 
 def test_a_parameter_that_it_is_not_told_of_is_unsupported(folder):
