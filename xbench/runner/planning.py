@@ -42,7 +42,8 @@ def split_backends(text: str) -> list[str]:
 
 
 def _is_file(item: str) -> bool:
-    for spec in (item, item.partition("=")[2]):
+    label, _, labelled = item.partition("=")
+    for spec in (item,) if "," in label else (item, labelled):
         with suppress(OSError, ValueError):
             path = file_of(spec.strip())
             # What follows a file's colon is one function's name.

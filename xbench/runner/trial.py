@@ -89,7 +89,8 @@ class Trial:
                 source, inputs = draw, draw.tensors(key[0])
             self._references[key] = Reference(op, case, inputs, source, settings.tolerance)
             self._digest = self._digest or digest(inputs)
-        return dataclasses.replace(self._references[key], habits=frozenset(player.backend.habits))
+        habits = frozenset(player.backend.habits_for(case))
+        return dataclasses.replace(self._references[key], habits=habits)
 
     def _check_first(self, row: _Row, sessions: ExitStack) -> None:
         player, entry = row.player, row.player.entry
@@ -187,7 +188,7 @@ class Trial:
             return result
         assert session is not None and row.judge is not None and player.backend is not None
         if session.checked:
-            habits = list(player.backend.habits)
+            habits = list(player.backend.habits_for(self._case))
             result.check = Check(
                 inputs_digest=self._digest, outputs=row.judge.errors, habits=habits
             )
