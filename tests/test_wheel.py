@@ -20,14 +20,18 @@ def test_the_wheel_builds_and_compares(tmp_path):
     home = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", home)
     python = home / "bin" / "python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel)
+    run(
+        sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel
+    )
     # The dependencies are borrowed. Their folder's own .pth files, and so the checkout, are not.
     (site,) = home.glob("lib/python*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
     options = {"cwd": tmp_path, "env": {**environment, "XBENCH_CACHE_DIR": str(tmp_path / "cache")}}
-    assert run(python, "-c", "import xbench; print(xbench.__file__)", **options).startswith(str(site))
+    assert run(python, "-c", "import xbench; print(xbench.__file__)", **options).startswith(
+        str(site)
+    )
     flags = ["--suite", "ascend-rmsnorm", "--backends", "cpu_native", "--json", *QUICK]
     (row,) = json.loads(run(home / "bin" / "xbench", "compare", *flags, **options))["results"]
     assert row["status"] == "ok"

@@ -30,12 +30,4 @@ unpack torch-npu torch-npu==2.13.0
 unpack pyasc pyasc==1.1.1 pybind11==2.13.1
 
 # CANN's compiler is a clang, and one test reads the kernels as clang compiles them.
-if ! command -v clang++-19 >/dev/null; then
-  as_root=()
-  if [ "$(id -u)" -ne 0 ]; then
-    as_root=(sudo)
-  fi
-  "${as_root[@]}" apt-get -o DPkg::Lock::Timeout=600 update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends clang-19
-fi
+"$(dirname "$0")/../apt" clang-19

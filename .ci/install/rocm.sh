@@ -5,15 +5,7 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)/.tools/rocm
 
-if ! command -v clang-offload-bundler-19 >/dev/null || ! command -v ld.lld-19 >/dev/null ||
-  ! command -v llvm-objdump-19 >/dev/null || ! [ -d /usr/lib/llvm-19/lib/clang/19/lib/linux ]; then
-  as_root=
-  [ "$(id -u)" -eq 0 ] || as_root=sudo
-  $as_root apt-get -o DPkg::Lock::Timeout=600 update -qq
-  $as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends \
-    clang-19 lld-19 llvm-19 clang-tools-19 libclang-rt-19-dev
-fi
+"$(dirname "$0")/../apt" clang-19 lld-19 llvm-19 clang-tools-19 libclang-rt-19-dev
 
 # The version file is written last, so an interrupted run starts again.
 [ -f "$root/share/hip/version" ] && exit 0

@@ -116,5 +116,5 @@ def _memory(bench: Bench) -> None:
         bench.target(
             times <= 8 and late_mb <= 1.05 * early_mb,
             f"{place} memory: {times:.1f}× the case's tensors a backend; "
-            f"{early_mb:.0f} MB early in a sweep, {late_mb:.0f} MB late",
+            f"{base_mb:.0f} MB at rest, {early_mb:.0f} MB early in a sweep, {late_mb:.0f} MB late",
         )

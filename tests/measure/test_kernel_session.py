@@ -1,13 +1,16 @@
 """What a kernel is launched on while it is timed, on the CPU."""
 
+import gc
 import statistics
 import time
 
 import torch
 
+import xbench
 from tests.support.kernels import reference_for, results_of
 from xbench.measure import advice
 from xbench.measure.counter import digest
+from xbench.measure.rotation import Rotation
 from xbench.measure.timers.clock import page_faults
 
 SHAPE = (16, 256)
@@ -78,6 +81,29 @@ def test_large_outputs_take_no_page_faults_once_timing_starts():
     assert advice.PAGE_FAULTS not in row.warnings
     # Fresh pages for its 36 MB output would be 8,800 faults a call.
     assert statistics.median(faults[-10:]) < 10
+
+
+def test_a_finished_case_frees_its_tensors_without_the_cycle_collector():
+    def live_copies():
+        return sum(type(each) is Rotation for each in gc.get_objects())
+
+    def fails(x, weight):
+        raise RuntimeError
+
+    def sweep():
+        options = {"device": "cpu", "cache": "hot", "warmup": 0, "iters": 1}
+        xbench.compare("rmsnorm", [sound, fails, lambda x, weight: x], "1..3x64", **options)
+
+    # A first import leaves a cycle through the frames that were running at the time.
+    sweep()
+    gc.collect()
+    gc.disable()
+    try:
+        before = live_copies()
+        sweep()
+        assert live_copies() == before
+    finally:
+        gc.enable()
 
 
 def test_one_buffer_for_every_output_is_warned_of():

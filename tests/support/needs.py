@@ -4,7 +4,7 @@ import pytest
 
 
 def needs(present, what):
-    """Skip for a missing install on a developer's machine. CI installs everything, so fail there."""
+    """Skip for a missing install on a developer's machine. CI installs all, so fail there."""
     if present:
         return
     if os.environ.get("CI"):

@@ -11,7 +11,7 @@ from xbench.ops.base import Fold
 
 # A CPU works fastest within its caches; an accelerator, with few launches.
 _CPU_ELEMENTS = 1 << 17
-_ACCELERATOR_ELEMENTS = 1 << 23
+_ACCELERATOR_ELEMENTS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,11 @@ class Block:
         width = int(np.prod(shape)) // (self.fold.outer * self.fold.inner)
         flat = (self.outer[outer] * width + column) * self.fold.inner + self.inner[inner]
         return [int(at) for at in np.unravel_index(flat, shape)]
+
+
+def wide_device(device: torch.device) -> torch.device:
+    """Where float64 and 64-bit integer work is done for a device. An NPU has no float64."""
+    return device if device.type == "cuda" else torch.device("cpu")
 
 
 def blocks(fold: Fold, device: torch.device) -> Iterator[Block]:

@@ -28,21 +28,23 @@ _TUNING_SAMPLES = 3
 
 
 class Ceiling:
-    """For one device. The fastest way to copy is found once for each power of two in size."""
+    """For one device. The ways to copy are ranked once for each power of two in size."""
 
     def __init__(self, device: LiveDevice) -> None:
         self._device = device
-        self._best: dict[tuple[int, Cache], Copy] = {}
+        self._ranked: dict[tuple[int, Cache], list[Copy]] = {}
 
     def copy(self, moved_bytes: int, cache: Cache) -> Timer:
         """An armed timer of a copy that reads half of `moved_bytes` and writes the other half."""
         words = max(round(moved_bytes / 8 / _LINE_WORDS), 1) * _LINE_WORDS
         size_class = words.bit_length(), cache
-        if size_class not in self._best:
-            self._best[size_class] = min(
-                self._candidates, key=lambda copy: self._trial_us(copy, words, cache)
-            )
-        return self._armed(self._best[size_class], words, cache)
+        # A runtime's own copy can change its mechanism at any size, and lose a third of its speed,
+        # so the runner-up gets a try too.
+        candidates = self._ranked.get(size_class, self._candidates)
+        times_us = [self._trial_us(copy, words, cache) for copy in candidates]
+        ranked = [candidates[at] for at in sorted(range(len(times_us)), key=times_us.__getitem__)]
+        self._ranked.setdefault(size_class, ranked[:2])
+        return self._armed(ranked[0], words, cache)
 
     @functools.cached_property
     def empty(self) -> Timer:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from xbench.measure.blocks import Block, blocks
+from xbench.measure.blocks import Block, blocks, wide_device
 from xbench.measure.diagnosis import Miss, explain_bias, explain_miss
 from xbench.measure.inputs import Draw
 from xbench.ops.base import Op, Operand, Rows, Tensors
@@ -64,9 +64,7 @@ def check(reference: Reference, outputs: Tensors) -> dict[str, OutputError]:
     """How close dense outputs of the right shapes and dtypes are, or Wrong."""
     op, case, inputs = reference.op, reference.case, reference.inputs
     operands, wanted = op.inputs(case), op.outputs(case)
-    device = next(iter(inputs.values())).device
-    # An NPU has no float64.
-    device = device if device.type == "cuda" else torch.device("cpu")
+    device = wide_device(next(iter(inputs.values())).device)
     for name, tensor in outputs.items():
         if tensor.dtype == torch.bool and tensor.numel() and tensor.view(torch.uint8).max() > 1:
             raise Wrong(f"{name} holds bytes other than 0 and 1: part of it was left unwritten")

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from xbench.measure.blocks import wide_device
+
 _FIELD_BITS = 21
 _DIGEST_WORDS = 1 << 22
 
@@ -47,12 +49,12 @@ def as_integers(tensor: Tensor) -> Tensor:
 
 
 def digest(tensors: Mapping[str, Tensor]) -> str:
-    """A checksum of the tensors' bytes, worked out on their device."""
+    """A checksum of the tensors' bytes, which a GPU works out without copying them."""
     total = 0
     for name, tensor in tensors.items():
         words, key = as_integers(tensor).flatten(), stream_key(0, name)
         for start in range(0, words.numel(), _DIGEST_WORDS):
-            block = words[start : start + _DIGEST_WORDS]
+            block = words[start : start + _DIGEST_WORDS].to(wide_device(words.device))
             place = torch.arange(start, start + block.numel(), device=block.device)
             total += int(mix(place.bitwise_left_shift_(32).add_(block), key).sum())
     return f"{total % 2**64:016x}"

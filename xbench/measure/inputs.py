@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from xbench.measure.blocks import blocks
+from xbench.measure.blocks import blocks, wide_device
 from xbench.measure.counter import bell, mix, stream_key
 from xbench.ops.base import Fold, Op, Operand, Tensors
 from xbench.schema.case import Case
@@ -68,7 +68,8 @@ class Draw:
 
     def tensors(self, device: torch.device) -> Tensors:
         operands = self.op.inputs(self.case)
-        return {name: self._tensor(name, operands[name], device) for name in operands}
+        maker = wide_device(device)
+        return {name: self._tensor(name, operands[name], maker).to(device) for name in operands}
 
     def abouts(self) -> list[str]:
         """The kinds of row, which rows take in turn from the one at `number`."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xbench.measure.devices.base import LiveDevice
 from xbench.ops.registry import find_op
 from xbench.schema.case import Case
-from xbench.schema.errors import UsageError
+from xbench.schema.errors import TooLarge
 from xbench.schema.plan import Settings
 
 
@@ -25,7 +25,8 @@ def check_fits(
     case = max(needs, key=needs.__getitem__)
     if needs[case] > (free := device.free_bytes()):
         fewer = ", or fewer backends" if backends > 1 else ""
-        raise UsageError(
+        raise TooLarge(
+            case,
             f"{case} is too large for memory: it needs about {needs[case] / 1e9:,.1f} GB, and "
-            f"{device.record.name} has {free / 1e9:,.1f} GB free. Use a smaller shape{fewer}."
+            f"{device.record.name} has {free / 1e9:,.1f} GB free. Use a smaller shape{fewer}.",
         )

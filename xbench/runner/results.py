@@ -72,8 +72,7 @@ def add_timing(result: Result, measured: Measured, settings: Settings) -> None:
         warnings.append(advice.noisy(settings.iters is not None))
     if (result.ceiling_share or 0) > _ABOVE_CEILING:
         warnings.append(advice.above_ceiling(method.cache))
-    if measured.yardsticks.problem:
-        warnings.append(advice.no_ceiling(measured.yardsticks.problem))
+    warnings += map(advice.no_ceiling, measured.yardsticks.problems[:1])
     if settings.profile:
         warnings.append(advice.PROFILED)
     result.warnings += warnings

@@ -6,8 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-from xbench.schema.case import Case
-from xbench.schema.errors import UsageError
+from xbench.schema.errors import TooLarge, UsageError
 from xbench.schema.events import Died, Event, Refused
 from xbench.schema.plan import Plan
 from xbench.schema.user_code import describe
@@ -50,16 +49,9 @@ def run(plan: Plan, events: IO[bytes], scratch: list[Path]) -> None:
     try:
         work(plan, lambda event: write_event(events, event), scratch)
     except UsageError as error:
-        write_event(events, Refused(reason=str(error), case=_too_large(plan, str(error))))
+        case = error.case if isinstance(error, TooLarge) else None
+        write_event(events, Refused(reason=str(error), case=case))
     except DeviceLost as error:
         write_event(events, Died(reason=str(error)))
     except Exception as error:
         write_event(events, Died(reason=f"the case could not be run: {describe(error)}"))
-
-
-def _too_large(plan: Plan, reason: str) -> Case | None:
-    from xbench.runner.memory import needed_bytes
-
-    # Cases that differ only in their parameters have one name, and the largest was refused.
-    named = [case for case in plan.cases if reason.startswith(f"{case} is too large")]
-    return max(named, key=lambda case: needed_bytes(case, 1, True), default=None)

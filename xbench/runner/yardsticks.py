@@ -1,7 +1,7 @@
 """The copy and the empty launch of each device, as takers in a case's rounds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xbench.backends.context import Context
 from xbench.backends.demo.session import optional_flags, take_samples
@@ -17,7 +17,7 @@ from xbench.schema.user_code import describe
 class Yardsticks:
     copy: Taker | None = None
     empty: Taker | None = None
-    problem: str | None = None
+    problems: list[str] = field(default_factory=list)
 
     def takers(self) -> list[Taker]:
         return [taker for taker in (self.copy, self.empty) if taker is not None]
@@ -27,6 +27,8 @@ def yardsticks_for(player: Player, moved_bytes: int, context: Context) -> Yardst
     """For the player's device. Their failure costs a row only its share of the copy."""
     device, yardsticks = player.device, Yardsticks()
     assert device is not None
+    # A taker that held `yardsticks` would make a cycle, and keep the copy's rotation alive.
+    problems = yardsticks.problems
 
     def taker(sample: Callable[[], float]) -> Taker:
         def take() -> float | None:
@@ -34,7 +36,7 @@ def yardsticks_for(player: Player, moved_bytes: int, context: Context) -> Yardst
                 device.select()
                 return sample()
             except Exception as error:
-                yardsticks.problem = describe(error)
+                problems.append(describe(error))
                 return None
 
         return Taker(take, yardstick=True)
@@ -48,7 +50,8 @@ def yardsticks_for(player: Player, moved_bytes: int, context: Context) -> Yardst
             copy = ceiling.copy(moved_bytes, context.settings.cache)
             samplers = [copy.sample, ceiling.empty.sample]
     except Exception as error:
-        samplers, yardsticks.problem = [], describe(error)
+        samplers = []
+        problems.append(describe(error))
     if samplers:
         yardsticks.copy, yardsticks.empty = map(taker, samplers)
     return yardsticks

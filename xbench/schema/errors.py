@@ -2,12 +2,24 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
+
+if TYPE_CHECKING:
+    from xbench.schema.case import Case
 
 
 class UsageError(ValueError):
     """A bad flag, argument or file. The message names the cause and the fix."""
+
+
+class TooLarge(UsageError):
+    """A case does not fit in a device's memory."""
+
+    def __init__(self, case: "Case", message: str) -> None:
+        super().__init__(message)
+        self.case = case
 
 
 class Unavailable(RuntimeError):
