@@ -3,7 +3,7 @@
 import torch
 
 import xbench
-from benchmarks.bench import Bench, by_case, timing
+from benchmarks.bench import ROOT, Bench, by_case, timing
 from xbench.schema.report import Report
 
 
@@ -29,3 +29,15 @@ def measure(bench: Bench) -> None:
     agree(bench, bench.compare("doors", "--suite", "ltx-rmsnorm", "--backends", backends))
     twins = [allocates, is_handed_a_buffer]
     agree(bench, xbench.compare("softmax", twins, "256x4096,1024x2048,4096x2048"))
+
+    example, streamless = ROOT / "examples" / "rmsnorm.cu", bench.scratch / "streamless.cu"
+    streamless.write_text(
+        example.read_text().replace(", 0, static_cast<cudaStream_t>(a->stream)", "")
+    )
+    report = bench.compare("streamless", "rmsnorm", "--backends", f"{example},{streamless}")
+    graph, gate = map(timing, report.results)
+    bench.target(
+        gate.median_us >= 0.97 * graph.median_us and gate.method == "gate",
+        f"the default stream gains nothing: {gate.median_us:.2f} µs by {gate.method}, "
+        f"{graph.median_us:.2f} µs by {graph.method}",
+    )
