@@ -1,6 +1,7 @@
 """What a kernel is launched on while it is timed, on the CPU."""
 
 import gc
+import mmap
 import statistics
 import time
 
@@ -81,6 +82,15 @@ def test_large_outputs_take_no_page_faults_once_timing_starts():
     assert advice.PAGE_FAULTS not in row.warnings
     # Fresh pages for its 36 MB output would be 8,800 faults a call.
     assert statistics.median(faults[-10:]) < 10
+
+
+def test_a_kernel_that_maps_fresh_pages_on_every_call_is_warned_of():
+    def maps(x, weight, eps):
+        with mmap.mmap(-1, 1 << 20) as fresh:
+            fresh[::4096] = bytes(256)
+        return sound(x, weight, eps)
+
+    assert advice.PAGE_FAULTS in timed(maps, cache="hot").warnings
 
 
 def test_a_finished_case_frees_its_tensors_without_the_cycle_collector():

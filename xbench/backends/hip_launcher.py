@@ -6,5 +6,5 @@ BACKEND = Launcher(
     name="hip_launcher",
     target="hip",
     description="the HIP demo's kernels, in process",
-    verified="compiled",
+    verified="emulated",
 )

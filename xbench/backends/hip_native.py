@@ -3,5 +3,5 @@
 from xbench.backends.native import NativeDemo
 
 BACKEND = NativeDemo(
-    name="hip_native", target="hip", description="our HIP demo", verified="compiled"
+    name="hip_native", target="hip", description="our HIP demo", verified="emulated"
 )

@@ -63,7 +63,7 @@ BACKEND = Liger(
     description="Liger Kernel's Triton operators",
     ops=("rmsnorm", "layernorm", "softmax"),
     vendors=("nvidia", "amd"),
-    verified="emulated",
+    verified="hardware",
     module=_OPS,
     package="liger-kernel",
 )

@@ -81,7 +81,7 @@ BACKEND = Quack(
     description="QuACK's CuTe DSL kernels, for Hopper and later",
     ops=("rmsnorm", "layernorm", "softmax"),
     vendors=("nvidia",),
-    verified="api",
+    verified="hardware",
     module="quack",
     package="quack-kernels",
 )

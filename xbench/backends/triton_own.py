@@ -61,7 +61,7 @@ BACKEND = TritonOwn(
     description="our Triton kernels",
     ops=("rmsnorm", "layernorm", "softmax", "softmax_dropout"),
     vendors=("nvidia", "amd"),
-    verified="emulated",
+    verified="hardware",
     module="triton",
     package="triton",
 )

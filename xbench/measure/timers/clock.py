@@ -16,6 +16,7 @@ _MAX_LAUNCHES = 10_000
 _WARMING_S = 1.0
 # About what a minor fault costs. A sample is taken again when faults may be over 1% of it.
 _FAULT_US = 1.0
+_STRAY_FAULTS = 8
 _ATTEMPTS = 4
 
 
@@ -30,23 +31,30 @@ class ClockTimer(Timer):
         super().__init__(rotation)
         self._device = device
         self._next = 0
+        # Samples with faults, less those without. The median has them once they are half.
+        self._faulty_lead = 0
 
     def arm(self, accepts: Accepts | None) -> None:
         rotation, deadline = self.rotation, time.monotonic() + _WARMING_S
         rotation.unpin()
-        # One pass touches every page of the rotation, and of the outputs that it keeps alive.
-        times_us = []
-        for _ in range(rotation.copies if rotation.kernel.in_place else rotation.copies + 2):
-            times_us.append(self._batch(1))
-            if time.monotonic() > deadline:
+        # The heap grows until it has room for the outputs that a rotation keeps alive, and for the
+        # temporaries between them, so go on until a whole rotation has touched no new page.
+        times_us: list[float] = []
+        clean = 0
+        while clean <= rotation.copies and (not times_us or time.monotonic() < deadline):
+            if rotation.kernel.in_place and len(times_us) == rotation.copies:
                 break
+            faults = page_faults()
+            times_us.append(self._batch(1))
+            clean = clean + 1 if page_faults() - faults < _STRAY_FAULTS else 0
         most = _MAX_LAUNCHES if rotation.repeatable else rotation.copies - 1
         self.launches = min(math.ceil(_SPAN_US / min(times_us)), most)
 
     def sample(self) -> float:
         rotation = self.rotation
         rotation.unpin()
-        for _ in range(1 if advice.PAGE_FAULTS in self.warnings else _ATTEMPTS):
+        # Once faults are plainly the kernel's habit, trying again only wastes time.
+        for _ in range(1 if self._faulty_lead >= _ATTEMPTS else _ATTEMPTS):
             if rotation.kernel.in_place:
                 rotation.restore()
             if not rotation.repeatable and rotation.cache == "cold":
@@ -57,8 +65,12 @@ class ClockTimer(Timer):
             faults = page_faults()
             elapsed_us = self._batch(self.launches)
             if (page_faults() - faults) * _FAULT_US < 0.01 * max(elapsed_us, _SPAN_US):
+                self._faulty_lead -= 1
                 break
         else:
+            self._faulty_lead += 1
+        self.warnings.pop(advice.PAGE_FAULTS, None)
+        if self._faulty_lead >= 0:
             self.warnings[advice.PAGE_FAULTS] = None
         return elapsed_us / self.launches
 
