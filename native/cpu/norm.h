@@ -4,6 +4,8 @@
 // and meanwhile prefetches the next row, so that reading and writing overlap.
 #pragma once
 
+#include <type_traits>
+
 #include "cpu/policy.h"
 
 namespace xbench::cpu {
@@ -17,6 +19,7 @@ struct Moments {
 // h: x, or x + residual.
 template <class T, bool kResidual>
 struct NormInput {
+  static constexpr bool kInPairs = std::is_same_v<T, Bfloat16>;
   const T* x;
   const T* residual;
 
@@ -43,12 +46,13 @@ Moments moments_of(Input h, int64_t begin, int64_t end, float shift) {
   Moments total;
   for (int64_t at = begin; at < end; at += kRun) {
     Floats sums[kChains] = {}, squares[kChains] = {};
-    sweep_in_chains(at, lesser(end, at + kRun),
-                    [&](int64_t i, auto count, int chain) XBENCH_LAMBDA {
-                      Floats d = h.at(i, count);
-                      if constexpr (kCentred) sums[chain] += d = first_lanes(d - shift, count);
-                      squares[chain] = multiply_add(d, d, squares[chain]);
-                    });
+    sweep_in_chains<Input::kInPairs>(at, lesser(end, at + kRun),
+                                     [&](int64_t i, auto count, int chain) XBENCH_LAMBDA {
+                                       Floats d = h.at(i, count);
+                                       if constexpr (kCentred)
+                                         sums[chain] += d = first_lanes(d - shift, count);
+                                       squares[chain] = multiply_add(d, d, squares[chain]);
+                                     });
     if constexpr (kCentred) total.sum += fold_chains<plus>(sums)[0];
     total.squares += fold_chains<plus>(squares)[0];
   }
@@ -143,15 +147,18 @@ float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end
   T* y = static_cast<T*>(args.y);
   T* residual_out = static_cast<T*>(args.residual_out);
   Floats largest{};
+  const auto result = [&](Floats v, int64_t i, auto count) XBENCH_LAMBDA {
+    if constexpr (kCentred) {
+      v = multiply_add(v - by.shift, splat(by.rstd), splat(by.offset));
+      return multiply_add(v, load(weight + i, count), load(bias + i, count));
+    } else {
+      return v * by.rstd * load(weight + i, count);
+    }
+  };
   const auto write = [&](int64_t i, auto count) XBENCH_LAMBDA {
     Floats v = h.at(i, count);
     if constexpr (kResidual) store(residual_out + start + i, v, count);
-    if constexpr (kCentred) {
-      v = multiply_add(v - by.shift, splat(by.rstd), splat(by.offset));
-      v = multiply_add(v, load(weight + i, count), load(bias + i, count));
-    } else {
-      v = v * by.rstd * load(weight + i, count);
-    }
+    v = result(v, i, count);
     if constexpr (kQuant == XBENCH_QUANT_SMOOTH) v *= load(x_scale + i, count);
     if constexpr (kQuant == XBENCH_QUANT_NONE) {
       store(y + start + i, v, count);
@@ -161,6 +168,25 @@ float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end
     }
   };
   constexpr int kStep = kCanStream ? 64 / sizeof(T) : kLanes;
+  if constexpr (NormInput<T, kResidual>::kInPairs && kQuant == XBENCH_QUANT_NONE) {
+    const auto pairs = [&](auto count) XBENCH_LAMBDA {
+      for (; begin + kPair <= end; begin += kPair) {
+        h.fetch(begin + ahead);
+        const Floats even = h.at(begin, Even{}), odd = h.at(begin, Odd{});
+        if constexpr (kResidual) store_pair(residual_out + start + begin, even, odd, count);
+        store_pair(y + start + begin, result(even, begin, Even{}), result(odd, begin, Odd{}),
+                   count);
+      }
+    };
+    // A streamed pair must be aligned.
+    const int64_t head_end = lesser(end, begin + (stream ? -(start + begin) & (kPair - 1) : 0));
+    while (begin < head_end) {
+      const int count = static_cast<int>(lesser<int64_t>(head_end - begin, kLanes - 1));
+      write(begin, count);
+      begin += count;
+    }
+    kCanStream&& stream ? pairs(Streamed{}) : pairs(Full{});
+  }
   sweep<kStep>(begin, end, {stream, start}, write,
                [&](int64_t i) XBENCH_LAMBDA { h.fetch(i + ahead); });
   return kQuant == XBENCH_QUANT_NONE ? 0 : fold<larger_size>(largest)[0];

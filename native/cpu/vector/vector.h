@@ -104,10 +104,28 @@ XBENCH_INLINE void store(Float16* to, Floats v, Count count) {
 }
 // A NaN needs no care. One that came from a bfloat16, or that the processor made, has zeros in its
 // low half, so nothing carries.
+XBENCH_INLINE Words rounded_high(Floats v) { return (Words)v + 0x7FFF + ((Words)v >> 16 & 1); }
 template <class Count>
 XBENCH_INLINE void store(Bfloat16* to, Floats v, Count count) {
-  const Words bits = (Words)v;
-  store_lanes(to, high_halves(bits + 0x7FFF + (bits >> 16 & 1)), count);
+  store_lanes(to, high_halves(rounded_high(v)), count);
+}
+
+// Two vectors of bfloat16 fill one of words, and part into their even and odd elements without a
+// shuffle. That serves wherever every tensor is bfloat16, and the order of lanes does not matter.
+struct Even : Full {};
+struct Odd : Full {};
+constexpr int kPair = 2 * kLanes;
+
+XBENCH_INLINE Floats load(const Bfloat16* pair, Even) {
+  return (Floats)(load_lanes<Words>(pair, Full{}) << 16);
+}
+XBENCH_INLINE Floats load(const Bfloat16* pair, Odd) {
+  return (Floats)(load_lanes<Words>(pair, Full{}) & 0xFFFF0000);
+}
+template <class Count>
+XBENCH_INLINE void store_pair(Bfloat16* to, Floats even, Floats odd, Count count) {
+  const Words both = rounded_high(even) >> 16 | (rounded_high(odd) & 0xFFFF0000);
+  store_lanes(to, (Floats)both, count);
 }
 
 // Whether a loop's outputs stream, and if so the index in them of its element 0.
@@ -148,12 +166,19 @@ XBENCH_INLINE void sweep(int64_t begin, int64_t end, Streaming streaming, const 
 
 // Calls body(i, count, chain) over [begin, end), with kChains accumulators to hide their latency.
 constexpr int kChains = 4;
-template <class Body>
+template <bool kInPairs = false, class Body>
 XBENCH_INLINE void sweep_in_chains(int64_t begin, int64_t end, const Body& body) {
   int64_t i = begin;
   for (; i + kChains * kLanes <= end; i += kChains * kLanes) {
 #pragma GCC unroll 4
-    for (int chain = 0; chain < kChains; ++chain) body(i + chain * kLanes, Full{}, chain);
+    for (int chain = 0; chain < kChains; ++chain) {
+      if constexpr (kInPairs) {
+        const int64_t pair = i + chain / 2 * kPair;
+        chain % 2 ? body(pair, Odd{}, chain) : body(pair, Even{}, chain);
+      } else {
+        body(i + chain * kLanes, Full{}, chain);
+      }
+    }
   }
   for (; i + kLanes <= end; i += kLanes) body(i, Full{}, 0);
   if (i < end) body(i, static_cast<int>(end - i), 1);
