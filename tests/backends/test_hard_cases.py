@@ -89,8 +89,12 @@ def test_very_wide_rows_and_very_many(backend, shape, op, params):
     assert_right(backend, op, shape, "bfloat16", params)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_unaligned_rows_of_a_case_that_a_cpu_streams_past_its_cache(dtype):
+    assert_right("cpu_launcher", "layernorm", (1100, 4099), dtype, {"residual": True})
+
+
 @pytest.mark.gpu
-@pytest.mark.xdist_group("large")
 @pytest.mark.parametrize("backend", [GPU_DEMO, GPU_LAUNCHER, "triton"])
 def test_more_than_2_to_the_31_elements(backend):
     if torch.cuda.get_device_properties(0).total_memory < 30e9:
