@@ -10,6 +10,7 @@ import pytest
 from tests.support.command import ROOT, strict_json, xbench
 from tests.support.needs import needs
 from xbench.measure.devices.gpu import amd_cache_bytes
+from xbench.toolchain.source import compile_source
 
 WAVEFRONTS = {"gfx90a": 64, "gfx942": 64, "gfx1100": 32}
 ROCM = Path(os.environ.get("ROCM_PATH") or ROOT / ".tools" / "rocm")
@@ -94,3 +95,12 @@ def test_the_demo_and_the_harness_agree_on_cache_sizes():
     assert len(table) >= 6
     for family, mib in table:
         assert amd_cache_bytes(family, 0) == sum(map(int, mib.split("+"))) << 20
+
+
+def test_a_users_lone_source_file_compiles(tmp_path, monkeypatch):
+    needs((ROCM / "llvm" / "bin" / "clang++").exists(), "ROCm")
+    monkeypatch.setenv("ROCM_PATH", str(ROCM))
+    monkeypatch.setenv("HIP_PLATFORM", "amd")
+    library = compile_source(ROOT / "examples" / "rmsnorm.hip", {"BLOCK": "128"}, arch="gfx942")
+    assert "xbench_launch" in tool("llvm-nm", "-D", "--defined-only", library)
+    assert b"amdgcn-amd-amdhsa--gfx942" in library.read_bytes()

@@ -10,6 +10,7 @@ from xbench.backends.process import Ended, ending, with_output
 from xbench.ops.base import Op
 from xbench.schema.case import Case
 from xbench.schema.errors import Failed, Unsupported, Wrong, explain
+from xbench.schema.flags import as_flags
 
 # No launch takes a femtosecond or a fortnight, and past these a bandwidth is not finite.
 _SHORTEST_US, _LONGEST_US = 1e-9, 1e12
@@ -112,11 +113,4 @@ def case_flags(op: Op, case: Case) -> list[str]:
     values.pop("axis", None)
     if values["reduce"] == "hidden":
         del values["reduce"]
-    flags = []
-    for name, value in values.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            flags.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            flags += [f"--{flag}", str(value)]
-    return flags
+    return as_flags(values)

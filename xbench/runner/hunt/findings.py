@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from xbench.ops.registry import find_op
 from xbench.runner.hunt.watching import NOT_RUN
 from xbench.schema.case import Case
+from xbench.schema.flags import as_flags
 from xbench.schema.plan import Entry, Plan, Settings
 from xbench.schema.repeat import Repeat, symptom
 from xbench.schema.report import Report
@@ -49,18 +50,7 @@ def _words(op: str, repeat: Repeat, entry: Entry, settings: Settings) -> list[st
         for name in _REPEATED_SETTINGS
         if (value := getattr(settings, name)) != Settings.model_fields[name].default
     }
-    return words + _flags({**find_op(case.op).changed(case), **changed})
-
-
-def _flags(values: dict[str, object]) -> list[str]:
-    words = []
-    for name, value in values.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            words += [f"--{flag}", str(value)]
-    return words
+    return words + as_flags({**find_op(case.op).changed(case), **changed})
 
 
 def tallies(report: Report) -> Iterator[tuple[object, ...]]:
