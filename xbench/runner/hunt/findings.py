@@ -86,7 +86,7 @@ def notes(report: Report, varied: Sequence[str]) -> Iterator[tuple[str, str | No
 
 
 def _named(case: Case) -> str:
-    return " ".join([str(case), *_flags(find_op(case.op).changed(case))])
+    return " ".join([str(case), *as_flags(find_op(case.op).changed(case))])
 
 
 def _by_backend(report: Report) -> dict[str, list[Result]]:
