@@ -1,6 +1,5 @@
 """The yardsticks that take their turn in every round: a tuned copy, and an empty launch."""
 
-import ctypes
 import functools
 import statistics
 from collections.abc import Callable
@@ -13,13 +12,12 @@ from xbench.measure.devices.accelerator import Accelerator
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.devices.cpu import Cpu
 from xbench.measure.kernel import Kernel
+from xbench.measure.native_copy import NativeCopy, NativeCopyTimer, native_copies
 from xbench.measure.rotation import Rotation
 from xbench.measure.timers import timer_for
 from xbench.measure.timers.base import Timer
 from xbench.ops.base import Operand
 from xbench.schema.result import Cache
-from xbench.toolchain.source import compile_source
-from xbench.toolchain.target import sources_root
 
 Copy = Callable[[Tensor, Tensor], object]
 # Whole 64-byte lines, so that no candidate falls back to narrow accesses for a ragged end.
@@ -66,7 +64,11 @@ class Ceiling:
         counter = torch.arange(words, dtype=torch.float32, device=self._device.torch_device)
         rotation.load({"x": counter.sqrt_()})
         rotation.launch(0)
-        timer = timer_for(rotation, self._device)
+        timer = (
+            NativeCopyTimer(rotation, self._device, copy)
+            if isinstance(copy, NativeCopy)
+            else timer_for(rotation, self._device)
+        )
         timer.arm(None)
         return timer
 
@@ -76,7 +78,7 @@ class Ceiling:
         # The others need a compiler, which a machine may lack.
         with suppress(Exception):
             if isinstance(self._device, Cpu):
-                candidates.append(_stream_copy(self._device.threads))
+                candidates += native_copies(self._device.threads)
             elif self._device.torch_device.type == "cuda":
                 candidates += _triton_copies(self._device.torch_device)
         return candidates
@@ -92,10 +94,3 @@ def _triton_copies(device: torch.device) -> list[Copy]:
     for candidate in copies:
         candidate(*torch.zeros(2, 4096, device=device))
     return copies
-
-
-def _stream_copy(threads: int) -> Copy:
-    library = compile_source(sources_root() / "native" / "ceiling" / "stream_copy.cpp", {})
-    entry = ctypes.CDLL(str(library)).xbench_stream_copy
-    entry.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    return lambda x, y: entry(y.data_ptr(), x.data_ptr(), x.nbytes, threads)

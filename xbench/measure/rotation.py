@@ -73,6 +73,9 @@ class Rotation:
     def launch(self, copy: int) -> None:
         self._returned[copy] = self._launches[copy]()
 
+    def copies_of(self, name: str) -> list[torch.Tensor]:
+        return self._arenas[name].copies
+
     def load(self, inputs: Tensors) -> None:
         self._loaded = inputs
         self.restore()

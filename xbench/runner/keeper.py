@@ -55,6 +55,9 @@ def main() -> None:
             status = _wait(pid, envelope.silence_s)
         finally:
             kill_descendants(psutil.Process())
+            # LLVM's OpenMP runtime removes its file only at an orderly exit.
+            for left in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_{pid}_*"):
+                left.unlink(missing_ok=True)
     if status is not None:
         with suppress(OSError):
             # The worker may have died in the middle of a line.

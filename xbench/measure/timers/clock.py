@@ -78,16 +78,20 @@ class ClockTimer(Timer):
         self.rotation.unpin()
         self._batch(self.launches)
 
+    def _launch_all(self, order: list[int]) -> None:
+        launch = self.rotation.launch
+        for copy in order:
+            launch(copy)
+
     def _batch(self, launches: int) -> float:
-        launch, copies = self.rotation.launch, self.rotation.copies
+        copies = self.rotation.copies
         order = [(self._next + step) % copies for step in range(launches)]
         self._next, self.used = (order[-1] + 1) % copies, order[: -copies - 1 : -1]
         collecting = gc.isenabled()
         gc.disable()
         try:
             began = time.perf_counter_ns()
-            for copy in order:
-                launch(copy)
+            self._launch_all(order)
             return max(time.perf_counter_ns() - began, 1) / 1e3
         finally:
             if collecting:
