@@ -30,8 +30,7 @@ __device__ __forceinline__ uint32_t address_in_block(const void* pointer, unsign
   return address;
 }
 
-// Every thread calls these two, once each and in this order, before the first message. Each of the
-// inboxes is to get that many messages.
+// Every thread calls this once, before the first message. Each of the inboxes is to get that many.
 __device__ __forceinline__ void cluster_open(Inbox* inboxes, int count, unsigned messages) {
   if (threadIdx.x == 0) {
     for (int i = 0; i < count; ++i) {
@@ -44,27 +43,29 @@ __device__ __forceinline__ void cluster_open(Inbox* inboxes, int count, unsigned
     asm volatile("fence.mbarrier_init.release.cluster;");
   }
   __syncwarp();
-  asm volatile("barrier.cluster.arrive.relaxed.aligned;");
-}
-
-__device__ __forceinline__ void cluster_wait_open() {
-  asm volatile("barrier.cluster.wait.aligned;" : : : "memory");
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;"
+               :
+               :
+               : "memory");
 }
 
 // Writes to `slot` as it is in the block of that rank.
 template <class Message>
-__device__ __forceinline__ void cluster_send(Message* slot, Inbox* inbox, unsigned rank,
+__device__ __forceinline__ void cluster_send(Message* slot, Inbox* inbox, unsigned rank, bool valid,
                                              const Message& message) {
   static_assert(sizeof(Message) == kSlotBytes);
   uint64_t bits;
   memcpy(&bits, &message, kSlotBytes);
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];"
-               :
-               : "r"(address_in_block(slot, rank)), "l"(bits), "r"(address_in_block(inbox, rank))
-               : "memory");
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %3, 0;"
+      "@p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];}"
+      :
+      : "r"(address_in_block(slot, rank)), "l"(bits), "r"(address_in_block(inbox, rank)),
+        "r"(int{valid})
+      : "memory");
 }
 
-// Every thread waits for all the messages. As every block hears from every other, none can exit
+// Waits for all the messages. As every block hears from every other, none can exit
 // while a message to it is on its way.
 __device__ __forceinline__ void cluster_receive(Inbox* inbox) {
   const uint32_t barrier = shared_address(inbox);

@@ -36,6 +36,14 @@ int largest_cluster(int device) {
   return size;
 }
 
+int parking_bytes(int device) {
+  int cooperative = 0;
+  int bytes = 0;
+  cudaDeviceGetAttribute(&cooperative, cudaDevAttrCooperativeLaunch, device);
+  cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  return cooperative ? bytes : 0;
+}
+
 }  // namespace
 
 int current_limits(Limits& limits) {
@@ -47,30 +55,40 @@ int current_limits(Limits& limits) {
     int processors = 0;
     const auto status = cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device);
     if (status) return status;
-    known = {32, processors, largest_cluster(device)};
+    known = {32, processors, largest_cluster(device), parking_bytes(device)};
     known_device = device;
-    cudaGetLastError();  // a query that failed only means no clusters
+    cudaGetLastError();  // a query that failed only means no clusters or no parking
   }
   limits = known;
   return 0;
 }
 
 int launch_kernel(const void* kernel, const Grid& grid, void* params, void* stream) {
-  cudaLaunchAttribute cluster{};
-  cluster.id = cudaLaunchAttributeClusterDimension;
-  cluster.val.clusterDim = {grid.blocks[0], 1, 1};
-  if (grid.clustered && grid.blocks[0] > kPortableCluster) {
-    const auto status =
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
-    if (status) return status;
+  cudaLaunchAttribute together{};
+  cudaError_t status = cudaSuccess;
+  if (grid.together == Together::kClusters) {
+    together.id = cudaLaunchAttributeClusterDimension;
+    together.val.clusterDim = {grid.blocks[0], 1, 1};
+    if (grid.blocks[0] > kPortableCluster) {
+      status = cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+    }
+  } else if (grid.together == Together::kGrid) {
+    together.id = cudaLaunchAttributeCooperative;
+    together.val.cooperative = 1;
+    // Always the most, as a graph may hold an earlier launch that needs more than this one.
+    Limits limits;
+    if (const int failed = current_limits(limits)) return failed;
+    status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                  limits.parking_bytes);
   }
+  if (status) return status;
   cudaLaunchConfig_t config{};
   config.gridDim = {grid.blocks[0], grid.blocks[1], grid.blocks[2]};
   config.blockDim = {grid.threads[0], grid.threads[1], 1};
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<cudaStream_t>(stream);
-  config.attrs = &cluster;
-  config.numAttrs = grid.clustered ? 1 : 0;
+  config.attrs = &together;
+  config.numAttrs = grid.together == Together::kBlocks ? 0 : 1;
   return cudaLaunchKernelExC(&config, kernel, &params);
 }
 

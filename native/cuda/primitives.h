@@ -13,17 +13,20 @@
 #define XB_DEVICE __device__ __forceinline__
 // Only the data-centre cards have room for two of the largest blocks.
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-#define XB_KERNEL(lean) __global__ __launch_bounds__(kMaxThreads, (lean) ? 2 : 0)
+#define XB_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
 #else
-#define XB_KERNEL(lean) __global__ __launch_bounds__(kMaxThreads)
+#define XB_KERNEL(threads, blocks) __global__ __launch_bounds__(threads)
 #endif
 #define XB_UNROLL _Pragma("unroll")
 #define XB_ROLLED _Pragma("unroll 1")
 
 namespace xbench::gpu {
 
+// In some of the architectures compiled for. kHasClusters is about the present one.
+constexpr bool kMayHaveClusters = true;
+
 template <class Params>
-const void* kernel_handle(void (*kernel)(Params)) {
+const void* kernel_handle(void (*kernel)(Params), int /*most_threads*/) {
   return reinterpret_cast<const void*>(kernel);
 }
 
@@ -76,13 +79,43 @@ XB_DEVICE void load_shared(uint32_t* words, const void* from) {
   words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
 }
 
+// Keeps earlier loads here, with a loop that never runs. In straight code ptxas moves some of them
+// down to their use, and the kernel waits for memory twice.
+XB_DEVICE void issue_loads() {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 1; again: @p nanosleep.u32 0; @p bra.uni again;}"
+               :
+               : "r"(blockDim.z)
+               : "memory");
+}
+
 XB_DEVICE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
+#if __CUDA_ARCH__ >= 900
+constexpr bool kCanPrefetch = true;
+
+// Asks for whole vectors to be brought into the shared cache, and does not wait.
+XB_DEVICE void prefetch_range(uintptr_t address, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(address), "r"(bytes));
+}
+#else
+constexpr bool kCanPrefetch = false;
+XB_DEVICE void prefetch_range(uintptr_t, uint32_t) {}
+#endif
+
 // Hides a value from the optimiser. ptxas sees through an empty asm, but not that blocks are flat.
 XB_DEVICE void forget(uint32_t& word) {
   asm volatile("{.reg .b32 z; mov.u32 z, %%ntid.z; mul.lo.u32 %0, %0, z;}" : "+r"(word));
+}
+
+// The same address, held in a register. Otherwise each use reads a slow special register for it.
+template <class T>
+XB_DEVICE T* pinned(T* shared) {
+  // Blocks are flat, but the compiler does not know it.
+  auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared)) + threadIdx.z;
+  asm volatile("" : "+r"(address));
+  return static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
 XB_DEVICE float as_float(uint32_t bits) { return __uint_as_float(bits); }

@@ -82,7 +82,7 @@ struct Empty {
   XB_DEVICE static void run(Params) {}
 };
 
-constexpr Grid kOneThread{{1, 1, 1}, {1, 1}, false, 0};
+constexpr Grid kOneThread{{1, 1, 1}, {1, 1}, Together::kBlocks, 0};
 
 }  // namespace
 

@@ -6,11 +6,13 @@
 
 #include <type_traits>
 
+#include "gpu/tilings.h"
+
 namespace xbench::gpu {
 
 // One translation unit each, so that they compile side by side.
-int launch_rmsnorm(const xbench_args& args, const Limits& limits);
-int launch_layernorm(const xbench_args& args, const Limits& limits);
+template <class T>
+int launch_norm(const xbench_args& args, const Limits& limits);
 int launch_softmax_rows(const xbench_args& args, const Limits& limits);
 int launch_softmax_columns(const xbench_args& args, const Limits& limits);
 
@@ -28,22 +30,38 @@ int with_dtype(int dtype, Use use) {
   }
 }
 
-// Every kernel is a class with Params and a static run(). One whose threads have few bytes in
-// flight sets kLean, which trades registers for twice the threads on a processor.
+// Calls `use` with the index as a constant.
+template <size_t kCount, size_t kIndex = 0, class Use>
+int with_index(size_t index, Use use) {
+  if constexpr (kIndex < kCount) {
+    return index == kIndex ? use(std::integral_constant<size_t, kIndex>{})
+                           : with_index<kCount, kIndex + 1>(index, use);
+  } else {
+    return XBENCH_UNSUPPORTED;
+  }
+}
+
+constexpr bool is_compiled(Reach reach) { return kMayHaveClusters || reach != Reach::kCluster; }
+
+// Every kernel is a class with Params and a static run(). It may set kResident, the threads that a
+// processor should have room for, which fixes their registers. With 0 the compiler chooses.
 template <class Kernel, class = void>
-constexpr bool kIsLean = false;
+constexpr int kResident = 0;
 template <class Kernel>
-constexpr bool kIsLean<Kernel, std::void_t<decltype(Kernel::kLean)>> = Kernel::kLean;
+constexpr int kResident<Kernel, std::void_t<decltype(Kernel::kResident)>> = Kernel::kResident;
 
 template <class Kernel>
-XB_KERNEL(kIsLean<Kernel>)
+constexpr int kBlockThreads = kResident<Kernel> % kMaxThreads ? kMaxThreads / 2 : kMaxThreads;
+
+template <class Kernel>
+XB_KERNEL(kBlockThreads<Kernel>, kResident<Kernel> / kBlockThreads<Kernel>)
 void entry(const typename Kernel::Params params) {
   Kernel::run(params);
 }
 
 template <class Kernel>
 int launch(const Grid& grid, typename Kernel::Params params, void* stream) {
-  return launch_kernel(kernel_handle(entry<Kernel>), grid, &params, stream);
+  return launch_kernel(kernel_handle(entry<Kernel>, kBlockThreads<Kernel>), grid, &params, stream);
 }
 
 }  // namespace xbench::gpu

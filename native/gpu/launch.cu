@@ -33,8 +33,10 @@ int xbench_launch(const xbench_args* args) {
 
   Limits limits;
   if (const int status = current_limits(limits)) return status;
-  if (args->op == XBENCH_RMSNORM) return launch_rmsnorm(*args, limits);
-  if (args->op == XBENCH_LAYERNORM) return launch_layernorm(*args, limits);
+  if (is_norm(*args)) {
+    return with_dtype(args->dtype,
+                      [&](auto element) { return launch_norm<decltype(element)>(*args, limits); });
+  }
   return args->inner == 1 ? launch_softmax_rows(*args, limits)
                           : launch_softmax_columns(*args, limits);
 }

@@ -6,13 +6,14 @@
 
 #include "gpu/dispatch.h"
 #include "gpu/dropout.h"
+#include "gpu/lookahead.h"
 
 namespace xbench::gpu {
 
 template <class T, class Shape>
 struct SoftmaxParams {
+  const T* x;  // first, to share a cache line with the start of the shape
   Shape shape;
-  const T* x;
   T* y;
   const T* mask;
   T* scores;
@@ -20,22 +21,25 @@ struct SoftmaxParams {
   uint8_t* keep;
   float inverse_divisor;
   DropoutParams dropout;
+  Lookahead ahead;
 };
 
 template <class T, class Shape>
-SoftmaxParams<T, Shape> softmax_params(const xbench_args& args, const Shape& shape) {
+SoftmaxParams<T, Shape> softmax_params(const xbench_args& args, const Shape& shape,
+                                       const Lookahead& ahead) {
   const auto threshold =
       static_cast<uint32_t>(std::lround(std::clamp(args.drop, 0.f, 1.f) * 65536));
   const float gain = args.drop < 1 ? 1 / (1 - args.drop) : 0;
-  return {shape,
-          static_cast<const T*>(args.x),
+  return {static_cast<const T*>(args.x),
+          shape,
           static_cast<T*>(args.y),
           static_cast<const T*>(args.mask),
           static_cast<T*>(args.scores),
           static_cast<T*>(args.probs),
           args.keep,
           1 / args.divisor,
-          {static_cast<uint32_t*>(args.workspace), args.seed, threshold, gain}};
+          {static_cast<uint32_t*>(args.workspace), args.seed, threshold, gain},
+          ahead};
 }
 
 // A kernel either keeps a piece's floats from pass to pass, or works them out again from what it

@@ -13,9 +13,8 @@ struct Inbox {
 };
 
 __device__ inline void cluster_open(Inbox*, int, unsigned) {}
-__device__ inline void cluster_wait_open() {}
 template <class Message>
-__device__ inline void cluster_send(Message*, Inbox*, unsigned, const Message&) {}
+__device__ inline void cluster_send(Message*, Inbox*, unsigned, bool, const Message&) {}
 __device__ inline void cluster_receive(Inbox*) {}
 
 }  // namespace xbench::gpu

@@ -1,8 +1,10 @@
 // rmsnorm and layernorm in all their forms: one skeleton, with parts switched at compile time.
 #pragma once
 
-#include "gpu/dispatch.h"
+#include "gpu/lookahead.h"
+#include "gpu/norm_registers.h"
 #include "gpu/row_tile.h"
+#include "gpu/shifted.h"
 
 namespace xbench::gpu {
 
@@ -11,42 +13,36 @@ struct NormParams {
   RowShape shape;
   const T* x;
   const T* weight;
-  void* y;
-  float eps;
-  float inverse_cols;
   const T* bias;
   const T* residual;
-  T* residual_out;
   const float* x_scale;
+  void* y;
+  T* residual_out;
+  float eps;
+  float cols;
+  float inverse_cols;
   float* rstd;
   float* y_scale;
+  Lookahead ahead;
 };
 
 template <class T, class Tiling, bool kCenter, bool kResidual, bool kQuant>
 struct Norm {
   using Params = NormParams<T>;
   static constexpr int kQuantRound = kCenter ? 2 : 1;
-  using Team = RowTeam<kQuantRound + kQuant, Tiling::kWholeWarps>;
+  using Team = RowTeam<Tiling::kReach, kQuantRound + kQuant>;
   static constexpr int V = Tiling::kVectors;
-  // Whether a piece keeps its floats from pass to pass, or works them out again from what it read.
-  static constexpr bool kKeep =
-      Tiling::kHeld && (kResidual || kQuant || V * kVector<T> <= 16 || sizeof(T) == 4);
-  // Weights are fetched as soon as there are registers for them: with the row if it is short, or
-  // else kAhead pieces ahead of their use, starting while the warps wait for each other.
-  static constexpr int kRowRegisters = V * (kKeep ? kVector<T> : 4);
-  static constexpr int kWeightRegisters = (kCenter ? 8 : 4) + (kQuant ? kVector<T> : 0);
-  static constexpr bool kEarly = Tiling::kHeld && V <= (kResidual ? 2 : 4) &&
-                                 V * kWeightRegisters <= (Tiling::kRagged ? 16
-                                                          : V > 2         ? 24
-                                                                          : 32);
-  static constexpr int kSpareRegisters =
-      (kQuant || (kCenter && kResidual) ? 40 : 48) - kRowRegisters;
-  static constexpr int kAhead = kEarly            ? V
-                                : Tiling::kRagged ? 0
-                                                  : kSpareRegisters / kWeightRegisters;
+  using Registers = NormRegisters<Tiling, kCenter, kResidual, kQuant>;
+  static constexpr int kResident = Registers::kResident;
+  static constexpr bool kKeep = Registers::kKeep;
+  static constexpr bool kEarly = Registers::kEarly;
+  static constexpr int kAhead = Registers::kAhead;
 
   // The widest rows would push their own weights and biases out of the first-level cache.
   static constexpr Cache kRowCache = kCenter && V == 8 ? Cache::kOnce : Cache::kNormal;
+
+  // For 16-bit elements, rounding the whole mean into the shift loses nothing that shows.
+  static constexpr bool kShiftAlone = !kKeep && !kResidual && sizeof(T) == 2;
 
   // A normalised element is (h - pivot) * rstd + shift.
   struct Scale {
@@ -57,8 +53,12 @@ struct Norm {
 
   template <int N>
   struct Piece {
-    Pack<T, N> x, residual, weight, bias;
-    Pack<float, N> x_scale;
+    template <class U>
+    using Column = std::conditional_t<Tiling::kRagged && N != 1, Shifted<U, N>, Pack<U, N>>;
+
+    Pack<T, N> x, residual;
+    Column<T> weight, bias;
+    Column<float> x_scale;
     Floats<N> kept;
 
     template <class At>
@@ -67,21 +67,21 @@ struct Norm {
       if constexpr (kResidual) residual = load<N>(at.in(p.residual), at.valid);
     }
 
-    template <class U>
-    XB_DEVICE static Pack<U, N> read_column(const U* from, bool valid, uint32_t fill = 0) {
+    template <class U, class At>
+    XB_DEVICE static Column<U> read_column(const U* tensor, At at, bool valid, uint32_t fill = 0) {
       if constexpr (Tiling::kRagged && N > 1) {
-        return load_shifted<N>(from, valid, fill);
+        return load_shifted<N>(tensor + at.col, at.step(), valid, fill);
       } else {
-        return load<N, Cache::kInOrder>(from, valid, fill);
+        return load<N, Cache::kInOrder>(at.along(tensor), valid, fill);
       }
     }
 
     template <class At>
     XB_DEVICE void read_weights(const Params& p, At at) {
-      weight = read_column(at.along(p.weight), at.valid);
-      if constexpr (kCenter) bias = read_column(at.along(p.bias), at.valid);
+      weight = read_column(p.weight, at, at.valid);
+      if constexpr (kCenter) bias = read_column(p.bias, at, at.valid);
       if constexpr (kQuant) {
-        x_scale = read_column(at.along(p.x_scale), at.valid && p.x_scale, as_bits(1.f));
+        x_scale = read_column(p.x_scale, at, at.valid && p.x_scale, as_bits(1.f));
       }
     }
 
@@ -113,15 +113,18 @@ struct Norm {
     XB_DEVICE Floats<N> result(Scale scale) {
       Floats<N> v = kKeep ? kept : h<true>();
       const Floats<N> weights = widen(weight);
+      Floats<N> biases, scales;
+      if constexpr (kCenter) biases = widen(bias);
+      if constexpr (kQuant) scales = widen(x_scale);
       XB_UNROLL
       for (int i = 0; i < N; ++i) {
         if constexpr (kCenter) {
-          if constexpr (!kKeep) v.at[i] -= scale.pivot;
-          v.at[i] = fmaf(fmaf(v.at[i], scale.rstd, scale.shift), weights.at[i], widen(bias).at[i]);
+          if constexpr (!kKeep && !kShiftAlone) v.at[i] -= scale.pivot;
+          v.at[i] = fmaf(fmaf(v.at[i], scale.rstd, scale.shift), weights.at[i], biases.at[i]);
         } else {
           v.at[i] = v.at[i] * scale.rstd * weights.at[i];
         }
-        if constexpr (kQuant) v.at[i] *= widen(x_scale).at[i];
+        if constexpr (kQuant) v.at[i] *= scales.at[i];
       }
       return v;
     }
@@ -129,22 +132,24 @@ struct Norm {
 
   using Row = typename Tiling::template Row<Piece, Params>;
 
-  // The sums of h - pivot and of its square. A kept piece is left holding that difference, so in
-  // the second round it only has `moved` to take away.
+  // The sums of h and of its square, and in the second round those of h - pivot. A kept piece is
+  // left holding what was summed.
   template <int kRound>
-  XB_DEVICE static auto sums(const Params& p, Row& row, float pivot, float moved) {
+  XB_DEVICE static auto sums(const Params& p, const Team& team, Row& row, float pivot = 0) {
     Moments own;
     row.each([&](auto& piece, auto at) {
       if constexpr (kRound == 0 || !kKeep) piece.kept = piece.template h<kRound == 1>();
       if constexpr (kRound == 0) piece.write_h(p, at, piece.kept);
-      const float taken = !at.valid ? 0 : kRound == 1 && kKeep ? moved : pivot;
       Moments part;
       XB_UNROLL
       for (float& v : piece.kept.at) {
-        if constexpr (kCenter) part.sum += v -= taken;
+        if constexpr (kRound == 1) v -= at.valid ? pivot : 0;
+        if constexpr (kCenter) part.sum += v;
         part.squares = fmaf(v, v, part.squares);
       }
       own.merge(part);
+      // AMD's compiler would otherwise widen the whole row at once, and spill.
+      if constexpr (kRound == 1 && !kKeep) own = {settled(own.sum), settled(own.squares)};
     });
     std::conditional_t<kCenter, Moments, Sum> statistic;
     if constexpr (kCenter) {
@@ -157,35 +162,53 @@ struct Norm {
         if (at.slot < kAhead) piece.read_weights(p, at);
       });
     }
-    return Team::across_warps(p.shape, statistic, kRound);
+    return team.across_warps(statistic, kRound);
   }
 
-  // Layernorm measures from one of the row's own elements: then one reduction gives both mean and
-  // variance, and a constant row is all zeros exactly. If that element proves so far from the mean
-  // that the variance would cancel, it measures again from the mean.
-  XB_DEVICE static Scale measure(const Params& p, Row& row, float pivot) {
-    auto total = sums<0>(p, row, pivot, 0);
+  XB_DEVICE static Scale scale_of(const Params& p, Moments total, float mean, float pivot) {
+    const float squares = fmaf(-mean, total.sum, total.squares);
+    const float rstd = inverse_root(fmaf(squares, p.inverse_cols, p.eps));
+    return {pivot, rstd, -mean * rstd};
+  }
+
+  // For a row whose mean is so far from zero that its variance would cancel. What the second round
+  // adds to the mean moves into the pivot, so that a constant row is all zeros exactly.
+  XB_DEVICE static Scale measure_from(const Params& p, const Team& team, Row& row,
+                                      float rough_mean) {
+    if constexpr (kShiftAlone) {
+      const float pivot = widen(narrow<T>(Floats<1>{rough_mean})).at[0];
+      const Moments total = sums<1>(p, team, row, pivot);
+      const Scale scale = scale_of(p, total, total.sum * p.inverse_cols, 0);
+      return total.squares == 0 ? Scale{}
+                                : Scale{0, scale.rstd, fmaf(-pivot, scale.rstd, scale.shift)};
+    }
+    const Moments total = sums<1>(p, team, row, rough_mean);
+    const float rough = total.sum * p.inverse_cols;
+    const float mean = fmaf(fmaf(-rough, p.cols, total.sum), p.inverse_cols, rough);
+    const float pivot = rough_mean + mean;
+    const float moved = pivot - rough_mean;
+    if constexpr (kKeep) {
+      row.each([&](auto& piece, auto) {
+        XB_UNROLL
+        for (float& v : piece.kept.at) v -= moved;
+      });
+    }
+    const float rstd = scale_of(p, total, mean, pivot).rstd;
+    return {pivot, rstd, (moved - mean) * rstd};
+  }
+
+  XB_DEVICE static Scale measure(const Params& p, const Team& team, Row& row) {
+    const auto total = sums<0>(p, team, row);
     if constexpr (kCenter) {
       constexpr float kMostCancelled = sizeof(T) == 4 ? 3.f / 4 : 63.f / 64;
-      float mean = total.sum * p.inverse_cols;
-      if (__builtin_expect(any_lane(mean * total.sum > kMostCancelled * total.squares), false)) {
-        total = sums<1>(p, row, pivot + mean, mean);
-        pivot += mean;
-        mean = total.sum * p.inverse_cols;
-      }
-      const float squares = fmaf(-mean, total.sum, total.squares);
-      const float rstd = inverse_root(fmaf(squares, p.inverse_cols, p.eps));
-      return {pivot, rstd, -mean * rstd};
+      const float mean = total.sum * p.inverse_cols;
+      const Scale scale = scale_of(p, total, mean, 0);
+      // Written so that squares which overflowed count as cancelled.
+      const bool sound = fmaf(kMostCancelled, total.squares, -(mean * total.sum)) >= 0;
+      return __builtin_expect(any_lane(!sound), false) ? measure_from(p, team, row, mean) : scale;
     } else {
       return {0, inverse_root(fmaf(total.value, p.inverse_cols, p.eps)), 0};
     }
-  }
-
-  // The middle element, as the ends of a row are where outliers tend to be.
-  XB_DEVICE static Piece<1> read_middle(const Params& p, const Row& row) {
-    Piece<1> middle;
-    middle.read(p, Place<int64_t, 1>{row.span().start, p.shape.cols >> 1, 0, row.span().exists});
-    return middle;
   }
 
   template <int N>
@@ -197,7 +220,7 @@ struct Norm {
     return low_bytes(codes);
   }
 
-  XB_DEVICE static bool leads(const Row& row) { return team_rank() == 0 && row.span().exists; }
+  XB_DEVICE static bool leads(const Row& row) { return row.span().rank == 0 && row.span().exists; }
 
   template <class Use>
   XB_DEVICE static void each_result(const Params& p, Row& row, Scale scale, Use use) {
@@ -206,13 +229,13 @@ struct Norm {
         [&](auto& piece, auto at) { use(piece.kept = piece.result(scale), at); });
   }
 
-  XB_DEVICE static void write_quantised(const Params& p, Row& row, Scale scale) {
+  XB_DEVICE static void write_quantised(const Params& p, const Team& team, Row& row, Scale scale) {
     Maximum largest{0};
     each_result(p, row, scale, [&](const auto& values, auto) {
       XB_UNROLL
       for (float v : values.at) largest.merge({fabsf(v)});
     });
-    largest = Team::across_warps(p.shape, Team::within_warp(largest), kQuantRound);
+    largest = team.across_warps(Team::within_warp(largest), kQuantRound);
     // Correctly rounded but for rare cases, and far quicker than a division: a largest value of 127
     // must give a scale of exactly 1.
     const float rough = largest.value * (1.f / 127);
@@ -231,17 +254,17 @@ struct Norm {
 
   XB_DEVICE static void run(const Params& p) {
     Row row(p);
-    Piece<1> middle = kCenter ? read_middle(p, row) : Piece<1>{};
     if constexpr (kEarly) row.each([&](auto& piece, auto at) { piece.read_weights(p, at); });
     // The first row brings the weights as far as the shared cache, for all the others.
     if (!kEarly && Tiling::kHeld && __builtin_expect(row.span().row == 0, false)) {
       row.each([&](auto& piece, auto at) { piece.prefetch_weights(p, at); });
     }
-    Team::open(p.shape);
+    if (V > 1) look_ahead<Tiling::kReach>(p.ahead, p.x, kResidual ? p.residual : nullptr);
+    const Team team(p.shape);
 
-    const Scale scale = measure(p, row, middle.template h<false>().at[0]);
+    const Scale scale = measure(p, team, row);
     if constexpr (kQuant) {
-      write_quantised(p, row, scale);
+      write_quantised(p, team, row, scale);
     } else {
       each_result(p, row, scale, [&](const auto& values, auto at) {
         store(at.in(static_cast<T*>(p.y)), at.valid, narrow<T>(values));
@@ -250,44 +273,5 @@ struct Norm {
     if (!kCenter && p.rstd && leads(row)) p.rstd[row.span().row] = scale.rstd;
   }
 };
-
-template <class T>
-NormParams<T> norm_params(const xbench_args& args, const RowPlan& plan) {
-  return {plan.shape,
-          static_cast<const T*>(args.x),
-          static_cast<const T*>(args.weight),
-          args.y,
-          args.eps,
-          static_cast<float>(1.0 / static_cast<double>(args.cols)),
-          static_cast<const T*>(args.bias),
-          static_cast<const T*>(args.residual),
-          static_cast<T*>(args.residual_out),
-          args.quant == XBENCH_QUANT_SMOOTH ? args.x_scale : nullptr,
-          args.rstd,
-          args.y_scale};
-}
-
-template <class T, bool kCenter, bool kResidual, bool kQuant>
-int launch_norm_form(const xbench_args& args, const RowPlan& plan) {
-  constexpr Form kForm = kResidual || kQuant ? Form::kFused : Form::kPlainNorm;
-  return with_tiling<T, kForm>(plan, [&](auto tiling) {
-    using Kernel = Norm<T, decltype(tiling), kCenter, kResidual, kQuant>;
-    return launch<Kernel>(plan.grid, norm_params<T>(args, plan), args.stream);
-  });
-}
-
-template <bool kCenter>
-int launch_norm(const xbench_args& args, const Limits& limits) {
-  const RowPlan plan = plan_rows(args, limits);
-  return with_dtype(args.dtype, [&](auto element) {
-    using T = decltype(element);
-    if (args.quant == XBENCH_QUANT_NONE) {
-      return args.residual ? launch_norm_form<T, kCenter, true, false>(args, plan)
-                           : launch_norm_form<T, kCenter, false, false>(args, plan);
-    }
-    return args.residual ? launch_norm_form<T, kCenter, true, true>(args, plan)
-                         : launch_norm_form<T, kCenter, false, true>(args, plan);
-  });
-}
 
 }  // namespace xbench::gpu

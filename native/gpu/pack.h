@@ -1,5 +1,5 @@
 // N neighbouring elements as they lie in memory, and their conversion to and from float32.
-// N is a whole vector, or 1 for the elements at a row's unaligned ends.
+// N is a whole vector, a pair or 1.
 #pragma once
 
 #include <primitives.h>
@@ -21,8 +21,9 @@ struct Pack {
 };
 
 template <int kBytes>
-using Unsigned =
-    std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;
+using Unsigned = std::conditional_t<
+    kBytes == 1, uint8_t,
+    std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>>;
 
 // The word that holds -infinity in each of its elements.
 template <class T>
@@ -37,40 +38,16 @@ XB_DEVICE Pack<T, N> load(const T* from, bool valid, uint32_t fill = 0) {
   Pack<T, N> pack;
   if constexpr (N == 1) {
     pack.word[0] = valid ? *reinterpret_cast<const Unsigned<sizeof(T)>*>(from) : fill;
+  } else if constexpr (N == 2) {
+    const uint64_t pair = valid ? *reinterpret_cast<const Unsigned<2 * sizeof(T)>*>(from)
+                                : uint64_t{fill} << 32 | fill;
+    XB_UNROLL
+    for (int i = 0; i < pack.kWords; ++i) pack.word[i] = uint32_t(pair >> 32 * i);
   } else {
     XB_UNROLL
     for (int i = 0; i < pack.kWords; i += 4) {
       load_vector<kCache>(pack.word + i, reinterpret_cast<const uint32_t*>(from) + i, valid, fill);
     }
-  }
-  return pack;
-}
-
-// By value: a ?: between two array elements would choose an address instead.
-XB_DEVICE uint32_t select(bool first, uint32_t a, uint32_t b) { return first ? a : b; }
-
-// A load from any address, made of aligned ones. It touches up to a vector less one element on
-// either side, which the caller must know to be inside the tensor.
-template <int N, class T>
-XB_DEVICE Pack<T, N> load_shifted(const T* from, bool valid, uint32_t fill) {
-  constexpr int kWords = Pack<T, N>::kWords;
-  const unsigned shift = reinterpret_cast<uintptr_t>(from) % kVectorBytes;
-  const auto* aligned =
-      reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(from) - shift);
-  uint32_t word[kWords + 4];
-  XB_UNROLL
-  for (int i = 0; i <= kWords; i += 4) {
-    load_vector<Cache::kNormal>(word + i, aligned + i, valid && (i < kWords || shift != 0), fill);
-  }
-  // Selects, because a register array indexed at run time would move to scratch memory.
-  XB_UNROLL
-  for (int i = 0; i < kWords + 2; ++i) word[i] = select(shift & 8, word[i + 2], word[i]);
-  XB_UNROLL
-  for (int i = 0; i < kWords + 1; ++i) word[i] = select(shift & 4, word[i + 1], word[i]);
-  Pack<T, N> pack;
-  XB_UNROLL
-  for (int i = 0; i < kWords; ++i) {
-    pack.word[i] = sizeof(T) == 4 ? word[i] : funnel_right(word[i], word[i + 1], (shift & 2) * 8);
   }
   return pack;
 }
@@ -141,6 +118,13 @@ XB_DEVICE Pack<uint8_t, N> low_bytes(const uint32_t (&words)[N]) {
         join_bytes(words[i], words[(i + 1) % N], words[(i + 2) % N], words[(i + 3) % N]);
   }
   return pack;
+}
+
+// The same value, worked out before any later widen_again().
+XB_DEVICE float settled(float value) {
+  uint32_t bits = as_bits(value);
+  forget(bits);
+  return as_float(bits);
 }
 
 // Widens again what was widened before. The compiler would otherwise keep the first floats, in

@@ -1,14 +1,15 @@
-// Which kernel a shape gets, and on what grid. These are the only tuning rules: docs/kernels.md.
+// Which kernel a shape gets, and on what grid. plan_rows.cpp and plan_columns.cpp hold every tuning
+// rule: docs/kernels.md.
 #pragma once
 
 #include <xbench.h>
 
-#include "gpu/platform.h"
+#include "gpu/tilings.h"
 
 namespace xbench::gpu {
 
-// The workspace holds dropout's counters; then, for a softmax that streams down an outer axis, a
-// result for each of a slab of columns; and then each block's share of those results.
+// The workspace holds dropout's counters; then, for a softmax down a long outer axis, a result for
+// each of a slab of columns; and then each block's share of those results.
 constexpr unsigned kDropoutCounters = 1 << 14;
 constexpr int64_t kSlabColumns = 1 << 16;
 constexpr size_t kResultsOffsetBytes = kDropoutCounters * sizeof(uint32_t);
@@ -19,46 +20,53 @@ constexpr size_t kSharesOffsetBytes = kResultsOffsetBytes + kSlabColumns * kSlot
 constexpr int kMaxRounds = 3;
 constexpr int kInboxSlots = 4;
 
-// What a form needs in registers besides its row, from the least to the most.
-enum class Form { kSoftmax, kPlainNorm, kFused };
-
-// The most vectors that a thread can hold within 64 registers, which is what 1024 threads get.
-constexpr int most_vectors(Form form, bool ragged) {
-  if (form == Form::kSoftmax) return 8;
-  return (form == Form::kPlainNorm ? 8 : 4) / (ragged ? 2 : 1);
-}
-
-// The same for a softmax down an outer axis, whose pieces are vectors or single elements.
-constexpr int column_vectors(bool dropout, bool wide) { return !dropout ? 8 : wide ? 3 : 4; }
-
-enum class Access {
-  kAligned,  // held in registers, and every row is whole vectors
-  kRagged,   // held in registers, with single elements at the ends
-  kStreamed  // read again in each pass
+// Each of the first `blocks` blocks prefetches a stretch of the inputs for the blocks to come.
+// Memory then stays busy while a processor computes, however few bytes its registers have room for.
+struct Lookahead {
+  uint32_t blocks;
+  uint32_t bytes;
+  uint32_t distance_bytes;  // to the first stretch
 };
 
+// Small, because with the first three tensors it fills the parameters' first cache line. Each line
+// that a kernel needs before it can load costs about 0.05 µs. So does the line with blockDim,
+// which is why this repeats it.
 struct RowShape {
   int64_t rows;
   int64_t cols;
-  int warps;        // in a row's team, or 0 for part of one
-  int gatherers;    // lanes that read the warps' slots, four each: a power of two
-  int slots;        // in one round, padded so that the gatherers stay inside
-  int16_t vectors;  // held by each thread
-  bool congruent;   // whether the operands' rows reach a vector boundary at the same column
+  int16_t warps;  // in a row's team, or 0 for part of one
+  int16_t slots;  // in one round: a power of two, and at least 4
+  int8_t block_warps;
+  int8_t sharing_bits;  // log2 of the rows in a block
+  int8_t pieces;        // held by each thread, or 0 to read the row again in each pass
+  bool congruent;       // whether the operands' rows reach a vector boundary at the same column
 };
 
 struct RowPlan {
-  Access access;
+  size_t tiling;  // in kRowTilings, if the row is held
   RowShape shape;
+  Lookahead ahead;
   Grid grid;
 };
 
+// Where a tile of columns waits for its sums.
+enum class Keeping {
+  kNarrow,    // in registers, by one of kNarrowTilings
+  kHeld,      // in registers
+  kParked,    // in shared memory, as far as it fits
+  kStreamed,  // nowhere: it is read twice
+};
+
 struct ColumnPlan {
-  bool wide;    // whether a lane takes a vector of columns, or a single one
-  int vectors;  // held by each thread, or 0 to stream
+  Keeping keeping;
+  size_t tiling;  // in kNarrowTilings
+  int columns;    // taken by each lane
+  int stride;     // along the reduced axis, from one of a thread's pieces to the next
   int lane_bits;
   int part_bits;
-  Grid grid;  // when streaming, for one slab
+  int batches;  // for which shared memory has room, if parked
+  Lookahead ahead;
+  Grid grid;  // for one slab, if streamed
 };
 
 // For threads that each work alone.

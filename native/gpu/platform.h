@@ -28,6 +28,10 @@ enum class Cache {
   kInOrder  // normal, and the compiler may not move the load past a store
 };
 
+// Along x, where AMD counts threads in 32 bits, and along y or z.
+constexpr int64_t kMaxGridLength = (1 << 23) - 1;
+constexpr int64_t kMaxGridSide = 65535;
+
 // Elements in one vector access.
 template <class T>
 constexpr int kVector = kVectorBytes / sizeof(T);
@@ -35,15 +39,17 @@ constexpr int kVector = kVectorBytes / sizeof(T);
 struct Limits {
   int warp;
   int processors;
-  int cluster;  // the most blocks in a cluster: 1 where there are none
+  int cluster;        // the most blocks in a cluster: 1 where there are none
+  int parking_bytes;  // the most shared memory for a block, or 0 if a grid's blocks cannot meet
 };
 
-// The blocks that share a row or a tile lie along x, so blockIdx.x is a block's rank among them.
-// Rows and tiles are counted along y and then z.
+// What is sure to run at the same time.
+enum class Together { kBlocks, kClusters, kGrid };
+
 struct Grid {
   unsigned blocks[3];
   unsigned threads[2];
-  bool clustered;
+  Together together;
   size_t shared_bytes;
 };
 

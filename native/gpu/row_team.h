@@ -8,62 +8,94 @@
 
 namespace xbench::gpu {
 
-// Which row, or which tile of columns, the calling thread works on.
-template <class Index = int64_t>
-XB_DEVICE Index team_index() {
-  return std::make_unsigned_t<Index>{blockIdx.z * gridDim.y + blockIdx.y} * blockDim.y +
-         threadIdx.y;
+// Which row, or which tile of columns, the calling thread works on, in a grid from make_grid().
+XB_DEVICE int64_t team_index() {
+  return uint64_t{blockIdx.z * gridDim.y + blockIdx.y} * blockDim.y + threadIdx.y;
 }
 
 XB_DEVICE int team_rank() { return blockIdx.x * blockDim.x + threadIdx.x; }
-XB_DEVICE int team_size() { return gridDim.x * blockDim.x; }
 
-// Unlikely, so that a lone block's path is straight code.
-XB_DEVICE bool clustered() { return kHasClusters && __builtin_expect(gridDim.x > 1, false); }
+// The same two, for a row that is held. The plan sees to it that there are under 2^32 of those.
+template <Reach kReach>
+XB_DEVICE uint32_t held_row(const RowShape& shape) {
+  if (kReach <= Reach::kWarp) return (blockIdx.x << shape.sharing_bits) + threadIdx.y;
+  return kReach == Reach::kAny ? team_index() : kReach == Reach::kCluster ? blockIdx.y : blockIdx.x;
+}
+
+template <Reach kReach>
+XB_DEVICE int rank_in_row(const RowShape& shape) {
+  if (kReach < Reach::kCluster) return threadIdx.x;
+  if (kReach == Reach::kAny) return team_rank();
+  return blockIdx.x * shape.block_warps * warp_width() + threadIdx.x;
+}
+
+XB_DEVICE int team_size() { return gridDim.x * blockDim.x; }
+XB_DEVICE unsigned lane_in_warp() { return threadIdx.x % warp_width(); }
+
+template <Reach kReach>
+XB_DEVICE bool clustered() {
+  return kHasClusters && (kReach == Reach::kCluster ||
+                          (kReach == Reach::kAny && __builtin_expect(gridDim.x > 1, false)));
+}
+
+// Call after the loads. A cluster has no need of issue_loads(), as it opens with a barrier.
+template <Reach kReach>
+XB_DEVICE Inbox* open_shared() {
+  Inbox* start = dynamic_shared<Inbox>();
+  if (kReach > Reach::kWarp && kReach != Reach::kAny) start = pinned(start);
+  if (kReach < Reach::kCluster) issue_loads();
+  return start;
+}
 
 // Makes up to kRounds reductions. Each round has its own shared memory, which saves a barrier.
-template <int kRounds, bool kWholeWarps>
+template <Reach kReach, int kRounds>
 class RowTeam {
   static_assert(kRounds <= kMaxRounds);
+  static constexpr int kWarps = most_warps(kReach);
 
  public:
-  // Call once, before the first reduction and after the loads, whose latency hides it.
-  XB_DEVICE static void open(const RowShape& shape) {
-    if (clustered()) cluster_open(dynamic_shared<Inbox>(), kRounds, shape.warps);
+  // Make it after the loads, whose latency hides this.
+  XB_DEVICE explicit RowTeam(const RowShape& shape)
+      : shape_(shape), inboxes_(open_shared<kReach>()) {
+    if (clustered<kReach>()) cluster_open(inboxes_, kRounds, shape.warps);
   }
 
   template <class Statistic>
   XB_DEVICE static Statistic within_warp(Statistic statistic) {
-    statistic.across(kWholeWarps ? warp_width() : blockDim.x);
+    if constexpr (kReach != Reach::kLanes) {
+      across_warp(statistic);
+    } else {
+      across_lanes(statistic, blockDim.x);
+    }
     return statistic;
   }
 
-  // From each warp's figure to the row's. Every warp hears from every other, even across a
-  // cluster, and adds up for itself: that is quicker than a second level or a broadcast.
   template <class Statistic>
-  XB_DEVICE static Statistic across_warps(const RowShape& shape, Statistic statistic, int round) {
-    if (shape.warps <= 1) return statistic;
-    auto* slots = dynamic_shared<Slot<Statistic>>() + kInboxSlots + round * shape.slots;
-    auto* mine = slots + unsigned(team_rank()) / warp_width();
-    if (clustered()) {
-      Inbox* inbox = dynamic_shared<Inbox>() + round;
-      if (round == 0) cluster_wait_open();
-      if (lane() < gridDim.x) cluster_send(mine, inbox, lane(), Slot<Statistic>{statistic});
+  XB_DEVICE Statistic across_warps(Statistic statistic, int round) const {
+    return across_warps(statistic, round, [](Statistic each) { return each; });
+  }
+
+  // From each warp's figure to the row's, which is merged from what `view` makes of each. Every
+  // warp hears from every other, even across a cluster, and adds up for itself: that is quicker
+  // than a second level or a broadcast.
+  template <class Statistic, class View>
+  XB_DEVICE auto across_warps(Statistic statistic, int round, View view) const {
+    if (kReach <= Reach::kWarp || (kReach == Reach::kAny && shape_.warps <= 1)) {
+      return view(statistic);
+    }
+    auto* slots = reinterpret_cast<Slot<Statistic>*>(inboxes_) + kInboxSlots +
+                  round * (kReach == Reach::kAny ? shape_.slots : kWarps);
+    auto* mine = slots + unsigned(rank_in_row<kReach>(shape_)) / warp_width();
+    if (clustered<kReach>()) {
+      Inbox* inbox = inboxes_ + round;
+      cluster_send(mine, inbox, lane_in_warp(), lane_in_warp() < gridDim.x,
+                   Slot<Statistic>{statistic});
       cluster_receive(inbox);
     } else {
-      if (lane() == 0) mine->statistic = statistic;
+      if (lane_in_warp() == 0) mine->statistic = statistic;
       sync_block();
     }
-    statistic = four_from(shape, slots, 4 * (lane() & (shape.gatherers - 1)));
-    if (shape.gatherers == 1) return statistic;
-    if (kHasClusters && __builtin_expect(shape.warps > 4 * warp_width(), false)) {
-      XB_ROLLED
-      for (int first = 4 * warp_width(); first < shape.warps; first += 4 * warp_width()) {
-        statistic.merge(four_from(shape, slots, first + 4 * lane()));
-      }
-    }
-    statistic.across(shape.gatherers);
-    return statistic;
+    return gather(slots, view);
   }
 
  private:
@@ -72,21 +104,42 @@ class RowTeam {
     Statistic statistic;
   };
 
-  XB_DEVICE static unsigned lane() { return threadIdx.x % warp_width(); }
+  // Each of the first few lanes takes four slots, and the others do as they do.
+  template <class Statistic, class View>
+  XB_DEVICE auto gather(const Slot<Statistic>* slots, View view) const {
+    const int slot_count = kReach == Reach::kAny ? shape_.slots : kWarps;
+    const int gatherers = slot_count < 4 * warp_width() ? slot_count / 4 : warp_width();
+    auto all = four_from(slots, 4 * int(lane_in_warp() & (gatherers - 1u)), view);
+    if constexpr (kReach != Reach::kAny) {
+      across_bits(all, 1, gatherers);
+    } else if (gatherers > 1) {
+      XB_ROLLED
+      for (int first = 4 * warp_width(); kHasClusters && first < shape_.warps;
+           first += 4 * warp_width()) {
+        all.merge(four_from(slots, first + 4 * lane_in_warp(), view));
+      }
+      across_lanes(all, gatherers);
+    }
+    return all;
+  }
 
-  template <class Statistic>
-  XB_DEVICE static Statistic four_from(const RowShape& shape, const Slot<Statistic>* slots,
-                                       int first) {
+  template <class Statistic, class View>
+  XB_DEVICE auto four_from(const Slot<Statistic>* slots, int first, View view) const {
     uint32_t words[4 * kSlotBytes / 4];
     load_shared(words, slots + first);
     load_shared(words + 4, slots + first + 2);
-    Statistic four[4];
+    decltype(view(Statistic{})) four[4];
     XB_UNROLL
     for (int i = 0; i < 4; ++i) {
-      if (first + i < shape.warps) four[i] = Statistic::from_words(words + 2 * i);
+      const bool sent = (kReach == Reach::kFewWarps && i < 2) || first + i < shape_.warps;
+      const auto seen = view(Statistic::from_words(words + 2 * i));
+      if (sent) four[i] = seen;
     }
     return merged(four);
   }
+
+  const RowShape& shape_;
+  Inbox* inboxes_;
 };
 
 }  // namespace xbench::gpu

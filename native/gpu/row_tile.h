@@ -3,6 +3,7 @@
 // once into registers; a Streamed one reads them again in every pass.
 #pragma once
 
+#include "gpu/dispatch.h"
 #include "gpu/plan.h"
 #include "gpu/row_team.h"
 
@@ -33,28 +34,30 @@ struct Place {
 };
 
 // A row is a head, a body of aligned vectors, and a tail. Head and tail together are its edges.
-template <class T, class Index, class RowIndex>
+template <class T, int N, class Index, class RowIndex>
 struct RowSpan {
-  static constexpr int N = kVector<T>;
-  RowIndex row = team_index<RowIndex>();
+  RowIndex row;
+  int rank;  // of the thread in its team
   bool exists;
   int64_t start;
   Index head = 0;
   Index vectors = 0;
   Index edges = 0;
 
-  XB_DEVICE RowSpan(const T* x, const RowShape& shape, bool ragged)
-      : exists(row < RowIndex(shape.rows)),
+  XB_DEVICE RowSpan(const T* x, const RowShape& shape, RowIndex own_row, int own_rank, bool ragged)
+      : row(own_row),
+        rank(own_rank),
+        exists(row < RowIndex(shape.rows)),
         start(uint64_t(row) * std::make_unsigned_t<Index>(shape.cols)) {
     const Index cols = exists ? Index(shape.cols) : 0;
     if (!ragged) {
       vectors = std::make_unsigned_t<Index>(cols) / N;
       return;
     }
-    // The body keeps N - 1 elements from either end, so that load_shifted stays inside a weight.
+    // The body keeps away from either end, so that load_shifted stays inside a weight.
     const unsigned phase = reinterpret_cast<uintptr_t>(x + start) / sizeof(T) % N;
     head = N - 1 + (N + 1 - phase) % N;
-    if (shape.congruent && cols > head + N - 1) vectors = (cols - head - (N - 1)) / N;
+    if (shape.congruent && cols > head + N) vectors = (cols - head - N) / N;
     edges = cols - vectors * N;
   }
 
@@ -66,22 +69,24 @@ struct RowSpan {
 
 // V vectors a thread, and in a ragged row one edge element too. Each warp takes one stretch of the
 // row, so a thread needs one address for each tensor. A team of less than a warp has V = 1.
-template <class T, int V, bool kRaggedRow>
+template <class T, Access kAccess, int V, Reach kTeam>
 struct Held {
-  static constexpr bool kRagged = kRaggedRow;
+  static constexpr Reach kReach = kTeam;
+  static constexpr int N = kAccess == Access::kSingly ? 1 : kVector<T>;
+  static constexpr bool kRagged = kAccess == Access::kRagged;
   static constexpr bool kHeld = true;
-  static constexpr bool kWholeWarps = V > 1;
   static constexpr int kVectors = V;
-  // Rows of more than a vector a lane are too long for there to be 2^32 of them.
-  using Span = RowSpan<T, int, std::conditional_t<kWholeWarps, uint32_t, int64_t>>;
+  using Span = RowSpan<T, N, int, uint32_t>;
 
   template <template <int> class Piece, class Params>
   class Row {
    public:
-    XB_DEVICE explicit Row(const Params& params) : span_(params.x, params.shape, kRagged) {
-      const int rank = team_rank();
+    XB_DEVICE explicit Row(const Params& params)
+        : span_(params.x, params.shape, held_row<kReach>(params.shape),
+                rank_in_row<kReach>(params.shape), kRagged) {
+      const int rank = span_.rank;
       const int lane = unsigned(rank) % warp_width();
-      const int used = kRagged && V > 1 ? params.shape.vectors : V;
+      const int used = kRagged && V > 1 ? params.shape.pieces : V;
       first_ = (rank - lane) * used + lane;
       left_ = span_.vectors - first_;
       if (kRagged && left_ > used * warp_width()) left_ = used * warp_width();
@@ -106,36 +111,39 @@ struct Held {
         if (kAhead > 0 && i + kAhead < V) fetch(body_[(i + kAhead) % V], place(i + kAhead));
       }
       if constexpr (kRagged) {
-        if (kAhead == 0) fetch(edge_, span_.edge(team_rank()));
-        visit(edge_, span_.edge(team_rank()));
+        // The edges are the first warp's.
+        if (V > 1 && span_.rank >= warp_width()) return;
+        if (kAhead == 0) fetch(edge_, span_.edge(span_.rank));
+        visit(edge_, span_.edge(span_.rank));
       }
     }
 
    private:
-    XB_DEVICE Place<int, kVector<T>> place(int slot) const {
+    XB_DEVICE Place<int, N> place(int slot) const {
       return {span_.start, span_.vector(first_).col, slot, slot * warp_width() < left_};
     }
 
     Span span_;
     int first_;
     int left_;
-    Piece<kVector<T>> body_[V];
+    Piece<N> body_[V];
     Piece<1> edge_;
   };
 };
 
 template <class T, int kBatch>
 struct Streamed {
+  static constexpr Reach kReach = Reach::kAny;
+  static constexpr int N = kVector<T>;
   static constexpr bool kRagged = true;
   static constexpr bool kHeld = false;
-  static constexpr bool kWholeWarps = false;
   static constexpr int kVectors = kBatch;
 
   template <template <int> class Piece, class Params>
   class Row {
    public:
     XB_DEVICE explicit Row(const Params& params)
-        : params_(params), span_(params.x, params.shape, true) {}
+        : params_(params), span_(params.x, params.shape, team_index(), team_rank(), true) {}
 
     template <int kAhead, class Fetch, class Visit>
     XB_DEVICE void each_ahead(Fetch fetch, Visit visit) {
@@ -152,15 +160,15 @@ struct Streamed {
     XB_DEVICE void each(Visit visit) {
       const int size = team_size();
       XB_ROLLED
-      for (int64_t first = team_rank(); first < span_.vectors; first += kVectors * size) {
-        Piece<kVector<T>> body[kVectors];
+      for (int64_t first = span_.rank; first < span_.vectors; first += kVectors * size) {
+        Piece<N> body[kVectors];
         XB_UNROLL
         for (int i = 0; i < kVectors; ++i) body[i].read(params_, span_.vector(first + i * size));
         XB_UNROLL
         for (int i = 0; i < kVectors; ++i) visit(body[i], span_.vector(first + i * size));
       }
       XB_ROLLED
-      for (int64_t i = team_rank(); i < span_.edges; i += size) {
+      for (int64_t i = span_.rank; i < span_.edges; i += size) {
         Piece<1> edge;
         edge.read(params_, span_.edge(i));
         visit(edge, span_.edge(i));
@@ -169,31 +177,22 @@ struct Streamed {
 
    private:
     const Params& params_;
-    RowSpan<T, int64_t, int64_t> span_;
+    RowSpan<T, N, int64_t, int64_t> span_;
   };
 };
 
-// Calls `use` with the tiling that the plan names. To spare the compiler, a ragged row that wants
-// 2 vectors leaves part of a larger tiling idle.
+// Calls `use` with the tiling that the plan names.
 template <class T, Form kForm, class Use>
 int with_tiling(const RowPlan& plan, Use use) {
-  constexpr int kAligned = most_vectors(kForm, false);
-  constexpr int kRagged = most_vectors(kForm, true);
-  const int vectors = plan.shape.vectors;
-  if (plan.access == Access::kStreamed) return use(Streamed<T, kForm == Form::kFused ? 1 : 2>{});
-  if (plan.access == Access::kRagged) {
-    if (vectors == 1) return use(Held<T, 1, true>{});
-    if (vectors <= 4) return use(Held<T, (kRagged < 4 ? kRagged : 4), true>{});
-    return use(Held<T, kRagged, true>{});
-  }
-  if (vectors == 1) return use(Held<T, 1, false>{});
-  if (vectors == 2) return use(Held<T, 2, false>{});
-  if (vectors == 4) return use(Held<T, 4, false>{});
-  if constexpr (kForm == Form::kSoftmax) {
-    constexpr int kThreeQuarters = 24 / kVector<T>;
-    if (vectors == kThreeQuarters) return use(Held<T, kThreeQuarters, false>{});
-  }
-  return use(Held<T, kAligned, false>{});
+  if (plan.shape.pieces == 0)
+    return use(Streamed<T, kForm&(kFusedNorm | kSoftmaxDropout) ? 1 : 2>{});
+  return with_index<std::size(kRowTilings)>(plan.tiling, [&](auto index) -> int {
+    constexpr RowTiling kTiling = kRowTilings[decltype(index)::value];
+    if constexpr ((kTiling.forms & kForm) != 0 && is_compiled(kTiling.reach)) {
+      return use(Held<T, kTiling.access, kTiling.pieces, kTiling.reach>{});
+    }
+    return XBENCH_UNSUPPORTED;
+  });
 }
 
 }  // namespace xbench::gpu

@@ -1,142 +1,36 @@
-// softmax and softmax_dropout over an axis other than the last.
-#include "gpu/column_batch.h"
+// Launches softmax and softmax_dropout over an axis other than the last.
+#include "gpu/held_columns.h"
+#include "gpu/parked_columns.h"
+#include "gpu/streamed_columns.h"
 
 namespace xbench::gpu {
 
-// The whole tile is in registers, and is read once.
-template <class T, int N, int V, bool kDropout>
-struct HeldColumns {
-  using Params = SoftmaxParams<T, ColumnShape>;
-  static constexpr bool kKeep = kDropout || V * N <= 16 || sizeof(T) == 4;
-
-  XB_DEVICE static void run(const Params& p) {
-    const ColumnTeam<N> team(p.shape);
-    ColumnBatch<T, N, V, kDropout, kKeep> batch(p, team.place(0));
-    const uint32_t drawn = kDropout ? draw_ticket(p.dropout) : 0;
-    team.open_cluster();
-
-    Maximum highest[N];
-    batch.template raise<true>(highest);
-    Sum sums[N];
-    batch.add(highest, sums);
-    team.within_warp(sums);
-    float factors[N];
-    if (int(blockDim.x) <= warp_width()) {
-      XB_UNROLL
-      for (int i = 0; i < N; ++i) factors[i] = reciprocal(sums[i].value);
-    } else {
-      Partition totals[N];
-      join(highest, sums, totals);
-      team.across_warps(totals);
-      XB_UNROLL
-      for (int i = 0; i < N; ++i) {
-        factors[i] = reciprocal(totals[i].sum);
-        if (kKeep) factors[i] *= exp_below(highest[i].value, totals[i].maximum);
-        highest[i].value = totals[i].maximum;
-      }
-    }
-    batch.template write<true>(highest, factors, kDropout ? share_ticket(drawn) : 0);
-  }
-};
-
-// An axis too long for that is read twice, in three kernels: MeasureColumns, JoinShares and
-// WriteColumns.
 template <class T>
-struct StreamedParams {
-  SoftmaxParams<T, ColumnShape> softmax;
-  Partition* figures;
-};
+using ColumnParams = SoftmaxParams<T, ColumnShape>;
 
-template <int N, bool kDropout>
-constexpr int kStreamedBatch = (N == 1 ? 8 : 4) / (kDropout ? 2 : 1);
+template <class T>
+ColumnParams<T> column_params(const xbench_args& args, const ColumnPlan& plan) {
+  const ColumnShape shape{args.cols,
+                          args.inner,
+                          plan.stride * args.inner,
+                          plan.stride,
+                          int16_t(plan.lane_bits),
+                          int16_t(plan.part_bits),
+                          0,
+                          args.rows * (args.inner / plan.columns)};
+  return softmax_params<T>(args, shape, plan.ahead);
+}
 
-template <class T, int N, bool kDropout>
-struct MeasureColumns {
-  using Params = StreamedParams<T>;
-  static constexpr int V = kStreamedBatch<N, kDropout>;
-
-  XB_DEVICE static void run(const Params& p) {
-    const ColumnShape& shape = p.softmax.shape;
-    const ColumnTeam<N> team(shape);
-    Maximum highest[N];
-    Sum sums[N];
-    Partition totals[N];
-    const auto rescale = [&] {
-      XB_UNROLL
-      for (int i = 0; i < N; ++i) sums[i].value *= exp_below(totals[i].maximum, highest[i].value);
-    };
-    XB_ROLLED
-    for (int64_t down = 0; down < shape.cols; down += V * shape.stride) {
-      ColumnBatch<T, N, V, kDropout, false> batch(p.softmax, team.place(down));
-      batch.template raise<false>(highest);
-      rescale();
-      batch.add(highest, sums);
-      join(highest, sums, totals);
-    }
-    team.within_warp(highest);
-    rescale();
-    team.within_warp(sums);
-    join(highest, sums, totals);
-    team.write_shares(totals, p.figures);
-  }
-};
-
-// A warp to a column. Its result holds the reciprocal of the sum.
-struct JoinShares {
-  struct Params {
-    const Partition* shares;
-    Partition* results;
-    int columns;
-    int blocks;
-  };
-
-  XB_DEVICE static void run(const Params& p) {
-    const int64_t column = team_index() / warp_width();
-    const int lane = team_index() % warp_width();
-    if (column >= p.columns) return;
-    Partition total;
-    for (int i = lane; i < p.blocks; i += warp_width())
-      total.merge(p.shares[column * p.blocks + i]);
-    total.across(warp_width());
-    if (lane == 0) p.results[column] = {total.maximum, reciprocal(total.sum)};
-  }
-};
-
-// In the order of memory, like a copy, but backwards: it starts with what the cache still has.
-template <class T, int N, bool kDropout>
-struct WriteColumns {
-  using Params = StreamedParams<T>;
-  static constexpr int V = kStreamedBatch<N, kDropout>;
-
-  XB_DEVICE static void run(const Params& p) {
-    const ColumnShape& shape = p.softmax.shape;
-    const uint64_t blocks = gridDim.y * gridDim.z;
-    const uint64_t index = (blocks - 1) * blockDim.y - team_index() + 2 * threadIdx.y;
-    const int64_t lane = index % uint64_t(shape.lanes);
-    ColumnBatch<T, N, V, kDropout, false> batch(
-        p.softmax, column_place<N>(shape, lane, index / uint64_t(shape.lanes) * V));
-    const uint32_t drawn = kDropout ? draw_ticket(p.softmax.dropout) : 0;
-    Maximum highest[N];
-    float factors[N];
-    struct alignas(N == 1 ? sizeof(Partition) : kVectorBytes) Results {
-      Partition of[N];
-    } results = reinterpret_cast<const Results*>(p.figures)[lane];
-    XB_UNROLL
-    for (int i = 0; i < N; ++i) {
-      highest[i].value = results.of[i].maximum;
-      factors[i] = results.of[i].sum;
-    }
-    batch.template write<false>(highest, factors, kDropout ? share_ticket(drawn) : 0);
-  }
-};
+Partition* in_workspace(const xbench_args& args, size_t offset_bytes) {
+  return reinterpret_cast<Partition*>(static_cast<char*>(args.workspace) + offset_bytes);
+}
 
 template <class T, int N, bool kDropout>
 int stream_columns(const xbench_args& args, const Limits& limits, const Grid& grid,
-                   SoftmaxParams<T, ColumnShape> params) {
+                   ColumnParams<T> params) {
   if (!args.workspace) return XBENCH_UNSUPPORTED;
-  char* workspace = static_cast<char*>(args.workspace);
-  auto* results = reinterpret_cast<Partition*>(workspace + kResultsOffsetBytes);
-  auto* shares = reinterpret_cast<Partition*>(workspace + kSharesOffsetBytes);
+  Partition* results = in_workspace(args, kResultsOffsetBytes);
+  Partition* shares = in_workspace(args, kSharesOffsetBytes);
   const int64_t lanes = params.shape.lanes;
   const int64_t batches = (args.cols - 1) / kStreamedBatch<N, kDropout> + 1;
   for (int64_t first = 0; first < lanes; first += kSlabColumns / N) {
@@ -162,29 +56,55 @@ int stream_columns(const xbench_args& args, const Limits& limits, const Grid& gr
 
 template <class T, int N, bool kDropout>
 int launch_columns_form(const xbench_args& args, const Limits& limits, const ColumnPlan& plan) {
-  const int stride = plan.grid.blocks[0] * plan.grid.threads[0] >> plan.lane_bits;
-  const auto params = softmax_params<T>(
-      args, ColumnShape{args.cols, args.inner, stride * args.inner, 0, args.rows * (args.inner / N),
-                        stride, plan.lane_bits, plan.part_bits});
-  if (plan.vectors == 0) return stream_columns<T, N, kDropout>(args, limits, plan.grid, params);
-  if constexpr (N > 1 && kDropout) {
-    if (plan.vectors == 2)
-      return launch<HeldColumns<T, N, 2, kDropout>>(plan.grid, params, args.stream);
+  const auto params = column_params<T>(args, plan);
+  if (plan.keeping == Keeping::kStreamed) {
+    return stream_columns<T, N, kDropout>(args, limits, plan.grid, params);
   }
-  using Held = HeldColumns<T, N, column_vectors(kDropout, N > 1), kDropout>;
-  return launch<Held>(plan.grid, params, args.stream);
+  constexpr int V = column_pieces(kDropout, N > 1);
+  using InOneWarp = HeldColumns<T, N, V, kDropout, Reach::kLanes>;
+  using InSeveral = HeldColumns<T, N, V, kDropout, Reach::kAny>;
+  return int(plan.grid.threads[0]) <= limits.warp
+             ? launch<InOneWarp>(plan.grid, params, args.stream)
+             : launch<InSeveral>(plan.grid, params, args.stream);
+}
+
+template <class T>
+int launch_narrow(const xbench_args& args, const ColumnPlan& plan) {
+  return with_index<std::size(kNarrowTilings)>(plan.tiling, [&](auto index) -> int {
+    constexpr NarrowTiling kTiling = kNarrowTilings[decltype(index)::value];
+    if constexpr (is_compiled(kTiling.reach)) {
+      using Kernel = HeldColumns<T, narrow_columns(kTiling.reach, sizeof(T)), kTiling.pieces, false,
+                                 kTiling.reach>;
+      return launch<Kernel>(plan.grid, column_params<T>(args, plan), args.stream);
+    }
+    return XBENCH_UNSUPPORTED;
+  });
+}
+
+template <class T>
+int launch_parked(const xbench_args& args, const ColumnPlan& plan) {
+  if constexpr (kCanPark) {
+    return launch<ParkedColumns<T>>(
+        plan.grid,
+        {column_params<T>(args, plan), in_workspace(args, kSharesOffsetBytes), plan.batches},
+        args.stream);
+  }
+  return XBENCH_UNSUPPORTED;
 }
 
 int launch_softmax_columns(const xbench_args& args, const Limits& limits) {
   const ColumnPlan plan = plan_columns(args, limits);
   return with_dtype(args.dtype, [&](auto element) {
     using T = decltype(element);
+    if (plan.keeping == Keeping::kNarrow) return launch_narrow<T>(args, plan);
+    if (plan.keeping == Keeping::kParked) return launch_parked<T>(args, plan);
+    const bool wide = plan.columns > 1;
     if (args.op == XBENCH_SOFTMAX) {
-      return plan.wide ? launch_columns_form<T, kVector<T>, false>(args, limits, plan)
-                       : launch_columns_form<T, 1, false>(args, limits, plan);
+      return wide ? launch_columns_form<T, kVector<T>, false>(args, limits, plan)
+                  : launch_columns_form<T, 1, false>(args, limits, plan);
     }
-    return plan.wide ? launch_columns_form<T, kVector<T>, true>(args, limits, plan)
-                     : launch_columns_form<T, 1, true>(args, limits, plan);
+    return wide ? launch_columns_form<T, kVector<T>, true>(args, limits, plan)
+                : launch_columns_form<T, 1, true>(args, limits, plan);
   });
 }
 

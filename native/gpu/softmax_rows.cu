@@ -7,17 +7,24 @@ namespace xbench::gpu {
 template <class T, class Tiling, bool kDropout>
 struct SoftmaxRows {
   using Params = SoftmaxParams<T, RowShape>;
-  using Team = RowTeam<1, Tiling::kWholeWarps>;
-  static constexpr bool kLean =
-      !Tiling::kRagged && Tiling::kVectors == 1 && (!kDropout || sizeof(T) == 4);
-  static constexpr bool kKeep = Tiling::kHeld && Tiling::kVectors * kVector<T> <= 32;
+  using Team = RowTeam<Tiling::kReach, 1>;
+  static constexpr int kResident =
+      (!Tiling::kRagged && Tiling::kVectors == 1 ? 2 : 1) * kMaxThreads;
+  static constexpr bool kKeep = Tiling::kHeld && Tiling::kVectors * Tiling::N <= 32;
 
   template <int N>
   struct Piece : Logits<T, N, kDropout> {};
   using Row = typename Tiling::template Row<Piece, Params>;
 
-  // One exp an element: it is taken against the warp's maximum, and rescaled to the row's.
-  XB_DEVICE static void run_kept(const Params& p, Row& row, uint32_t drawn) {
+  // What turns exp(score - maximum) into a probability, for the warp's own maximum.
+  XB_DEVICE static float factor_for(const Team& team, Partition own) {
+    if (Tiling::kReach <= Reach::kWarp) return reciprocal(own.sum);
+    const auto against_own = [&](Partition other) { return other.against(own.maximum); };
+    return reciprocal(team.across_warps(own, 0, against_own).value);
+  }
+
+  // One exp an element.
+  XB_DEVICE static void run_kept(const Params& p, const Team& team, Row& row, uint32_t drawn) {
     constexpr bool kPacked = !kDropout && sizeof(T) == 2;
     Maximum highest;
     if constexpr (kPacked) highest = {packed_maximum(row)};
@@ -32,14 +39,12 @@ struct SoftmaxRows {
     highest = Team::within_warp(highest);
     Sum sum;
     row.each([&](auto& piece, auto) {
-      float part = 0;
+      float part = kNothing;
       XB_UNROLL
       for (float& v : piece.kept.at) part += v = exp_below(v, highest.value);
       sum.value += part;
     });
-    const Partition total =
-        Team::across_warps(p.shape, Partition{highest.value, Team::within_warp(sum).value}, 0);
-    const float factor = exp_below(highest.value, total.maximum) * reciprocal(total.sum);
+    const float factor = factor_for(team, {highest.value, Team::within_warp(sum).value});
     const uint32_t ticket = kDropout ? share_ticket(drawn) : 0;
     row.each([&](auto& piece, auto at) {
       XB_UNROLL
@@ -53,15 +58,16 @@ struct SoftmaxRows {
     static_assert(!kDropout);
     Pack<T, 2> pair{{kMinusInfinity<T>}};
     row.each([&](auto& piece, auto) {
+      const uint32_t first = piece.x.word[0];
+      Pack<T, 2> own{{piece.x.kBytes == 2 ? first << 16 | uint16_t(first) : first}};
       XB_UNROLL
-      for (uint32_t word : piece.x.word) {
-        raise(pair, {{piece.x.kBytes == 2 ? word << 16 | uint16_t(word) : word}});
-      }
+      for (int i = 1; i < piece.x.kWords; ++i) raise(own, {{piece.x.word[i]}});
+      raise(pair, own);
     });
     return fmaxf(fmaxf(widen(pair).at[0], widen(pair).at[1]), -FLT_MAX);
   }
 
-  XB_DEVICE static void run_twice(const Params& p, Row& row, uint32_t drawn) {
+  XB_DEVICE static void run_twice(const Params& p, const Team& team, Row& row, uint32_t drawn) {
     Partition total;
     if constexpr (Tiling::kHeld) total.maximum = packed_maximum(row);
     row.each([&](auto& piece, auto) {
@@ -77,8 +83,8 @@ struct SoftmaxRows {
       for (float v : scores.at) part += exp_below(v, highest);
       total.sum += part;
     });
-    total = Team::across_warps(p.shape, Team::within_warp(total), 0);
-    const float factor = reciprocal(total.sum);
+    total = Team::within_warp(total);
+    const float factor = factor_for(team, total);
     const uint32_t ticket = kDropout ? share_ticket(drawn) : 0;
     row.each([&](auto& piece, auto at) {
       auto values = piece.template scores<Tiling::kHeld>(p);
@@ -92,20 +98,22 @@ struct SoftmaxRows {
   XB_DEVICE static void run(const Params& p) {
     Row row(p);
     const uint32_t drawn = kDropout ? draw_ticket(p.dropout) : 0;
-    Team::open(p.shape);
+    if (kDropout || Tiling::kVectors > 1)
+      look_ahead<Tiling::kReach>(p.ahead, p.x, kDropout ? p.mask : nullptr);
+    const Team team(p.shape);
     if constexpr (kKeep) {
-      run_kept(p, row, drawn);
+      run_kept(p, team, row, drawn);
     } else {
-      run_twice(p, row, drawn);
+      run_twice(p, team, row, drawn);
     }
   }
 };
 
-template <class T, bool kDropout>
+template <class T, Form kForm>
 int launch_rows_form(const xbench_args& args, const RowPlan& plan) {
-  return with_tiling<T, kDropout ? Form::kFused : Form::kSoftmax>(plan, [&](auto tiling) {
-    using Kernel = SoftmaxRows<T, decltype(tiling), kDropout>;
-    return launch<Kernel>(plan.grid, softmax_params<T>(args, plan.shape), args.stream);
+  return with_tiling<T, kForm>(plan, [&](auto tiling) {
+    using Kernel = SoftmaxRows<T, decltype(tiling), kForm == kSoftmaxDropout>;
+    return launch<Kernel>(plan.grid, softmax_params<T>(args, plan.shape, plan.ahead), args.stream);
   });
 }
 
@@ -113,8 +121,8 @@ int launch_softmax_rows(const xbench_args& args, const Limits& limits) {
   const RowPlan plan = plan_rows(args, limits);
   return with_dtype(args.dtype, [&](auto element) {
     using T = decltype(element);
-    return args.op == XBENCH_SOFTMAX ? launch_rows_form<T, false>(args, plan)
-                                     : launch_rows_form<T, true>(args, plan);
+    return args.op == XBENCH_SOFTMAX ? launch_rows_form<T, kSoftmax>(args, plan)
+                                     : launch_rows_form<T, kSoftmaxDropout>(args, plan);
   });
 }
 

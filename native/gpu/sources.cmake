@@ -4,13 +4,16 @@
 # the calling folder.
 function(xbench_add_gpu_target target language)
   # The slowest first, as builds start them in this order.
-  set(kernels layernorm.cu rmsnorm.cu softmax_columns.cu softmax_rows.cu launch.cu)
+  set(kernels norm_bfloat16.cu norm_float16.cu norm_float32.cu softmax_rows.cu softmax_columns.cu
+              launch.cu)
+  set(plans plan_columns.cpp plan_grid.cpp plan_rows.cpp)
   set(device chores.cu device.cu)
   list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
+  list(TRANSFORM plans PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   list(TRANSFORM device PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   set_source_files_properties(${kernels} ${device} ${ARGN} PROPERTIES LANGUAGE ${language})
-  xbench_add_target(${target} KERNELS ${kernels} ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/plan.cpp
-                    DEVICE ${device} LIBRARIES ${CMAKE_DL_LIBS})
+  xbench_add_target(${target} KERNELS ${kernels} ${ARGN} ${plans} DEVICE ${device}
+                    LIBRARIES ${CMAKE_DL_LIBS})
   target_include_directories(xbench_${target}_kernels PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
   string(TOUPPER "${CMAKE_BUILD_TYPE}" type)

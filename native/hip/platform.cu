@@ -5,7 +5,7 @@ namespace xbench::gpu {
 
 int current_limits(Limits& limits) {
   thread_local int known_device = -1;
-  thread_local Limits known{0, 0, 1};
+  thread_local Limits known{0, 0, 1, 0};
   int device = 0;
   if (const hipError_t status = hipGetDevice(&device)) return status;
   if (device != known_device) {

@@ -10,7 +10,7 @@
 #include "gpu/platform.h"
 
 #define XB_DEVICE __device__ __forceinline__
-#define XB_KERNEL(lean) __global__ __launch_bounds__(kMaxThreads)
+#define XB_KERNEL(threads, blocks) __global__ __launch_bounds__(threads)
 #define XB_UNROLL _Pragma("unroll")
 #define XB_ROLLED _Pragma("unroll 1")
 
@@ -57,7 +57,7 @@ XB_DEVICE uint64_t clock_ticks() { return wall_clock64(); }
 #endif
 
 template <class Params>
-const void* kernel_handle(void (*kernel)(Params)) {
+const void* kernel_handle(void (*kernel)(Params), int /*most_threads*/) {
   return reinterpret_cast<const void*>(kernel);
 }
 
@@ -84,8 +84,9 @@ XB_DEVICE void load_shared(uint32_t* words, const void* from) {
 // An invalid load reads this instead. Behind branches, the compiler waits for each load in turn.
 [[maybe_unused]] static __device__ uint4 nowhere;
 
-template <Cache>
+template <Cache kCache>
 XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32_t fill) {
+  if constexpr (kCache == Cache::kInOrder) asm volatile("" : : : "memory");
   const uint4 vector = *(valid ? static_cast<const uint4*>(from) : &nowhere);
   const uint32_t read[4] = {vector.x, vector.y, vector.z, vector.w};
   XB_UNROLL
@@ -96,8 +97,19 @@ XB_DEVICE void store_vector(void* to, bool valid, const uint32_t* words) {
   if (valid) *static_cast<uint4*>(to) = make_uint4(words[0], words[1], words[2], words[3]);
 }
 
+// These two work around NVIDIA's assembler.
+XB_DEVICE void issue_loads() {}
+template <class T>
+XB_DEVICE T* pinned(T* shared) {
+  return shared;
+}
+
 // These GPUs have no such instruction.
 XB_DEVICE void prefetch(const void*) {}
+constexpr bool kCanPrefetch = false;
+XB_DEVICE void prefetch_range(uintptr_t, uint32_t) {}
+
+constexpr bool kMayHaveClusters = false;
 
 XB_DEVICE float as_float(uint32_t bits) { return __uint_as_float(bits); }
 XB_DEVICE uint32_t as_bits(float value) { return __float_as_uint(value); }

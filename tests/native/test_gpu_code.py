@@ -40,6 +40,16 @@ def test_rows_stay_in_registers(library):
     assert [name for name, size in stacks.items() if int(size) > MOST_STACK_BYTES] == []
 
 
+def test_a_short_row_waits_for_memory_once(library):
+    """Left alone, ptxas moves a weight's load to after the row has arrived."""
+    functions = cuobjdump("-sass", library).split("Function : ")[1:]
+    short = re.compile(r"Norm.*Held.*AccessE(0ELi.|1ELi[12])E")
+    kernels = [code for code in functions if short.match(code, code.find("Norm"), code.find("\n"))]
+    assert len(kernels) > 200
+    for code in kernels:
+        assert code.rindex("LDG") < code.index("SHFL"), code.splitlines()[0]
+
+
 def test_the_launcher_needs_no_cuda_library(library):
     needed = subprocess.check_output(["ldd", library], text=True)
     assert "libc.so" in needed

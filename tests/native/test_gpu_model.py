@@ -1,8 +1,10 @@
 """The unchanged GPU kernels on a host model: the only run that 64-wide wavefronts get."""
 
 import ctypes
+import os
 import random
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -15,25 +17,39 @@ from xbench.toolchain.programs import host_compiler
 
 MODEL = Path(__file__).parent / "gpu_model"
 NATIVE = Path(__file__).parents[2] / "native"
-# Warp width, processors and the largest cluster. Few processors make small shapes count as large.
-DEVICES = {"clusters": (32, 132, 16), "small": (32, 2, 8), "wave64": (64, 4, 1)}
+# Warp width, processors, the largest cluster and the bytes for parking. Few processors make small
+# shapes count as large.
+DEVICES = {"clusters": (32, 132, 16, 0), "small": (32, 2, 8, 104 << 10), "wave64": (64, 4, 1, 0)}
+# These only plan.
+CARDS = {
+    "H200": (32, 132, 16, 227 << 10),
+    "A100": (32, 108, 1, 163 << 10),
+    "L4": (32, 58, 1, 99 << 10),
+    "MI300X": (64, 304, 1, 0),
+}
 
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpu_model")
-    names = ["layernorm", "rmsnorm", "softmax_rows", "softmax_columns", "launch"]
-    sources = [f"gpu/{name}.cu" for name in names] + ["gpu/plan.cpp", "machine.cpp"]
-    (folder / "all.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
+    patterns = ("norm_*.cu", "softmax_*.cu", "launch.cu", "plan_*.cpp")
+    sources = [path for pattern in patterns for path in sorted((NATIVE / "gpu").glob(pattern))]
+    sources += MODEL.glob("*.cpp")
     # The fortified longjmp refuses to change stacks.
     flags = ["-std=c++17", "-Og", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-shared", "-fPIC"]
     flags += ["-fvisibility=hidden", f"-I{MODEL}", f"-I{NATIVE}", f"-I{NATIVE / 'include'}"]
-    subprocess.run([*host_compiler(), *flags, "all.cpp", "-o", "model.so"], cwd=folder, check=True)
+
+    def build(*words):
+        subprocess.run([*host_compiler(), *flags, *words], cwd=folder, check=True)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda source: build("-c", "-xc++", source), sources))
+    build(*folder.glob("*.o"), "-o", "model.so")
     return ctypes.CDLL(str(folder / "model.so"))
 
 
 def on_model(library, device):
-    def announce(tensors):
+    def announce(tensors, args):
         library.model_reset(*device, False)
         for tensor in tensors:
             address = ctypes.c_void_p(tensor.data_ptr())
@@ -52,21 +68,32 @@ def driver(library, name):
     return on_model(library, DEVICES[name])
 
 
-def test_rows(driver, name):
+def trials_on(name):
     # Each device takes a third of the norms' forms.
     forms = t.NORMS[list(DEVICES).index(name) :: 3] + t.SOFTMAXES
-    for trial in t.trials(forms, t.ROW_SHAPES, name, each=1):
+    yield from t.trials(forms, t.ROW_SHAPES, name, each=1)
+    yield from t.trials(t.NORMS[6::5] + t.SOFTMAXES, t.WIDE_SHAPES, name, each=1)
+    yield from t.trials(t.SOFTMAXES, t.COLUMN_SHAPES, name, each=1)
+    yield from t.ALIGNED
+
+
+def test_trials(driver, name):
+    for trial in trials_on(name):
         driver.check(trial)
 
 
-def test_wide_rows(driver, name):
-    for trial in t.trials(t.NORMS[6::5] + t.SOFTMAXES, t.WIDE_SHAPES, name, each=1):
-        driver.check(trial)
+def test_the_trials_reach_every_tiling(library):
+    reached = set()
+    for name, device in DEVICES.items():
 
+        def plan_only(_, args, device=device):
+            library.model_reset(*device, True)
+            reached.add(library.model_kernel_of(ctypes.byref(args)))
 
-def test_outer_axes(driver, name):
-    for trial in t.trials(t.SOFTMAXES, t.COLUMN_SHAPES, name, each=1):
-        driver.check(trial)
+        driver = Driver(library, "cpu", plan_only)
+        for trial in trials_on(name):
+            driver.run(trial, {})
+    assert reached == set(range(library.model_kernel_count()))
 
 
 @pytest.mark.parametrize("exact", t.EXACT, ids=lambda function: function.__name__)
@@ -74,9 +101,10 @@ def test_exact_values(driver, exact):
     exact(driver)
 
 
-def test_any_shape_gets_a_grid_that_the_device_can_run(library, name):
-    rng = random.Random(name)
-    library.model_reset(*DEVICES[name], True)
+@pytest.mark.parametrize("card", [*DEVICES, *CARDS])
+def test_any_shape_gets_a_grid_that_the_device_can_run(library, card):
+    rng = random.Random(card)
+    library.model_reset(*(DEVICES | CARDS)[card], True)
     memory = torch.zeros(64, dtype=torch.uint8)
     for _ in range(3000):
         op_name, params = rng.choice(t.NORMS + 6 * t.SOFTMAXES)
@@ -106,7 +134,7 @@ def test_a_row_too_wide_for_a_cluster(library):
 
 
 def test_the_model_refuses_a_stray_vector(library, capfd):
-    driver = Driver(library, "cpu", lambda tensors: library.model_reset(*DEVICES["small"], False))
+    driver = Driver(library, "cpu", lambda *_: library.model_reset(*DEVICES["small"], False))
     with pytest.raises(AssertionError):
         driver.check(Trial("softmax", (2, 64), "float16", {}))
     assert "a vector outside every tensor" in capfd.readouterr().err

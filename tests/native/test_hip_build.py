@@ -78,8 +78,8 @@ def test_no_kernel_uses_scratch_memory(code_objects, arch):
 def test_kernels_move_16_bytes_at_a_time(code_objects):
     code = "".join(tool("llvm-objdump", "-d", "--demangle", path) for path in code_objects)
     kernels = dict(re.findall(r"^[0-9a-f]+ <(void .*)>:\n((?:.+\n)+)", code, re.MULTILINE))
-    # These take a column to a lane, or touch no tensor.
-    narrow = re.compile(r"Columns<[^,]+, 1,|JoinShares")
+    # These take a column or two to a lane, take a short row singly, or touch no tensor.
+    narrow = re.compile(r"Columns<[^,]+, [12],|Access\)0|JoinShares")
     wide = {name: body for name, body in kernels.items() if not narrow.search(name)}
     assert len(wide) > 200
     for name, body in wide.items():

@@ -49,7 +49,7 @@ def arguments(op, case, tensors, workspace):
 
 
 class Driver:
-    def __init__(self, library, device, announce=lambda tensors: None):
+    def __init__(self, library, device, announce=lambda tensors, args: None):
         self.library, self.device, self.announce = library, torch.device(device), announce
         self.workspace = torch.zeros(abi.WORKSPACE_BYTES, dtype=torch.uint8, device=device)
 
@@ -67,8 +67,8 @@ class Driver:
                 tensors[name].copy_(torch.as_tensor(inputs[name]))
             else:
                 poison(tensors[name])
-        self.announce(tensors.values())
         args = arguments(op, case, tensors, self.workspace)
+        self.announce(tensors.values(), args)
         assert self.library.xbench_launch(ctypes.byref(args)) == 0, trial
         assert torch.cat(guards).eq(GUARD).all(), f"{trial} wrote outside its tensors"
         return {name: tensors[name] for name in op.outputs(case)}

@@ -1,11 +1,13 @@
-// Runs a kernel one block or cluster at a time, with a fiber for each thread. It refuses what
-// hardware would: bad grids, unaligned or stray vectors, and barriers that some thread never
-// reaches.
+// Runs a kernel one block, cluster or whole grid at a time, with a fiber for each thread. It
+// refuses what hardware would: bad grids, unaligned or stray vectors, and barriers that some thread
+// never reaches.
+#include <parking.h>
 #include <primitives.h>
 #include <setjmp.h>
 #include <ucontext.h>
 
 #include <cstdio>
+#include <deque>
 #include <map>
 #include <memory>
 #include <utility>
@@ -18,7 +20,8 @@ Index3 threadIdx, blockIdx, blockDim, gridDim;
 namespace {
 
 constexpr size_t kStackBytes = 24 << 10;
-constexpr size_t kSharedBytes = 48 << 10;
+constexpr size_t kUsualSharedBytes = 48 << 10;
+constexpr size_t kSharedBytes = 228 << 10;
 constexpr unsigned char kPoison = 0xff;  // NaN as a float
 
 struct Barrier {
@@ -38,18 +41,27 @@ struct Block {
   alignas(16) unsigned char shared[kSharedBytes];
 };
 
+struct Copy {
+  void* to;
+  const void* from;
+};
+
 struct Fiber {
   jmp_buf context;
   std::unique_ptr<char[]> stack;
   bool done;
   const uint64_t* waits_on;
   uint64_t waits_for;
+  std::vector<Copy> open_copies;
+  std::deque<std::vector<Copy>> batches;
 };
 
-Limits limits{32, 4, 1};
+Limits limits{32, 4, 1, 0};
 std::map<const char*, size_t> tensors;
 std::vector<std::unique_ptr<Fiber>> fibers;
 Block blocks[kMaxCluster];
+Barrier grid_barrier;
+Together together;
 jmp_buf scheduler;
 Fiber* fiber;
 Block* block;
@@ -86,6 +98,7 @@ void fiber_main() {
   for (;;) {
     yield();
     kernel.call(kernel.kernel, kernel_params);
+    fiber->batches.clear();
     fiber->done = true;
     --block->running;
   }
@@ -94,8 +107,8 @@ void fiber_main() {
 // ucontext only starts a fiber: its own switch makes a system call every time.
 __attribute__((noinline)) void add_fiber() {
   fiber = fibers
-              .emplace_back(
-                  new Fiber{{}, std::unique_ptr<char[]>(new char[kStackBytes]), true, nullptr, 0})
+              .emplace_back(new Fiber{
+                  {}, std::unique_ptr<char[]>(new char[kStackBytes]), true, nullptr, 0, {}, {}})
               .get();
   ucontext_t context;
   getcontext(&context);
@@ -118,7 +131,8 @@ bool run_warp(unsigned first_block, unsigned rank, unsigned first_thread) {
       fiber = fibers[rank * block_threads + thread].get();
       if (fiber->done || (fiber->waits_on && *fiber->waits_on < fiber->waits_for)) continue;
       block = blocks + rank;
-      blockIdx.x = first_block + rank;
+      blockIdx.x = (first_block + rank) % gridDim.x;
+      if (together == Together::kGrid) blockIdx.y = rank / gridDim.x;
       threadIdx = {thread % blockDim.x, thread / blockDim.x, 0};
       resume();
       moved = again = true;
@@ -178,6 +192,26 @@ uint32_t exchange(uint32_t value, int lane_mask, int bit) {
 
 void sync_block() { meet(block->barrier, block_threads); }
 
+void sync_grid() {
+  if (together != Together::kGrid) fault("blocks meet that may not run together");
+  meet(grid_barrier, cluster_blocks * block_threads);
+}
+
+void copy_to_shared(void* to, const void* from, bool valid) {
+  if (!valid) return;
+  check_vector(from);
+  std::memset(to, kPoison, kVectorBytes);
+  fiber->open_copies.push_back({to, from});
+}
+
+void close_copies() { fiber->batches.push_back(std::exchange(fiber->open_copies, {})); }
+
+void land_copies(size_t pending) {
+  for (; fiber->batches.size() > pending; fiber->batches.pop_front()) {
+    for (Copy copy : fiber->batches.front()) std::memcpy(copy.to, copy.from, kVectorBytes);
+  }
+}
+
 void* shared_memory() { return block->shared; }
 
 void load_shared(uint32_t* words, const void* from) {
@@ -197,13 +231,12 @@ void check_vector(const void* address) {
 }
 
 void cluster_open(Inbox* inboxes, int count, unsigned messages) {
-  if (cluster_blocks == 1) fault("no cluster to open");
+  if (together != Together::kClusters) fault("no cluster to open");
   if (thread == 0) std::memset(inboxes, 0, count * sizeof(Inbox));
   expected_messages = messages;
   ++opened;
+  wait_until(opened, cluster_blocks * block_threads);
 }
-
-void cluster_wait_open() { wait_until(opened, cluster_blocks * block_threads); }
 
 void cluster_send_bytes(void* slot, Inbox* inbox, unsigned rank, const void* message) {
   if (rank >= cluster_blocks || !blocks[rank].running) return fault("a message to no block");
@@ -242,18 +275,27 @@ int launch_kernel(const void* handle, const Grid& grid, void* params, void* /*st
   gridDim = {grid.blocks[0], grid.blocks[1], grid.blocks[2]};
   blockDim = {grid.threads[0], grid.threads[1], 1};
   block_threads = blockDim.x * blockDim.y;
-  cluster_blocks = grid.clustered ? gridDim.x : 1;
+  together = grid.together;
+  const bool whole = together == Together::kGrid;
+  cluster_blocks = whole                             ? gridDim.x * gridDim.y * gridDim.z
+                   : together == Together::kClusters ? gridDim.x
+                                                     : 1;
   kernel = *static_cast<const Handle*>(handle);
   kernel_params = params;
   shared_bytes = grid.shared_bytes;
-  if (block_threads == 0 || block_threads > kMaxThreads || block_threads % limits.warp ||
-      gridDim.y > 65535 || gridDim.z > 65535 || int(cluster_blocks) > limits.cluster ||
-      grid.shared_bytes > kSharedBytes) {
+  if (block_threads == 0 || int(block_threads) > kernel.most_threads ||
+      block_threads % limits.warp || uint64_t{gridDim.x} * block_threads > UINT32_MAX ||
+      gridDim.y > 65535 || gridDim.z > 65535 ||
+      int(cluster_blocks) > (whole ? limits.processors : limits.cluster) ||
+      grid.shared_bytes > (whole ? limits.parking_bytes : kUsualSharedBytes)) {
     fault("a grid that the device cannot run");
   }
   if (dry) return std::exchange(faulted, false);
+  if (cluster_blocks > kMaxCluster) fault("more blocks at once than the model has");
   while (!faulted && fibers.size() < cluster_blocks * block_threads) add_fiber();
-  for (blockIdx.z = 0; blockIdx.z < gridDim.z; ++blockIdx.z) {
+  blockIdx = {};
+  if (whole && !faulted) run_cluster(0);
+  for (; !whole && blockIdx.z < gridDim.z; ++blockIdx.z) {
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
       for (unsigned x = 0; x < gridDim.x && !faulted; x += cluster_blocks) {
         run_cluster(x);
@@ -264,6 +306,7 @@ int launch_kernel(const void* handle, const Grid& grid, void* params, void* /*st
   // Fibers may have stopped in the middle of the kernel.
   fibers.clear();
   for (Block& each : blocks) each = {};
+  grid_barrier = {};
   faulted = false;
   return 1;
 }
@@ -271,9 +314,10 @@ int launch_kernel(const void* handle, const Grid& grid, void* params, void* /*st
 #pragma GCC visibility push(default)
 
 // Chooses the device, and forgets the tensors. A dry run checks the grids and runs nothing.
-extern "C" void model_reset(int warp, int processors, int cluster, bool dry_run) {
+extern "C" void model_reset(int warp, int processors, int cluster, int parking_bytes,
+                            bool dry_run) {
   dry = dry_run;
-  limits = {warp, processors, cluster};
+  limits = {warp, processors, cluster, parking_bytes};
   tensors.clear();
 }
 

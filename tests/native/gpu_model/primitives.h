@@ -8,7 +8,7 @@
 #include "gpu/platform.h"
 
 #define XB_DEVICE inline
-#define XB_KERNEL(lean)
+#define XB_KERNEL(threads, blocks)
 #define XB_UNROLL
 #define XB_ROLLED
 
@@ -22,14 +22,17 @@ extern Index3 threadIdx, blockIdx, blockDim, gridDim;
 struct Handle {
   void (*kernel)();
   void (*call)(void (*kernel)(), const void* params);
+  int most_threads;
 };
 
 template <class Params>
-const void* kernel_handle(void (*kernel)(Params)) {
+const void* kernel_handle(void (*kernel)(Params), int most_threads) {
   static Handle handle;
-  handle = {reinterpret_cast<void (*)()>(kernel), [](void (*erased)(), const void* params) {
+  handle = {reinterpret_cast<void (*)()>(kernel),
+            [](void (*erased)(), const void* params) {
               reinterpret_cast<void (*)(Params)>(erased)(*static_cast<const Params*>(params));
-            }};
+            },
+            most_threads};
   return &handle;
 }
 
@@ -75,6 +78,11 @@ inline void store_vector(void* to, bool valid, const uint32_t* words) {
 }
 
 void load_shared(uint32_t* words, const void* from);
+inline void issue_loads() {}
+template <class T>
+T* pinned(T* shared) {
+  return shared;
+}
 inline void prefetch(const void*) {}
 inline void forget(uint32_t&) {}
 
@@ -108,6 +116,14 @@ inline float reciprocal(float x) {
 }
 inline float power_of_two(float x) { return x < -126 ? 0 : std::exp2(x); }
 
+constexpr bool kCanPrefetch = true;
+
+inline void prefetch_range(uintptr_t address, uint32_t bytes) {
+  check_vector(reinterpret_cast<const void*>(address));
+  check_vector(reinterpret_cast<const void*>(address + bytes - kVectorBytes));
+}
+
+constexpr bool kMayHaveClusters = true;
 constexpr bool kHasClusters = true;
 
 struct Inbox {
@@ -115,14 +131,13 @@ struct Inbox {
 };
 
 void cluster_open(Inbox* inboxes, int count, unsigned messages);
-void cluster_wait_open();
 void cluster_send_bytes(void* slot, Inbox* inbox, unsigned rank, const void* message);
 void cluster_receive(Inbox* inbox);
 
 template <class Message>
-void cluster_send(Message* slot, Inbox* inbox, unsigned rank, const Message& message) {
+void cluster_send(Message* slot, Inbox* inbox, unsigned rank, bool valid, const Message& message) {
   static_assert(sizeof message == kSlotBytes);
-  cluster_send_bytes(slot, inbox, rank, &message);
+  if (valid) cluster_send_bytes(slot, inbox, rank, &message);
 }
 
 }  // namespace xbench::gpu

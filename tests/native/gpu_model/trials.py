@@ -17,7 +17,7 @@ NORMS = [
 ]
 SOFTMAXES = [("softmax", {}), ("softmax_dropout", {})]
 ROW_SHAPES = [
-    *((5, width) for width in (1, 3, 10, 21, 29, 100, 1001)),
+    *((5, width) for width in (1, 3, 10, 21, 29, 100, 301, 1001)),
     *(
         (70, 8),
         (33, 40),
@@ -34,6 +34,29 @@ WIDE_SHAPES = [(2, 50257), (2, 65536), (1, 128256)]
 COLUMN_SHAPES = [
     *((1, 1, 8), (2, 3, 5), (3, 12, 800), (1, 8, 656), (2, 100, 24), (50, 7, 2), (2, 33, 67)),
     *((1, 700, 40), (1, 1500, 3), (2, 4099, 16), (1, 9000, 8), (1, 20011, 2), (2, 2100, 40)),
+]
+# Tilings that a drawn dtype or alignment could miss. On a small device the longest axes are parked,
+# and overrun the ring.
+ALIGNED = [
+    *(
+        Trial("softmax", shape, dtype, {"axis": 1})
+        for shape, dtype in (
+            ((100, 656), "bfloat16"),
+            ((48, 656), "float32"),
+            ((1, 40, 24), "float16"),
+            ((2, 100, 10), "bfloat16"),
+            ((1, 300, 8), "float32"),
+            ((1, 600, 18), "float16"),
+            ((1, 1100, 16), "float32"),
+            ((1, 2500, 10), "bfloat16"),
+            ((1, 4500, 64), "float16"),
+            ((2, 3001, 32), "float32"),
+            ((1, 30011, 8), "bfloat16"),
+        )
+    ),
+    *(Trial("layernorm", (rows, 512), "float16", {}) for rows in (3, 300)),
+    Trial("rmsnorm", (40, 1024), "bfloat16", {}),
+    Trial("layernorm", (20, 3001), "bfloat16", {}),
 ]
 ALIGNMENTS = [(0, 0), (0, 0), (0, 0), (1, 0), (3, 0), (6, 0), (0, 1)]
 
@@ -54,6 +77,14 @@ def _run(driver, op, dtype, x, params=None, **inputs):
     return {name: tensor.cpu().double() for name, tensor in outputs.items()}
 
 
+def _check_layernorm(driver, dtype, x):
+    inputs = {"x": x, "weight": torch.ones(x.shape[1]), "bias": torch.zeros(x.shape[1])}
+    driver.check(
+        Trial("layernorm", tuple(x.shape), dtype, {}),
+        {name: value.to(driver.device, getattr(torch, dtype)) for name, value in inputs.items()},
+    )
+
+
 def squares_do_not_overflow(driver):
     assert _run(driver, "rmsnorm", "float16", torch.full((2, 4096), 300))["y"].eq(1).all()
 
@@ -64,21 +95,25 @@ def a_far_mean_does_not_cancel(driver):
         assert (y - torch.tensor([-1, 1] * pairs)).abs().max() < 1e-5
 
 
+def a_far_mean_passes_in_every_dtype(driver):
+    for dtype, width, offset in itertools.product(DTYPES, (100, 4096, 12289, 40000), (-20, 1000)):
+        x = offset + torch.randn(3, width, generator=torch.Generator().manual_seed(width))
+        _check_layernorm(driver, dtype, x)
+
+
 def an_outlier_in_the_middle_does_not_cancel(driver):
     for dtype, width in itertools.product(DTYPES, (9, 256, 4099, 8192, 40000)):
         x = torch.rand(3, width, generator=torch.Generator().manual_seed(width))
         x[1, width // 2] = 30000
-        trial = Trial("layernorm", (3, width), dtype, {})
-        inputs = {"x": x, "weight": torch.ones(width), "bias": torch.zeros(width)}
-        driver.check(
-            trial, {k: v.to(driver.device, getattr(torch, dtype)) for k, v in inputs.items()}
-        )
+        _check_layernorm(driver, dtype, x)
 
 
 def a_constant_row_gives_the_bias(driver):
     for dtype, width in itertools.product(DTYPES, (1, 3, 10, 768, 1001, 12289, 40000)):
-        x = torch.tensor([[0.1], [-1234.567]]).expand(2, width)
-        assert _run(driver, "layernorm", dtype, x, {"eps": 1e-12}, bias=0.5)["y"].eq(0.5).all()
+        x = torch.tensor([[0.1], [-1234.567], [6e4 if dtype == "float16" else 1e22]])
+        for bias in (0, 0.5):
+            y = _run(driver, "layernorm", dtype, x.expand(3, width), {"eps": 1e-12}, bias=bias)["y"]
+            assert y.eq(bias).all(), (dtype, width)
 
 
 def eps_counts(driver):
@@ -137,6 +172,7 @@ def dropout_does_not_repeat(driver):
 EXACT = [
     squares_do_not_overflow,
     a_far_mean_does_not_cancel,
+    a_far_mean_passes_in_every_dtype,
     an_outlier_in_the_middle_does_not_cancel,
     a_constant_row_gives_the_bias,
     eps_counts,
