@@ -39,7 +39,7 @@ struct NormInput {
   }
 };
 
-template <bool kCentred, class Input>
+template <bool kCentred, bool kShifted, class Input>
 Moments moments_of(Input h, int64_t begin, int64_t end, float shift) {
   // float32 sums only run this far, so their error does not grow with the row.
   constexpr int64_t kRun = 512 * kLanes;
@@ -49,8 +49,8 @@ Moments moments_of(Input h, int64_t begin, int64_t end, float shift) {
     sweep_in_chains<Input::kInPairs>(at, lesser(end, at + kRun),
                                      [&](int64_t i, auto count, int chain) XBENCH_LAMBDA {
                                        Floats d = h.at(i, count);
-                                       if constexpr (kCentred)
-                                         sums[chain] += d = first_lanes(d - shift, count);
+                                       if constexpr (kShifted) d = first_lanes(d - shift, count);
+                                       if constexpr (kCentred) sums[chain] += d;
                                        squares[chain] = multiply_add(d, d, squares[chain]);
                                      });
     if constexpr (kCentred) total.sum += fold_chains<plus>(sums)[0];
@@ -103,20 +103,30 @@ struct RowTeam {
   }
 };
 
+// Zero, which spares a subtraction in each pass, unless the first vector lies far from it.
+template <class Input>
+float first_shift(Input h, int64_t cols) {
+  if (cols < kLanes) return h.at(0, 1)[0];
+  const Floats first = h.at(0, Full{});
+  const float mean = fold<plus>(first * (1.0f / kLanes))[0];
+  const float squares = fold<plus>((first - mean) * (first - mean))[0];
+  return kLanes * mean * mean >= 2 * squares ? mean : 0;
+}
+
 template <bool kCentred, class Input>
 Normaliser normaliser_of(Input h, RowTeam team, float eps) {
   const int64_t cols = team.cols;
   const double share = 1.0 / static_cast<double>(cols);
   // One pass gives the variance without cancelling, provided that the shift is near the mean. The
-  // mean of the first vector nearly always is. If not, the pass has found a better one.
-  float shift = 0;
-  if constexpr (kCentred) {
-    shift = (cols >= kLanes ? fold<plus>(h.at(0, Full{}) * (1.0f / kLanes)) : h.at(0, 1))[0];
-  }
+  // first nearly always is. If not, the pass has found a better one.
+  float shift = kCentred ? first_shift(h, cols) : 0;
   for (int tries = 1;; ++tries) {
     Moments total;
     team.cover(
-        [&](int64_t begin, int64_t end) { return moments_of<kCentred>(h, begin, end, shift); },
+        [&](int64_t begin, int64_t end) {
+          return shift == 0 ? moments_of<kCentred, false>(h, begin, end, 0)
+                            : moments_of<kCentred, kCentred>(h, begin, end, shift);
+        },
         [&](Moments piece) { total = {total.sum + piece.sum, total.squares + piece.squares}; });
     if (total.squares > 1e38 || total.squares * share + eps < 1e-30) {
       total = moments_in_float64(h, cols, shift);
@@ -134,7 +144,7 @@ Normaliser normaliser_of(Input h, RowTeam team, float eps) {
 
 // Writes residual_out, and y. To quantise, it keeps the values instead, and returns their largest
 // size.
-template <class T, bool kCentred, bool kResidual, int kQuant>
+template <class T, bool kCentred, bool kResidual, int kQuant, bool kShifted = kCentred>
 float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end, Normaliser by,
                 float* kept, bool stream) {
   const NormInput<T, kResidual> h(args, row);
@@ -149,7 +159,7 @@ float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end
   Floats largest{};
   const auto result = [&](Floats v, int64_t i, auto count) XBENCH_LAMBDA {
     if constexpr (kCentred) {
-      v = multiply_add(v - by.shift, splat(by.rstd), splat(by.offset));
+      v = multiply_add(kShifted ? v - by.shift : v, splat(by.rstd), splat(by.offset));
       return multiply_add(v, load(weight + i, count), load(bias + i, count));
     } else {
       return v * by.rstd * load(weight + i, count);
@@ -167,28 +177,55 @@ float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end
       largest = larger_size(largest, (Floats)((Ints)first_lanes(v, count) & 0x7FFFFFFF));
     }
   };
-  constexpr int kStep = kCanStream ? 64 / sizeof(T) : kLanes;
-  if constexpr (NormInput<T, kResidual>::kInPairs && kQuant == XBENCH_QUANT_NONE) {
-    const auto pairs = [&](auto count) XBENCH_LAMBDA {
-      for (; begin + kPair <= end; begin += kPair) {
-        h.fetch(begin + ahead);
-        const Floats even = h.at(begin, Even{}), odd = h.at(begin, Odd{});
-        if constexpr (kResidual) store_pair(residual_out + start + begin, even, odd, count);
-        store_pair(y + start + begin, result(even, begin, Even{}), result(odd, begin, Odd{}),
-                   count);
+  // Each output's line is stored all at once: see Streamed.
+  constexpr int kLine = 64 / sizeof(T);
+  const auto write_lines = [&](auto count) XBENCH_LAMBDA {
+    constexpr bool kInPairs = NormInput<T, kResidual>::kInPairs;
+    constexpr int kPart = kInPairs ? kPair : kLanes;
+    for (; begin + kLine <= end; begin += kLine) {
+      h.fetch(begin + ahead);
+      Floats sums[kLine / kPart], results[kLine / kPart];
+#pragma GCC unroll 8
+      for (int k = 0; k < kLine / kPart; ++k) {
+        const int64_t i = begin + k * kPart;
+        if constexpr (kInPairs) {
+          const Floats even = h.at(i, Even{}), odd = h.at(i, Odd{});
+          sums[k] = narrow_pair(even, odd);
+          results[k] = narrow_pair(result(even, i, Even{}), result(odd, i, Odd{}));
+        } else {
+          results[k] = result(sums[k] = h.at(i, Full{}), i, Full{});
+        }
       }
-    };
-    // A streamed pair must be aligned.
-    const int64_t head_end = lesser(end, begin + (stream ? -(start + begin) & (kPair - 1) : 0));
-    while (begin < head_end) {
-      const int count = static_cast<int>(lesser<int64_t>(head_end - begin, kLanes - 1));
-      write(begin, count);
-      begin += count;
+      const auto store_line = [&](T* to, const auto& parts) XBENCH_LAMBDA {
+#pragma GCC unroll 8
+        for (int k = 0; k < kLine / kPart; ++k) {
+          kInPairs ? store_lanes(to + k * kPart, parts[k], count)
+                   : store(to + k * kPart, parts[k], count);
+        }
+      };
+      if constexpr (kResidual) store_line(residual_out + start + begin, sums);
+      store_line(y + start + begin, results);
     }
-    kCanStream&& stream ? pairs(Streamed{}) : pairs(Full{});
+  };
+  if constexpr (kQuant == XBENCH_QUANT_NONE) {
+    const auto write_to = [&](int64_t part_end) XBENCH_LAMBDA {
+      for (; begin + kLanes <= part_end; begin += kLanes) write(begin, Full{});
+      if (begin < part_end) write(begin, static_cast<int>(part_end - begin));
+      begin = part_end;
+    };
+    // A row shorter than a line prefetches nowhere else.
+    h.fetch(begin + ahead);
+    if (kCanStream && stream) {
+      write_to(lesser(end, begin + (-(start + begin) & (kLine - 1))));
+      write_lines(Streamed{});
+    } else {
+      write_lines(Full{});
+    }
+    write_to(end);
+  } else {
+    sweep<kCanStream ? kLine : kLanes>(begin, end, {stream, start}, write,
+                                       [&](int64_t i) XBENCH_LAMBDA { h.fetch(i + ahead); });
   }
-  sweep<kStep>(begin, end, {stream, start}, write,
-               [&](int64_t i) XBENCH_LAMBDA { h.fetch(i + ahead); });
   return kQuant == XBENCH_QUANT_NONE ? 0 : fold<larger_size>(largest)[0];
 }
 
@@ -203,17 +240,24 @@ inline void quantise(const float* kept, int8_t* y, int64_t start, int64_t begin,
 // The parts that differ from form to form. The rest is compiled once.
 struct NormForm {
   Normaliser (*normaliser)(const xbench_args&, int64_t row, RowTeam);
-  decltype(&normalise<float, false, false, 0>) write;
+  decltype(&normalise<float, false, false, 0>) write, write_unshifted;
 };
 
 template <class T, bool kCentred, bool kResidual>
 NormForm norm_form(int quant) {
+  const auto write =
+      quant == XBENCH_QUANT_NONE      ? normalise<T, kCentred, kResidual, XBENCH_QUANT_NONE>
+      : quant == XBENCH_QUANT_DYNAMIC ? normalise<T, kCentred, kResidual, XBENCH_QUANT_DYNAMIC>
+                                      : normalise<T, kCentred, kResidual, XBENCH_QUANT_SMOOTH>;
+  // float32 waits for memory either way.
+  constexpr bool kShifted = kCentred && sizeof(T) == 4;
   return {[](const xbench_args& args, int64_t row, RowTeam team) {
             return normaliser_of<kCentred>(NormInput<T, kResidual>(args, row), team, args.eps);
           },
-          quant == XBENCH_QUANT_NONE      ? normalise<T, kCentred, kResidual, XBENCH_QUANT_NONE>
-          : quant == XBENCH_QUANT_DYNAMIC ? normalise<T, kCentred, kResidual, XBENCH_QUANT_DYNAMIC>
-                                          : normalise<T, kCentred, kResidual, XBENCH_QUANT_SMOOTH>};
+          write,
+          quant == XBENCH_QUANT_NONE
+              ? normalise<T, kCentred, kResidual, XBENCH_QUANT_NONE, kShifted>
+              : write};
 }
 
 inline void norm_row(const xbench_args& args, NormForm form, int64_t row, RowTeam team, float* kept,
@@ -222,10 +266,11 @@ inline void norm_row(const xbench_args& args, NormForm form, int64_t row, RowTea
   const Normaliser by =
       args.cols ? form.normaliser(args, row, team) : Normaliser{0, __builtin_nanf(""), 0};
   if (args.rstd) args.rstd[row] = by.rstd;
+  const auto write = by.shift == 0 ? form.write_unshifted : form.write;
   float largest = 0;
-  team.cover([&](int64_t begin,
-                 int64_t end) { return form.write(args, row, begin, end, by, kept, stream); },
-             [&](float piece) { largest = larger_size(splat(largest), splat(piece))[0]; });
+  team.cover(
+      [&](int64_t begin, int64_t end) { return write(args, row, begin, end, by, kept, stream); },
+      [&](float piece) { largest = larger_size(splat(largest), splat(piece))[0]; });
   if (args.quant == XBENCH_QUANT_NONE) return;
 
   // A subnormal scale has too few digits to keep the codes within 127.

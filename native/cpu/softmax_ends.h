@@ -82,15 +82,21 @@ void emit(const Softmax& job, int64_t start, int64_t count, const float* exps, c
     constexpr int64_t kDraws = 256;
     alignas(64) uint16_t draws[kDraws];
     for (int64_t at = 0, end; at < count; at = end) {
-      end = lesser(count, at + kDraws - streaming.past(at));
+      end = lesser(count, at + kDraws - (job.stream ? (start + at) & 63 : 0));
       job.philox->draw(start + at, end - at, draws);
+      const auto kept = [&](int64_t i, auto lanes) XBENCH_LAMBDA {
+        return (Ints)(to_high_halves(load_lanes<Shorts>(draws + (i - at), lanes)) >> 16) >=
+               threshold;
+      };
+      // One output at a time: see Streamed.
       sweep(at, end, streaming, [&](int64_t i, auto lanes) XBENCH_LAMBDA {
-        const Words drawn = to_high_halves(load_lanes<Shorts>(draws + (i - at), lanes)) >> 16;
-        const Ints kept = (Ints)drawn >= threshold;
-        const Floats p = probability(i, lanes);
-        store(probs + i, p, lanes);
-        store(y + i, p * (Floats)(kept & (Ints)gain), lanes);
-        store_lanes(keep + i, low_bytes((Words)kept & 1), lanes);
+        store(probs + i, probability(i, lanes), lanes);
+      });
+      sweep(at, end, streaming, [&](int64_t i, auto lanes) XBENCH_LAMBDA {
+        store(y + i, probability(i, lanes) * (Floats)(kept(i, lanes) & (Ints)gain), lanes);
+      });
+      sweep(at, end, streaming, [&](int64_t i, auto lanes) XBENCH_LAMBDA {
+        store_lanes(keep + i, low_bytes((Words)kept(i, lanes) & 1), lanes);
       });
     }
   } else {

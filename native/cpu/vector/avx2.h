@@ -32,6 +32,12 @@ XBENCH_INLINE Shorts high_halves(Words v) {
       v, Words{0x07060302, 0x0F0E0B0A, ~0u, ~0u, ~0u, ~0u, 0x07060302, 0x0F0E0B0A});
 }
 
+XBENCH_INLINE Words round_pair(Words even, Words odd) {
+  const __m256i high = _mm256_blend_epi16((__m256i)(even >> 16), (__m256i)odd, 0xAA);
+  const __m256i low = _mm256_blend_epi16((__m256i)even, (__m256i)(odd << 16), 0xAA);
+  return (Words)(high & _mm256_adds_epu16(low, _mm256_set1_epi16(-2)));
+}
+
 XBENCH_INLINE Bytes low_bytes(Words v) {
   return (Bytes)_mm_cvtsi128_si64(
       gather_bytes(v, Words{0x0C080400, ~0u, ~0u, ~0u, ~0u, 0x0C080400, ~0u, ~0u}));

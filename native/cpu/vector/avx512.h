@@ -25,6 +25,11 @@ XBENCH_INLINE Words to_high_halves(Shorts v) {
 XBENCH_INLINE Shorts high_halves(Words v) {
   return (Shorts)_mm512_maskz_cvtepi32_epi16(kAll, (__m512i)(v >> 16));
 }
+XBENCH_INLINE Words round_pair(Words even, Words odd) {
+  const __m512i high = _mm512_mask_blend_epi16(0xAAAAAAAA, (__m512i)(even >> 16), (__m512i)odd);
+  const __m512i low = _mm512_mask_blend_epi16(0xAAAAAAAA, (__m512i)even, (__m512i)(odd << 16));
+  return (Words)(high & _mm512_adds_epu16(low, _mm512_set1_epi16(-2)));
+}
 XBENCH_INLINE Bytes low_bytes(Words v) {
   return (Bytes)_mm512_maskz_cvtepi32_epi8(kAll, (__m512i)v);
 }

@@ -29,6 +29,15 @@ XBENCH_INLINE Words to_high_halves(Shorts v) { return __builtin_convertvector(v,
 XBENCH_INLINE Shorts high_halves(Words v) { return __builtin_convertvector(v >> 16, Shorts); }
 XBENCH_INLINE Bytes low_bytes(Words v) { return __builtin_convertvector(v, Bytes); }
 
+// The high halves of two vectors side by side, from floats that have had half a place added. A low
+// half of zero was a tie, and goes to the even neighbour.
+XBENCH_INLINE Words round_pair(Words even, Words odd) {
+  typedef uint16_t Halves __attribute__((vector_size(sizeof(Words))));
+  const auto high = (Halves)(even >> 16 | (odd & 0xFFFF0000));
+  const auto low = (Halves)((even & 0xFFFF) | odd << 16);
+  return (Words)(high & ~((Halves)(low == 0) & 1));
+}
+
 #ifdef __aarch64__
 
 XBENCH_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }

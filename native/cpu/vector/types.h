@@ -35,7 +35,8 @@ typedef uint64_t Longs __attribute__((vector_size(4 * kLanes)));  // half as man
 // A count of lanes is either this or an int from 1 to kLanes − 1. The lanes past it are loaded as
 // zeros, and their memory is never touched.
 struct Full {};
-// A full vector whose stores may go round the cache, and are aligned to their size.
+// A full vector whose stores may go round the cache, and are aligned to their size. A loop must
+// not store to two lines by turns: at some addresses that is five times slower on AMD's Zen 3.
 struct Streamed : Full {};
 
 }  // namespace

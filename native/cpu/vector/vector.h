@@ -122,10 +122,8 @@ XBENCH_INLINE Floats load(const Bfloat16* pair, Even) {
 XBENCH_INLINE Floats load(const Bfloat16* pair, Odd) {
   return (Floats)(load_lanes<Words>(pair, Full{}) & 0xFFFF0000);
 }
-template <class Count>
-XBENCH_INLINE void store_pair(Bfloat16* to, Floats even, Floats odd, Count count) {
-  const Words both = rounded_high(even) >> 16 | (rounded_high(odd) & 0xFFFF0000);
-  store_lanes(to, (Floats)both, count);
+XBENCH_INLINE Floats narrow_pair(Floats even, Floats odd) {
+  return (Floats)round_pair((Words)even + 0x8000, (Words)odd + 0x8000);
 }
 
 // Whether a loop's outputs stream, and if so the index in them of its element 0.
