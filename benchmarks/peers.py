@@ -4,24 +4,19 @@ import json
 import os
 import statistics
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.bench import Bench, by_case, command, environment, name_of, timing
 from benchmarks.groups import GROUPS, Group, check_share
 from xbench.schema.case import Case
 from xbench.schema.result import Result
-from xbench.suites.suite import find_suites
 from xbench.toolchain.cache import cache_dir
 
 PEERS = ("torch", "torch_compile", "liger", "quack")
 OURS = ("cuda_native", "cuda_launcher", "triton")
 _COMPILED_ONCE = "torch_compile,liger,triton"
 _BRIEFLY = ("--warmup", 0, "--iters", 1, "--cache", "hot")
-
-
-def cases_of(suites: str, wanted: Callable[[Case], bool] = lambda case: True) -> list[Case]:
-    return [case for suite in find_suites(suites) for case in suite.cases if wanted(case)]
 
 
 def write_suite(path: Path, cases: Sequence[Case]) -> Path:
@@ -69,12 +64,14 @@ def against_peers(bench: Bench, name: str, cases: Sequence[Case]) -> None:
 
 
 def _judge(bench: Bench, group: Group, cases: list[dict[str, Result]]) -> None:
-    ratios, behind, triton = [], [], []
+    ratios, ceilings, behind, triton = [], [], [], []
     for rows in cases:
         times_us = {name: row.timing.median_us for name, row in rows.items() if row.timing}
         ours_us = timing(rows["cuda_native"]).median_us
         best_us, best = min((times_us[name], name) for name in PEERS if name in times_us)
         ratios.append(best_us / ours_us)
+        if copy_us := timing(rows["cuda_native"]).copy_us:
+            ceilings.append(best_us / copy_us)
         if ours_us - best_us > max(0.03 * best_us, 0.15):
             where = name_of(rows[best].case)
             behind.append(f"{where}: {ours_us:.2f} µs, {best} {best_us:.2f} µs")
@@ -86,6 +83,8 @@ def _judge(bench: Bench, group: Group, cases: list[dict[str, Result]]) -> None:
         f"{group.name}: {mean:.2f}× the best peer, target {group.over_best_peer}×; "
         f"{min(ratios):.2f}× at worst",
     )
+    if ceilings:
+        bench.note(f"the copy itself is {statistics.geometric_mean(ceilings):.2f}× the best peer")
     bench.target(not behind, f"{group.name}: {len(behind)} of {len(cases)} are behind a peer")
     for line in behind:
         bench.note(line)

@@ -13,7 +13,7 @@ import psutil
 import pynvml
 
 from benchmarks.bench import Bench
-from benchmarks.peers import cases_of
+from benchmarks.samples import cases_of
 from xbench.ops.registry import find_op
 from xbench.runner.collector import Collector
 from xbench.runner.planning import make_plan

@@ -1,7 +1,8 @@
 """nvfuser-softmax, whole, against the peers."""
 
 from benchmarks.bench import Bench
-from benchmarks.peers import against_peers, cases_of
+from benchmarks.peers import against_peers
+from benchmarks.samples import cases_of
 
 
 def measure(bench: Bench) -> None:

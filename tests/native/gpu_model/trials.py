@@ -110,7 +110,7 @@ def an_outlier_in_the_middle_does_not_cancel(driver):
 
 def a_constant_row_gives_the_bias(driver):
     for dtype, width in itertools.product(DTYPES, (1, 3, 10, 768, 1001, 12289, 40000)):
-        x = torch.tensor([[0.1], [-1234.567], [6e4 if dtype == "float16" else 1e22]])
+        x = torch.tensor([[0.1], [-1234.567], [6e4 if dtype == "float16" else 1e30]])
         for bias in (0, 0.5):
             y = _run(driver, "layernorm", dtype, x.expand(3, width), {"eps": 1e-12}, bias=bias)["y"]
             assert y.eq(bias).all(), (dtype, width)
