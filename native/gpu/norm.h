@@ -182,6 +182,8 @@ struct Norm {
       return total.squares == 0 ? Scale{}
                                 : Scale{0, scale.rstd, fmaf(-pivot, scale.rstd, scale.shift)};
     }
+    // Or its product would be fused into some of its uses, and rounded for the others.
+    rough_mean = settled(rough_mean);
     const Moments total = sums<1>(p, team, row, rough_mean);
     const float rough = total.sum * p.inverse_cols;
     const float mean = fmaf(fmaf(-rough, p.cols, total.sum), p.inverse_cols, rough);
