@@ -67,6 +67,16 @@ XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32
 
 #undef XB_LOAD_VECTOR
 
+// 0 if invalid. In C++, the element's first use would join it in its branch, and wait there.
+template <class Bits>
+XB_DEVICE uint32_t load_element(const Bits* from, bool valid) {
+  uint32_t word = 0;
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.u%3 %0, [%1];}"
+               : "+r"(word)
+               : "l"(from), "r"(int{valid}), "n"(8 * sizeof(Bits)));
+  return word;
+}
+
 XB_DEVICE void store_vector(void* to, bool valid, const uint32_t* words) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%4], {%0, %1, %2, %3};}"
                :
@@ -80,11 +90,12 @@ XB_DEVICE void load_shared(uint32_t* words, const void* from) {
 }
 
 // Keeps earlier loads here, with a loop that never runs. In straight code ptxas moves some of them
-// down to their use, and the kernel waits for memory twice.
-XB_DEVICE void issue_loads() {
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 1; again: @p nanosleep.u32 0; @p bra.uni again;}"
+// down to their use, and the kernel waits for memory twice. The loop tests a parameter that is
+// never null, which also fetches that part of the parameters while there is time to spare.
+XB_DEVICE void issue_loads(const void* needed_later) {
+  asm volatile("{.reg .pred p; setp.eq.u64 p, %0, 0; again: @p nanosleep.u32 0; @p bra.uni again;}"
                :
-               : "r"(blockDim.z)
+               : "l"(needed_later)
                : "memory");
 }
 

@@ -12,10 +12,12 @@ namespace xbench::gpu {
 struct ColumnShape {
   int64_t cols;
   int64_t inner;
-  int64_t step;       // elements from one of a thread's pieces to the next
-  int stride;         // the same step along the reduced axis
-  int16_t lane_bits;  // log2 of the lanes in one tile
-  int16_t part_bits;  // log2 of the threads that share a column once the warps are done with it
+  int64_t step;      // elements from one of a thread's pieces to the next
+  int stride;        // the same step along the reduced axis
+  int8_t lane_bits;  // log2 of the lanes in one tile
+  int8_t part_bits;  // log2 of the threads that share a column once the warps are done with it
+  int8_t warps;      // these two spare a small problem the wait for blockDim and gridDim
+  int8_t cluster;
   int64_t first_lane;
   int64_t lanes;  // in this launch
 };

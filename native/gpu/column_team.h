@@ -22,8 +22,9 @@ class ColumnTeam {
 
   // The thread's piece that lies `down` beyond its first.
   XB_DEVICE Place place(int64_t down) const {
+    const int block = kNarrow && kReach != Reach::kCluster ? 0 : blockIdx.x;
     const int own =
-        (kNarrow && kReach != Reach::kCluster ? threadIdx.x : team_rank()) >> lane_bits();
+        (kNarrow ? block * warps() * warp_width() + threadIdx.x : team_rank()) >> lane_bits();
     if constexpr (!kNarrow) {
       return column_place<N>(shape_, first_lane() + lane_in_tile(), down + own);
     } else {
@@ -53,9 +54,9 @@ class ColumnTeam {
   }
 
   // Call once, after the loads, whose latency hides it.
-  XB_DEVICE void open() {
-    inbox_ = open_shared<kReach>();
-    if (clustered<kReach>()) cluster_open(inbox_, 1, gridDim.x * width());
+  XB_DEVICE void open(const void* y) {
+    inbox_ = open_shared<kReach>(y);
+    if (clustered<kReach>()) cluster_open(dynamic_shared<Inbox>(), 1, blocks() * width());
   }
 
   // From each warp's figures to the whole tile's. They come back inverted, and against a maximum
@@ -92,14 +93,15 @@ class ColumnTeam {
 
   // Once every block of the tile has written its own.
   XB_DEVICE void read_shares(Partitions& totals, Partition* shares) const {
-    if (warp_has_columns()) write_result(gather(shares_of_column(shares), gridDim.x));
+    if (warp_has_columns()) write_result(gather(shares_of_column(shares), blocks()));
     read_results(totals);
   }
 
  private:
   static constexpr int kWarps = most_warps(Reach::kBlock);
 
-  XB_DEVICE static int warps() { return blockDim.x / warp_width(); }
+  XB_DEVICE unsigned blocks() const { return kNarrow ? shape_.cluster : gridDim.x; }
+  XB_DEVICE int warps() const { return shape_.warps; }
   XB_DEVICE int lane_bits() const { return kNarrow ? kNarrowLaneBits : shape_.lane_bits; }
   XB_DEVICE int lanes() const { return 1 << lane_bits(); }
   XB_DEVICE int64_t first_lane() const { return team_index() << lane_bits(); }
@@ -118,14 +120,14 @@ class ColumnTeam {
   }
 
   // Shared memory, as the plan counts it. The odd pitch spreads it over the banks.
-  XB_DEVICE static int pitch() { return (kNarrow ? kWarps : warps()) | 1; }
+  XB_DEVICE int pitch() const { return (kNarrow ? kWarps : warps()) | 1; }
   XB_DEVICE Partition* results() const { return reinterpret_cast<Partition*>(inbox_ + 1); }
   XB_DEVICE Partition* posted(int column) const { return results() + width() + column * pitch(); }
-  XB_DEVICE Partition* mail(int column) const { return posted(width()) + column * gridDim.x; }
+  XB_DEVICE Partition* mail(int column) const { return posted(width()) + column * blocks(); }
 
   XB_DEVICE Partition* shares_of_column(Partition* shares) const {
     const int64_t lane = first_lane() + (column() & (lanes() - 1));
-    return shares + (lane * N + (column() >> lane_bits())) * gridDim.x;
+    return shares + (lane * N + (column() >> lane_bits())) * blocks();
   }
 
   XB_DEVICE void write_result(Partition total) const {
@@ -167,11 +169,11 @@ class ColumnTeam {
   XB_DEVICE Partition across_blocks(Partition own) const {
     Partition* letters = mail(column());
     XB_ROLLED
-    for (unsigned rank = part(); rank < gridDim.x; rank += parts()) {
+    for (unsigned rank = part(); rank < blocks(); rank += parts()) {
       cluster_send(letters + blockIdx.x, inbox_, rank, has_column(), own);
     }
     cluster_receive(inbox_);
-    return gather(letters, gridDim.x);
+    return gather(letters, blocks());
   }
 
   const ColumnShape& shape_;

@@ -19,7 +19,7 @@ struct HeldColumns {
     ColumnBatch<T, N, V, kDropout, kKeep, typename Team::Place> batch(p, team.place(0));
     const uint32_t drawn = kDropout ? draw_ticket(p.dropout) : 0;
     if (!Team::kNarrow) look_ahead<Reach::kAny>(p.ahead, p.x, kDropout ? p.mask : nullptr);
-    team.open();
+    team.open(p.y);
 
     Maximum highest[N];
     batch.raise(highest, [&](auto& maxima) { team.within_warp(maxima); });

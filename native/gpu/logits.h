@@ -12,9 +12,10 @@ namespace xbench::gpu {
 
 template <class T, class Shape>
 struct SoftmaxParams {
-  const T* x;  // first, to share a cache line with the start of the shape
-  Shape shape;
+  // First, to share a cache line with the start of the shape.
+  const T* x;
   T* y;
+  Shape shape;
   const T* mask;
   T* scores;
   T* probs;
@@ -31,8 +32,8 @@ SoftmaxParams<T, Shape> softmax_params(const xbench_args& args, const Shape& sha
       static_cast<uint32_t>(std::lround(std::clamp(args.drop, 0.f, 1.f) * 65536));
   const float gain = args.drop < 1 ? 1 / (1 - args.drop) : 0;
   return {static_cast<const T*>(args.x),
-          shape,
           static_cast<T*>(args.y),
+          shape,
           static_cast<const T*>(args.mask),
           static_cast<T*>(args.scores),
           static_cast<T*>(args.probs),

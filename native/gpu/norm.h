@@ -19,7 +19,6 @@ struct NormParams {
   void* y;
   T* residual_out;
   float eps;
-  float cols;
   float inverse_cols;
   float* rstd;
   float* y_scale;
@@ -132,19 +131,20 @@ struct Norm {
 
   using Row = typename Tiling::template Row<Piece, Params>;
 
-  // The sums of h and of its square, and in the second round those of h - pivot. A kept piece is
-  // left holding what was summed.
+  // The sums of h - pivot and of its square. A kept piece is left holding that difference, so in
+  // the second round it only has `moved` to take away.
   template <int kRound>
-  XB_DEVICE static auto sums(const Params& p, const Team& team, Row& row, float pivot = 0) {
+  XB_DEVICE static auto sums(const Params& p, const Team& team, Row& row, float pivot,
+                             float moved) {
     Moments own;
     row.each([&](auto& piece, auto at) {
       if constexpr (kRound == 0 || !kKeep) piece.kept = piece.template h<kRound == 1>();
       if constexpr (kRound == 0) piece.write_h(p, at, piece.kept);
+      const float taken = !at.valid ? 0 : kRound == 1 && kKeep ? moved : pivot;
       Moments part;
       XB_UNROLL
       for (float& v : piece.kept.at) {
-        if constexpr (kRound == 1) v -= at.valid ? pivot : 0;
-        if constexpr (kCenter) part.sum += v;
+        if constexpr (kCenter) part.sum += v -= taken;
         part.squares = fmaf(v, v, part.squares);
       }
       own.merge(part);
@@ -165,52 +165,44 @@ struct Norm {
     return team.across_warps(statistic, kRound);
   }
 
-  XB_DEVICE static Scale scale_of(const Params& p, Moments total, float mean, float pivot) {
+  XB_DEVICE static Scale scale_of(const Params& p, Moments total, float pivot) {
+    const float mean = total.sum * p.inverse_cols;
     const float squares = fmaf(-mean, total.sum, total.squares);
     const float rstd = inverse_root(fmaf(squares, p.inverse_cols, p.eps));
+    if constexpr (kShiftAlone) {
+      return total.squares == 0 ? Scale{} : Scale{0, rstd, fmaf(-pivot, rstd, -mean * rstd)};
+    }
     return {pivot, rstd, -mean * rstd};
   }
 
-  // For a row whose mean is so far from zero that its variance would cancel. What the second round
-  // adds to the mean moves into the pivot, so that a constant row is all zeros exactly.
-  XB_DEVICE static Scale measure_from(const Params& p, const Team& team, Row& row,
-                                      float rough_mean) {
-    if constexpr (kShiftAlone) {
-      const float pivot = widen(narrow<T>(Floats<1>{rough_mean})).at[0];
-      const Moments total = sums<1>(p, team, row, pivot);
-      const Scale scale = scale_of(p, total, total.sum * p.inverse_cols, 0);
-      return total.squares == 0 ? Scale{}
-                                : Scale{0, scale.rstd, fmaf(-pivot, scale.rstd, scale.shift)};
-    }
-    // Or its product would be fused into some of its uses, and rounded for the others.
-    rough_mean = settled(rough_mean);
-    const Moments total = sums<1>(p, team, row, rough_mean);
-    const float rough = total.sum * p.inverse_cols;
-    const float mean = fmaf(fmaf(-rough, p.cols, total.sum), p.inverse_cols, rough);
-    const float pivot = rough_mean + mean;
-    const float moved = pivot - rough_mean;
-    if constexpr (kKeep) {
-      row.each([&](auto& piece, auto) {
-        XB_UNROLL
-        for (float& v : piece.kept.at) v -= moved;
-      });
-    }
-    const float rstd = scale_of(p, total, mean, pivot).rstd;
-    return {pivot, rstd, (moved - mean) * rstd};
-  }
-
-  XB_DEVICE static Scale measure(const Params& p, const Team& team, Row& row) {
-    const auto total = sums<0>(p, team, row);
+  // Layernorm measures from one of the row's own elements: then one reduction gives both mean and
+  // variance, and a constant row is all zeros exactly. If that element proves so far from the mean
+  // that the variance would cancel, it measures again from the mean.
+  XB_DEVICE static Scale measure(const Params& p, const Team& team, Row& row, float pivot) {
+    const auto total = sums<0>(p, team, row, pivot, 0);
     if constexpr (kCenter) {
       constexpr float kMostCancelled = sizeof(T) == 4 ? 3.f / 4 : 63.f / 64;
       const float mean = total.sum * p.inverse_cols;
-      const Scale scale = scale_of(p, total, mean, 0);
-      // Written so that squares which overflowed count as cancelled.
-      const bool sound = fmaf(kMostCancelled, total.squares, -(mean * total.sum)) >= 0;
-      return __builtin_expect(any_lane(!sound), false) ? measure_from(p, team, row, mean) : scale;
+      Scale scale = scale_of(p, total, pivot);
+      if (__builtin_expect(any_lane(mean * total.sum > kMostCancelled * total.squares), false)) {
+        scale = scale_of(p, sums<1>(p, team, row, pivot + mean, mean), pivot + mean);
+      }
+      return scale;
     } else {
       return {0, inverse_root(fmaf(total.value, p.inverse_cols, p.eps)), 0};
     }
+  }
+
+  // The middle element, as the ends of a row are where outliers tend to be.
+  XB_DEVICE static Piece<1> read_middle(const Params& p, const Row& row) {
+    Piece<1> middle;
+    const auto read = [&](const T* tensor) {
+      const T* at = tensor + row.span().start + (p.shape.cols >> 1);
+      return load_element(reinterpret_cast<const Unsigned<sizeof(T)>*>(at), row.span().exists);
+    };
+    middle.x.word[0] = read(p.x);
+    if constexpr (kResidual) middle.residual.word[0] = read(p.residual);
+    return middle;
   }
 
   template <int N>
@@ -256,15 +248,16 @@ struct Norm {
 
   XB_DEVICE static void run(const Params& p) {
     Row row(p);
+    Piece<1> middle = kCenter ? read_middle(p, row) : Piece<1>{};
     if constexpr (kEarly) row.each([&](auto& piece, auto at) { piece.read_weights(p, at); });
     // The first row brings the weights as far as the shared cache, for all the others.
     if (!kEarly && Tiling::kHeld && __builtin_expect(row.span().row == 0, false)) {
       row.each([&](auto& piece, auto at) { piece.prefetch_weights(p, at); });
     }
     if (V > 1) look_ahead<Tiling::kReach>(p.ahead, p.x, kResidual ? p.residual : nullptr);
-    const Team team(p.shape);
+    const Team team(p.shape, p.y);
 
-    const Scale scale = measure(p, team, row);
+    const Scale scale = measure(p, team, row, middle.template h<false>().at[0]);
     if constexpr (kQuant) {
       write_quantised(p, team, row, scale);
     } else {

@@ -16,7 +16,6 @@ NormParams<T> norm_params(const xbench_args& args, const RowPlan& plan) {
           args.y,
           static_cast<T*>(args.residual_out),
           args.eps,
-          static_cast<float>(args.cols),
           static_cast<float>(1.0 / static_cast<double>(args.cols)),
           args.rstd,
           args.y_scale,

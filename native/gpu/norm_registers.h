@@ -29,8 +29,8 @@ class NormRegisters {
   // else kAhead pieces ahead of their use, starting while the warps wait for each other.
   static constexpr bool kEarly =
       Tiling::kHeld && (V == 1 || N == 1 || kRoomy || V * kForWeights <= kFreeAtFirst);
-  static constexpr int kFreeLater =
-      (kQuant || (kCenter && kResidual) ? 40 : 48) - V * (kKeep ? N : 4) - 8 * Tiling::kRagged;
+  static constexpr int kFreeLater = (kQuant || (kCenter && (kResidual || V == 8)) ? 40 : 48) -
+                                    V * (kKeep ? N : 4) - 8 * Tiling::kRagged;
   static constexpr int kAhead = kEarly ? V : Tiling::kHeld ? kFreeLater / kForWeights : 0;
 };
 

@@ -120,7 +120,7 @@ XB_DEVICE Pack<uint8_t, N> low_bytes(const uint32_t (&words)[N]) {
   return pack;
 }
 
-// The same value, rounded, and worked out before any later widen_again().
+// The same value, worked out before any later widen_again().
 XB_DEVICE float settled(float value) {
   uint32_t bits = as_bits(value);
   forget(bits);

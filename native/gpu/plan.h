@@ -64,6 +64,7 @@ struct ColumnPlan {
   int stride;     // along the reduced axis, from one of a thread's pieces to the next
   int lane_bits;
   int part_bits;
+  int warps;
   int batches;  // for which shared memory has room, if parked
   Lookahead ahead;
   Grid grid;  // for one slab, if streamed

@@ -85,6 +85,7 @@ ColumnPlan lay_out_columns(const xbench_args& args, const Limits& limits,
           choice.blocks * threads / choice.lanes,
           floor_log2(choice.lanes),
           floor_log2(std::clamp(threads / width, 1, limits.warp)),
+          warps,
           int(batches),
           plan_lookahead(args, grid, choice.lead_bytes, limits),
           grid};
@@ -112,9 +113,7 @@ std::optional<ColumnChoice> choose_narrow(const xbench_args& args, const Limits&
     if (load > 64 << 10) return {};
     return choice(args.cols <= 4 * most_warps(Reach::kFewWarps) * in_warp ? 4 : 8, 1);
   }
-  const int pieces = load <= 24 << 10 && args.cols <= 2048   ? 4
-                     : load <= 48 << 10 && args.cols <= 2048 ? 8
-                                                             : 16;
+  const int pieces = args.cols > 2048 || load > 48 << 10 ? 16 : load / bytes <= 12 << 10 ? 4 : 8;
   const int64_t wanted = ceil_div(args.cols, pieces * (pieces == 4 ? in_block : in_block / 2));
   const int64_t blocks = std::min<int64_t>(ceil_pow2(std::max<int64_t>(wanted, 2)), limits.cluster);
   // In 16 bits, blocks that large are short of registers, and parking is quicker.

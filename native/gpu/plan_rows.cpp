@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kLightLoad = 256;
 // About this many vectors are in flight at once.
 constexpr int64_t kSaturatingLoad = 3072;
+// And registers have room for this many.
+constexpr int64_t kHeldAtOnce = 8 * kMaxThreads;
 
 struct RowChoice {
   Access access;
@@ -135,7 +137,9 @@ int aligned_pieces(const xbench_args& args, const Limits& limits, int64_t vector
     return 1;
   }
   if (form == kFusedNorm) return saturated && vectors > 8192 ? 4 : 2;
-  if (saturated && vectors >= 4096) return 8;
+  // With 8, layernorm has few registers left for its weights.
+  const bool cramped = args.op == XBENCH_LAYERNORM && load > kHeldAtOnce && vectors <= 8192;
+  if (saturated && vectors >= 4096 && !cramped) return 8;
   const bool brief = warps <= 32 ? load <= 2048 : warps <= 64 && load <= 2 * kLightLoad;
   return brief || (warps > 8 && warps <= 12 && form != kSoftmax) ? 2 : 4;
 }
@@ -145,7 +149,7 @@ int cluster_for(const xbench_args& args, Access access, int pieces, int64_t team
   const bool shifts_weights = access == Access::kRagged && form_of(args) == kPlainNorm;
   if ((pieces == 2 || shifts_weights) && load > 1024 && team <= kMostFixedThreads) return 1;
   // When the rows just fill the device once, larger clusters would leave processors out.
-  if (pieces == 8 && team <= 1024 && load > 6144 && load <= 8192) return 2;
+  if (pieces == 8 && team <= 1024 && load > 6144 && load <= kHeldAtOnce) return 2;
 
   int block = load <= 1024 && team > 256 ? 128 : 256;
   if (pieces == 1) block = team > 1024 ? 192 : 128;
@@ -159,8 +163,8 @@ int cluster_for(const xbench_args& args, Access access, int pieces, int64_t team
 int lead_bytes_for(const xbench_args& args, Access access, int pieces, int64_t load) {
   const Form form = form_of(args);
   const bool light = form == kSoftmax || (form == kPlainNorm && args.op == XBENCH_RMSNORM);
+  if (form == kPlainNorm && pieces == 8) return load > kHeldAtOnce ? 28 << 10 : 0;
   if (load <= (form == kFusedNorm ? 1 : light ? 6 : 2) * kSaturatingLoad) return 0;
-  if (form == kPlainNorm && pieces == 8) return 0;
   if (form == kPlainNorm && access == Access::kRagged) return 36 << 10;
   return light || (args.residual && !args.quant) ? 8 << 10 : 16 << 10;
 }

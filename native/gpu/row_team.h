@@ -38,12 +38,12 @@ XB_DEVICE bool clustered() {
                           (kReach == Reach::kAny && __builtin_expect(gridDim.x > 1, false)));
 }
 
-// Call after the loads. A cluster has no need of issue_loads(), as it opens with a barrier.
+// Call after the loads, with the output.
 template <Reach kReach>
-XB_DEVICE Inbox* open_shared() {
+XB_DEVICE Inbox* open_shared(const void* y) {
   Inbox* start = dynamic_shared<Inbox>();
   if (kReach > Reach::kWarp && kReach != Reach::kAny) start = pinned(start);
-  if (kReach < Reach::kCluster) issue_loads();
+  if (kReach != Reach::kAny) issue_loads(y);
   return start;
 }
 
@@ -55,9 +55,10 @@ class RowTeam {
 
  public:
   // Make it after the loads, whose latency hides this.
-  XB_DEVICE explicit RowTeam(const RowShape& shape)
-      : shape_(shape), inboxes_(open_shared<kReach>()) {
-    if (clustered<kReach>()) cluster_open(inboxes_, kRounds, shape.warps);
+  XB_DEVICE RowTeam(const RowShape& shape, const void* y)
+      : shape_(shape), inboxes_(open_shared<kReach>(y)) {
+    // Not the pinned address: the compiler must see that this is the same in every lane.
+    if (clustered<kReach>()) cluster_open(dynamic_shared<Inbox>(), kRounds, shape.warps);
   }
 
   template <class Statistic>

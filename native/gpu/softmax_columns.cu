@@ -10,14 +10,17 @@ using ColumnParams = SoftmaxParams<T, ColumnShape>;
 
 template <class T>
 ColumnParams<T> column_params(const xbench_args& args, const ColumnPlan& plan) {
-  const ColumnShape shape{args.cols,
-                          args.inner,
-                          plan.stride * args.inner,
-                          plan.stride,
-                          int16_t(plan.lane_bits),
-                          int16_t(plan.part_bits),
-                          0,
-                          args.rows * (args.inner / plan.columns)};
+  const ColumnShape shape{
+      args.cols,
+      args.inner,
+      plan.stride * args.inner,
+      plan.stride,
+      int8_t(plan.lane_bits),
+      int8_t(plan.part_bits),
+      int8_t(plan.warps),
+      int8_t(plan.grid.together == Together::kClusters ? plan.grid.blocks[0] : 1),
+      0,
+      args.rows * (args.inner / plan.columns)};
   return softmax_params<T>(args, shape, plan.ahead);
 }
 

@@ -100,7 +100,7 @@ struct SoftmaxRows {
     const uint32_t drawn = kDropout ? draw_ticket(p.dropout) : 0;
     if (kDropout || Tiling::kVectors > 1)
       look_ahead<Tiling::kReach>(p.ahead, p.x, kDropout ? p.mask : nullptr);
-    const Team team(p.shape);
+    const Team team(p.shape, p.y);
     if constexpr (kKeep) {
       run_kept(p, team, row, drawn);
     } else {

@@ -69,6 +69,7 @@ constexpr RowTiling kRowTilings[] = {
     {Access::kAligned, 4, Reach::kCluster, kSoftmax | kNorms},
     {Access::kAligned, 4, Reach::kAny, kAllForms},
     {Access::kAligned, 6, Reach::kWarp, kSoftmax},
+    {Access::kAligned, 8, Reach::kCluster, kPlainNorm},
     {Access::kAligned, 8, Reach::kAny, kSoftmax | kPlainNorm},
     {Access::kRagged, 1, Reach::kAny, kAllForms},
     {Access::kRagged, 2, Reach::kAny, kSoftmaxDropout | kFusedNorm},

@@ -93,12 +93,17 @@ XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32
   for (int i = 0; i < 4; ++i) words[i] = valid ? read[i] : fill;
 }
 
+template <class Bits>
+XB_DEVICE uint32_t load_element(const Bits* from, bool valid) {
+  return valid ? *from : 0;
+}
+
 XB_DEVICE void store_vector(void* to, bool valid, const uint32_t* words) {
   if (valid) *static_cast<uint4*>(to) = make_uint4(words[0], words[1], words[2], words[3]);
 }
 
 // These two work around NVIDIA's assembler.
-XB_DEVICE void issue_loads() {}
+XB_DEVICE void issue_loads(const void*) {}
 template <class T>
 XB_DEVICE T* pinned(T* shared) {
   return shared;

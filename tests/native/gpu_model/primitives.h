@@ -71,6 +71,11 @@ void load_vector(uint32_t* words, const void* from, bool valid, uint32_t fill) {
   std::memcpy(words, from, kVectorBytes);
 }
 
+template <class Bits>
+uint32_t load_element(const Bits* from, bool valid) {
+  return valid ? *from : 0;
+}
+
 inline void store_vector(void* to, bool valid, const uint32_t* words) {
   if (!valid) return;
   check_vector(to);
@@ -78,7 +83,7 @@ inline void store_vector(void* to, bool valid, const uint32_t* words) {
 }
 
 void load_shared(uint32_t* words, const void* from);
-inline void issue_loads() {}
+inline void issue_loads(const void*) {}
 template <class T>
 T* pinned(T* shared) {
   return shared;

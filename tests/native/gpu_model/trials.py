@@ -57,6 +57,7 @@ ALIGNED = [
     *(Trial("layernorm", (rows, 512), "float16", {}) for rows in (3, 300)),
     Trial("rmsnorm", (40, 1024), "bfloat16", {}),
     Trial("layernorm", (20, 3001), "bfloat16", {}),
+    Trial("layernorm", (2, 32768), "float16", {}),
 ]
 ALIGNMENTS = [(0, 0), (0, 0), (0, 0), (1, 0), (3, 0), (6, 0), (0, 1)]
 
