@@ -1,0 +1,10 @@
+"""The sample of nvfuser-softmax-dropout over axis 3, on the CPU."""
+
+from benchmarks.bench import Bench
+from benchmarks.cpu_peers import against_cpu_peers
+from benchmarks.samples import dropout_sample
+
+
+def measure(bench: Bench) -> None:
+    cases = [case for case in dropout_sample() if case.params["axis"] == 3]
+    against_cpu_peers(bench, "dropout-rows", cases)
