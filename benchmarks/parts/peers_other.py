@@ -11,7 +11,7 @@ VOCABULARIES = (50257, 128256)
 def measure(bench: Bench) -> None:
     shapes = [
         *(("rmsnorm", rows, width) for rows in (16, 4096) for width in WIDTHS),
-        *(("layernorm", 256, width) for width in WIDTHS),
+        *(("layernorm", rows, width) for rows in (256, 4096) for width in WIDTHS),
         *(("softmax", rows, width) for rows in (8, 1024) for width in VOCABULARIES),
     ]
     cases = [
