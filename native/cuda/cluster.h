@@ -68,8 +68,6 @@ __device__ __forceinline__ void cluster_send(Message* slot, Inbox* inbox, unsign
 // Waits for all the messages. As every block hears from every other, none can exit
 // while a message to it is on its way.
 __device__ __forceinline__ void cluster_receive(Inbox* inbox) {
-  // Lanes may have parted to send.
-  __syncwarp();
   const uint32_t barrier = shared_address(inbox);
   for (uint32_t done = 0; !done;) {
     asm volatile(

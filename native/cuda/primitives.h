@@ -67,6 +67,14 @@ XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32
 
 #undef XB_LOAD_VECTOR
 
+// Half a vector, as Cache::kInOrder reads it.
+XB_DEVICE void load_word_pair(uint32_t* words, const void* from, bool valid, uint32_t fill) {
+  words[0] = words[1] = fill;
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2];}"
+               : "+r"(words[0]), "+r"(words[1])
+               : "l"(from), "r"(int{valid}));
+}
+
 // 0 if invalid. In C++, the element's first use would join it in its branch, and wait there.
 template <class Bits>
 XB_DEVICE uint32_t load_element(const Bits* from, bool valid) {

@@ -9,9 +9,9 @@ template <class T, int N, int V, bool kDropout, Reach kReach>
 struct HeldColumns {
   using Params = SoftmaxParams<T, ColumnShape>;
   using Team = ColumnTeam<N, kReach>;
-  static constexpr int kResident = Team::kNarrow         ? kMaxThreads
-                                   : N == 1 && !kDropout ? 2 * kMaxThreads
-                                                         : 0;
+  static constexpr int kResident = Team::kNarrow || V == kTallPieces ? kMaxThreads
+                                   : N == 1 && !kDropout             ? 2 * kMaxThreads
+                                                                     : 0;
   static constexpr bool kKeep = kDropout || V * N <= 32;
 
   XB_DEVICE static void run(const Params& p) {

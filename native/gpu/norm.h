@@ -43,6 +43,11 @@ struct Norm {
   // For 16-bit elements, rounding the whole mean into the shift loses nothing that shows.
   static constexpr bool kShiftAlone = !kKeep && !kResidual && sizeof(T) == 2;
 
+  // Shifting two tensors by a run-time amount leaves a 16-bit layernorm bound by instructions. A
+  // shift that is known at compile time costs none.
+  static constexpr bool kCodeForEachShift =
+      kCenter && sizeof(T) == 2 && Tiling::kRagged && Tiling::kReach == Reach::kBlock;
+
   // A normalised element is (h - pivot) * rstd + shift.
   struct Scale {
     float pivot;
@@ -216,11 +221,35 @@ struct Norm {
 
   XB_DEVICE static bool leads(const Row& row) { return row.span().rank == 0 && row.span().exists; }
 
-  template <class Use>
+  // `kShift` is that of the weights and the biases, if it is known.
+  template <int kShift = -1, class Use>
   XB_DEVICE static void each_result(const Params& p, Row& row, Scale scale, Use use) {
-    row.template each_ahead<kAhead>(
+    row.template each_ahead<Registers>(
         [&](auto& piece, auto at) { piece.read_weights(p, at); },
-        [&](auto& piece, auto at) { use(piece.kept = piece.result(scale), at); });
+        [&](auto& piece, auto at) {
+          if constexpr (kShift >= 0 && sizeof(piece.x) == kVectorBytes) {
+            piece.weight.shift = piece.bias.shift = kShift;
+          }
+          use(piece.kept = piece.result(scale), at);
+        });
+  }
+
+  XB_DEVICE static void write_rounded(const Params& p, Row& row, Scale scale) {
+    const auto write = [&](const auto& values, auto at) {
+      store(at.in(static_cast<T*>(p.y)), at.valid, narrow<T>(values));
+    };
+    if constexpr (kCodeForEachShift) {
+      const unsigned shift = shift_of<Tiling::N>(p.weight + row.span().head);
+      if (shift == shift_of<Tiling::N>(p.bias + row.span().head)) {
+        if (shift & 4) {
+          return shift & 2 ? each_result<6>(p, row, scale, write)
+                           : each_result<4>(p, row, scale, write);
+        }
+        return shift & 2 ? each_result<2>(p, row, scale, write)
+                         : each_result<0>(p, row, scale, write);
+      }
+    }
+    each_result(p, row, scale, write);
   }
 
   XB_DEVICE static void write_quantised(const Params& p, const Team& team, Row& row, Scale scale) {
@@ -261,9 +290,7 @@ struct Norm {
     if constexpr (kQuant) {
       write_quantised(p, team, row, scale);
     } else {
-      each_result(p, row, scale, [&](const auto& values, auto at) {
-        store(at.in(static_cast<T*>(p.y)), at.valid, narrow<T>(values));
-      });
+      write_rounded(p, row, scale);
     }
     if (!kCenter && p.rstd && leads(row)) p.rstd[row.span().row] = scale.rstd;
   }

@@ -24,7 +24,8 @@ NormParams<T> norm_params(const xbench_args& args, const RowPlan& plan) {
 
 template <class T, bool kCenter, bool kResidual, bool kQuant>
 int launch_norm_form(const xbench_args& args, const RowPlan& plan) {
-  return with_tiling<T, (kResidual || kQuant ? kFusedNorm : kPlainNorm)>(plan, [&](auto tiling) {
+  constexpr Form kForm = kQuant ? kQuantNorm : kResidual ? kResidualNorm : kPlainNorm;
+  return with_tiling<T, kForm>(plan, [&](auto tiling) {
     using Kernel = Norm<T, decltype(tiling), kCenter, kResidual, kQuant>;
     return launch<Kernel>(plan.grid, norm_params<T>(args, plan), args.stream);
   });

@@ -61,6 +61,7 @@ struct ColumnPlan {
   Keeping keeping;
   size_t tiling;  // in kNarrowTilings
   int columns;    // taken by each lane
+  int pieces;     // held by each thread
   int stride;     // along the reduced axis, from one of a thread's pieces to the next
   int lane_bits;
   int part_bits;

@@ -82,6 +82,7 @@ ColumnPlan lay_out_columns(const xbench_args& args, const Limits& limits,
   return {choice.keeping,
           find_tiling(choice.pieces, choice.blocks, warps),
           choice.columns,
+          choice.pieces,
           choice.blocks * threads / choice.lanes,
           floor_log2(choice.lanes),
           floor_log2(std::clamp(threads / width, 1, limits.warp)),
@@ -153,14 +154,18 @@ ColumnChoice choose_columns(const xbench_args& args, const Limits& limits) {
   const bool small = columns * args.cols / limits.processors <= 6144 && args.cols <= 1024;
   const bool wide = takes(args, vector_elements(args)) && !small;
   const int n = wide ? vector_elements(args) : 1;
-  const int pieces = column_pieces(dropout, wide);
+  const bool tall = !wide && !small && !dropout &&
+                    args.cols > (element_bytes(args) == 4 ? 8 : 3) * kTallPieces &&
+                    args.cols <= 256 * kTallPieces;
+  const int pieces = tall ? kTallPieces : column_pieces(dropout, wide);
+  const int block = wide || tall ? 256 : 512;
   const int64_t groups = ceil_div(args.cols, pieces);
 
   // As many lanes as keep a block small, and never so few that sectors go to waste.
   const int64_t fewest = wide ? 2 * element_bytes(args) : small && groups <= 64 ? 8 : 16;
   int64_t lanes = std::clamp<int64_t>(128 / ceil_pow2(groups), fewest, wide ? 16 : 32);
   if (small && groups <= 8) lanes = limits.warp / ceil_pow2(groups);
-  if (!wide && !small && groups * 32 <= 512 * limits.cluster) lanes = 32;
+  if (!wide && !small && groups * 32 <= block * limits.cluster) lanes = 32;
   if (wide && groups * lanes > 256 * limits.cluster) lanes = 4;
   if (dropout && n == 8) lanes = std::min<int64_t>(lanes, 8);
   lanes = std::min(lanes, ceil_pow2(columns / n));
@@ -170,8 +175,9 @@ ColumnChoice choose_columns(const xbench_args& args, const Limits& limits) {
   }
   if (team > std::max(512 * limits.cluster, kMaxThreads)) return choose_streamed(args, limits, n);
 
-  const int64_t cluster =
-      std::min<int64_t>(ceil_pow2(ceil_div(team, wide ? 256 : 512)), limits.cluster);
+  const int64_t cluster = !wide && team <= 512
+                              ? 1
+                              : std::min<int64_t>(ceil_pow2(ceil_div(team, block)), limits.cluster);
   // Blocks go through memory in order only if a row of tiles is short beside the lead.
   const bool ordered = args.cols * args.inner * element_bytes(args) <= limits.processors * 4096;
   const bool queued = input_bytes(args) / limits.processors > 64 << 10;

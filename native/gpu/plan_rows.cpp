@@ -26,7 +26,7 @@ RowChoice streamed(int cluster) { return {Access::kRagged, 0, cluster, 128, 0}; 
 Form form_of(const xbench_args& args) {
   if (args.op == XBENCH_SOFTMAX) return kSoftmax;
   if (args.op == XBENCH_SOFTMAX_DROPOUT) return kSoftmaxDropout;
-  return args.residual || args.quant ? kFusedNorm : kPlainNorm;
+  return args.quant ? kQuantNorm : args.residual ? kResidualNorm : kPlainNorm;
 }
 
 bool rows_aligned(const xbench_args& args) {
@@ -132,28 +132,37 @@ int aligned_pieces(const xbench_args& args, const Limits& limits, int64_t vector
   if (fitted && saturated && warps == 6 && element_bytes(args) == 4) return 6;
 
   if (warps <= 8 && (!saturated || warps <= 6)) return 2;
-  if (form == kFusedNorm && args.quant && quantises_in_fours(args, warps, load)) return 4;
+  if (form == kQuantNorm && quantises_in_fours(args, warps, load)) return 4;
   if (form & kNorms && limits.cluster >= 8 && load <= kLightLoad && warps > 12 && warps <= 32) {
     return 1;
   }
-  if (form == kFusedNorm) return saturated && vectors > 8192 ? 4 : 2;
-  // With 8, layernorm has few registers left for its weights.
-  const bool cramped = args.op == XBENCH_LAYERNORM && load > kHeldAtOnce && vectors <= 8192;
-  if (saturated && vectors >= 4096 && !cramped) return 8;
+  if (form & kFusedNorm) return saturated && vectors > 8192 ? 4 : 2;
+  // With 8, layernorm has few registers left for its weights, which pays if no row has to wait.
+  const int64_t eights_from = args.op != XBENCH_LAYERNORM ? 4096 : load > kHeldAtOnce ? 8192 : 2048;
+  if (saturated && vectors >= eights_from) return 8;
   const bool brief = warps <= 32 ? load <= 2048 : warps <= 64 && load <= 2 * kLightLoad;
   return brief || (warps > 8 && warps <= 12 && form != kSoftmax) ? 2 : 4;
 }
 
 // Small blocks fill the processors evenly.
-int cluster_for(const xbench_args& args, Access access, int pieces, int64_t team, int64_t load) {
-  const bool shifts_weights = access == Access::kRagged && form_of(args) == kPlainNorm;
-  if ((pieces == 2 || shifts_weights) && load > 1024 && team <= kMostFixedThreads) return 1;
+int cluster_for(const xbench_args& args, const Limits& limits, Access access, int pieces,
+                int64_t team, int64_t load) {
+  const bool shifts_weights = access == Access::kRagged && form_of(args) & kNorms;
+  const bool spread = load > 1024 || (shifts_weights && args.rows >= limits.processors);
+  const bool prefers_block = pieces == 2 || (shifts_weights && pieces > 1);
+  if (prefers_block && spread && team <= kMostFixedThreads) return 1;
   // When the rows just fill the device once, larger clusters would leave processors out.
-  if (pieces == 8 && team <= 1024 && load > 6144 && load <= kHeldAtOnce) return 2;
+  if (pieces == 8 && team <= 1024 && load > kSaturatingLoad && load <= kHeldAtOnce) {
+    if (load > 6144 || team < 512) return 2;
+    if (8 * args.rows > 7 * limits.processors) return 4;
+  }
 
   int block = load <= 1024 && team > 256 ? 128 : 256;
   if (pieces == 1) block = team > 1024 ? 192 : 128;
   if (pieces == 8 && load > kSaturatingLoad && team > 512) block = 128;
+  // Blocks of only three warps are slower than fewer, larger ones.
+  const bool even = team >= 512 && 4 * team > 3 * ceil_pow2(team);
+  if (pieces == 4 && form_of(args) == kPlainNorm && !shifts_weights && even) block = 128;
   const int64_t cluster = ceil_pow2(ceil_div(team, block));
   // Clusters of 16 are harder to place, so they are only for rows that would leave large blocks.
   return cluster <= 8 ? int(cluster) : team > 8 * (args.rows <= 4 ? 128 : 256) ? 16 : 8;
@@ -163,10 +172,10 @@ int cluster_for(const xbench_args& args, Access access, int pieces, int64_t team
 int lead_bytes_for(const xbench_args& args, Access access, int pieces, int64_t load) {
   const Form form = form_of(args);
   const bool light = form == kSoftmax || (form == kPlainNorm && args.op == XBENCH_RMSNORM);
-  if (form == kPlainNorm && pieces == 8) return load > kHeldAtOnce ? 28 << 10 : 0;
-  if (load <= (form == kFusedNorm ? 1 : light ? 6 : 2) * kSaturatingLoad) return 0;
+  if (form == kPlainNorm && pieces == 8) return load > (light ? 1 : 2) * kHeldAtOnce ? 28 << 10 : 0;
+  if (load <= (form & kFusedNorm ? 1 : light ? 6 : 2) * kSaturatingLoad) return 0;
   if (form == kPlainNorm && access == Access::kRagged) return 36 << 10;
-  return light || (args.residual && !args.quant) ? 8 << 10 : 16 << 10;
+  return light || form == kResidualNorm ? 8 << 10 : 16 << 10;
 }
 
 RowChoice choose_rows(const xbench_args& args, const Limits& limits) {
@@ -192,7 +201,12 @@ RowChoice choose_rows(const xbench_args& args, const Limits& limits) {
   int pieces = std::min(pieces_for(args, limits, vectors, load), most);
   const int roomy_team = std::max((most == 8 ? 256 : 512) * limits.cluster, 512);
   while (pieces < most && ceil_div(vectors, pieces) > roomy_team) pieces *= 2;
-  const int cluster = cluster_for(args, access, pieces, ceil_div(vectors, pieces), load);
+  // One block of fours has the registers to fetch a quantiser's three shifted tensors ahead.
+  if (form == kQuantNorm && access == Access::kRagged && args.rows >= limits.processors &&
+      vectors > 512 && vectors <= 4 * kMostFixedThreads) {
+    pieces = 4;
+  }
+  const int cluster = cluster_for(args, limits, access, pieces, ceil_div(vectors, pieces), load);
   return {access, pieces, std::min(cluster, limits.cluster), 128,
           lead_bytes_for(args, access, pieces, load)};
 }

@@ -67,6 +67,10 @@ struct RowSpan {
   }
 };
 
+struct NoLead {
+  static constexpr int kAhead = 0;
+};
+
 // V vectors a thread, and in a ragged row one edge element too. Each warp takes one stretch of the
 // row, so a thread needs one address for each tensor. A team of less than a warp has V = 1.
 template <class T, Access kAccess, int V, Reach kTeam>
@@ -97,18 +101,26 @@ struct Held {
 
     template <class Visit>
     XB_DEVICE void each(Visit visit) {
-      each_ahead<0>([](auto&, auto) {}, visit);
+      each_ahead<NoLead>([](auto&, auto) {}, visit);
     }
 
-    // The same, with fetch() kAhead pieces ahead of visit(). The caller has already fetched for
-    // those whose slot is below kAhead, and an edge's slot is 0.
-    template <int kAhead, class Fetch, class Visit>
+    // The same, with fetch() as far ahead of visit() as Lead says. The caller has already fetched
+    // for those whose slot is below its kAhead, and an edge's slot is 0.
+    template <class Lead, class Fetch, class Visit>
     XB_DEVICE void each_ahead(Fetch fetch, Visit visit) {
+      constexpr int kAhead = Lead::kAhead;
       XB_UNROLL
       for (int i = 0; i < V; ++i) {
         if (kAhead == 0) fetch(body_[i], place(i));
         visit(body_[i], place(i));
-        if (kAhead > 0 && i + kAhead < V) fetch(body_[(i + kAhead) % V], place(i + kAhead));
+        if constexpr (kAhead > 0) {
+          XB_UNROLL
+          for (int next = 0; next < V; ++next) {
+            if (next >= Lead::fetched_after(i) && next < Lead::fetched_after(i + 1)) {
+              fetch(body_[next], place(next));
+            }
+          }
+        }
       }
       if constexpr (kRagged) {
         // The edges are the first warp's.
@@ -145,9 +157,9 @@ struct Streamed {
     XB_DEVICE explicit Row(const Params& params)
         : params_(params), span_(params.x, params.shape, team_index(), team_rank(), true) {}
 
-    template <int kAhead, class Fetch, class Visit>
+    template <class Lead, class Fetch, class Visit>
     XB_DEVICE void each_ahead(Fetch fetch, Visit visit) {
-      static_assert(kAhead == 0);
+      static_assert(Lead::kAhead == 0);
       each([&](auto& piece, auto place) {
         fetch(piece, place);
         visit(piece, place);

@@ -10,20 +10,31 @@ namespace xbench::gpu {
 template <class T, int N>
 struct Shifted {
   static constexpr int kWords = Pack<T, N>::kWords;
-  uint32_t word[kWords + 4];
+  // Reading in pairs of words leaves half as much to shift. For two vectors, it is too many loads.
+  static constexpr int kWordsPerLoad = kWords == 4 ? 2 : 4;
+  uint32_t word[kWords + kWordsPerLoad];
   unsigned shift;  // in bytes
 };
+
+template <int N, class T>
+XB_DEVICE unsigned shift_of(const T* from) {
+  return reinterpret_cast<uintptr_t>(from) % (4 * Shifted<T, N>::kWordsPerLoad);
+}
 
 // `step` is whole vectors, so that several loads can share the rest of their address.
 template <int N, class T>
 XB_DEVICE Shifted<T, N> load_shifted(const T* from, int step, bool valid, uint32_t fill) {
   Shifted<T, N> read;
-  read.shift = reinterpret_cast<uintptr_t>(from) % kVectorBytes;
+  read.shift = shift_of<N>(from);
   const auto* aligned =
       reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(from + step) - read.shift);
   XB_UNROLL
-  for (int i = 0; i <= read.kWords; i += 4) {
-    load_vector<Cache::kInOrder>(read.word + i, aligned + i, valid, fill);
+  for (int i = 0; i <= read.kWords; i += read.kWordsPerLoad) {
+    if constexpr (Shifted<T, N>::kWordsPerLoad == 2) {
+      load_word_pair(read.word + i, aligned + i, valid, fill);
+    } else {
+      load_vector<Cache::kInOrder>(read.word + i, aligned + i, valid, fill);
+    }
   }
   return read;
 }
@@ -36,8 +47,10 @@ XB_DEVICE Floats<N> widen(Shifted<T, N> read) {
   constexpr int kWords = Pack<T, N>::kWords;
   auto& word = read.word;
   // Selects, because a register array indexed at run time would move to scratch memory.
-  XB_UNROLL
-  for (int i = 0; i < kWords + 2; ++i) word[i] = select(read.shift & 8, word[i + 2], word[i]);
+  if constexpr (Shifted<T, N>::kWordsPerLoad == 4) {
+    XB_UNROLL
+    for (int i = 0; i < kWords + 2; ++i) word[i] = select(read.shift & 8, word[i + 2], word[i]);
+  }
   XB_UNROLL
   for (int i = 0; i < kWords + 1; ++i) word[i] = select(read.shift & 4, word[i + 1], word[i]);
   Pack<T, N> pack;

@@ -63,6 +63,10 @@ int launch_columns_form(const xbench_args& args, const Limits& limits, const Col
   if (plan.keeping == Keeping::kStreamed) {
     return stream_columns<T, N, kDropout>(args, limits, plan.grid, params);
   }
+  if constexpr (N == 1 && !kDropout) {
+    using Tall = HeldColumns<T, N, kTallPieces, false, Reach::kAny>;
+    if (plan.pieces == kTallPieces) return launch<Tall>(plan.grid, params, args.stream);
+  }
   constexpr int V = column_pieces(kDropout, N > 1);
   using InOneWarp = HeldColumns<T, N, V, kDropout, Reach::kLanes>;
   using InSeveral = HeldColumns<T, N, V, kDropout, Reach::kAny>;

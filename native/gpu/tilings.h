@@ -32,7 +32,14 @@ constexpr int most_warps(Reach reach) {
 constexpr int kMostFixedThreads = kMaxThreads / 2;
 
 // One bit each, so that a tiling can serve several.
-enum Form { kSoftmax = 1, kSoftmaxDropout = 2, kPlainNorm = 4, kFusedNorm = 8 };
+enum Form {
+  kSoftmax = 1,
+  kSoftmaxDropout = 2,
+  kPlainNorm = 4,
+  kResidualNorm = 8,
+  kQuantNorm = 16  // with or without a residual
+};
+constexpr int kFusedNorm = kResidualNorm | kQuantNorm;
 constexpr int kNorms = kPlainNorm | kFusedNorm;
 constexpr int kAllForms = kSoftmax | kSoftmaxDropout | kNorms;
 
@@ -73,7 +80,7 @@ constexpr RowTiling kRowTilings[] = {
     {Access::kAligned, 8, Reach::kAny, kSoftmax | kPlainNorm},
     {Access::kRagged, 1, Reach::kAny, kAllForms},
     {Access::kRagged, 2, Reach::kAny, kSoftmaxDropout | kFusedNorm},
-    {Access::kRagged, 4, Reach::kBlock, kPlainNorm},
+    {Access::kRagged, 4, Reach::kBlock, kPlainNorm | kQuantNorm},
     {Access::kRagged, 4, Reach::kAny, kSoftmax | kPlainNorm},
     {Access::kRagged, 8, Reach::kAny, kSoftmax}};
 
@@ -98,6 +105,8 @@ constexpr int narrow_columns(Reach reach, int element_bytes) {
 
 // The pieces of a thread in any other tile, which are vectors or single elements.
 constexpr int column_pieces(bool dropout, bool wide) { return !dropout ? 8 : wide ? 3 : 4; }
+// Single elements down a long axis, where each is little work beside the tile's reduction.
+constexpr int kTallPieces = 16;
 
 // A parked tile moves through shared memory in batches of so many vectors a thread.
 constexpr int kParkedThreads = 512;

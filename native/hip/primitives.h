@@ -93,6 +93,12 @@ XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32
   for (int i = 0; i < 4; ++i) words[i] = valid ? read[i] : fill;
 }
 
+XB_DEVICE void load_word_pair(uint32_t* words, const void* from, bool valid, uint32_t fill) {
+  asm volatile("" : : : "memory");
+  const uint2 pair = *static_cast<const uint2*>(valid ? from : &nowhere);
+  words[0] = valid ? pair.x : fill, words[1] = valid ? pair.y : fill;
+}
+
 template <class Bits>
 XB_DEVICE uint32_t load_element(const Bits* from, bool valid) {
   return valid ? *from : 0;

@@ -25,6 +25,7 @@ class Trial:
     """Elements by which every tensor starts past an aligned address."""
     x_shift: int = 0
     """Further elements for x alone."""
+    bias_shift: int = 0
 
     @property
     def case(self):
@@ -58,7 +59,8 @@ class Driver:
         tensors, guards = {}, []
         for name, operand in {**op.inputs(case), **op.outputs(case)}.items():
             dtype = getattr(torch, operand.dtype)
-            start = GUARD_BYTES + (trial.shift + trial.x_shift * (name == "x")) * dtype.itemsize
+            own_shift = {"x": trial.x_shift, "bias": trial.bias_shift}.get(name, 0)
+            start = GUARD_BYTES + (trial.shift + own_shift) * dtype.itemsize
             end = start + operand.bytes
             memory = torch.full((end + GUARD_BYTES,), GUARD, dtype=torch.uint8, device=self.device)
             tensors[name] = memory[start:end].view(dtype).view(operand.shape)

@@ -220,12 +220,11 @@ void load_shared(uint32_t* words, const void* from) {
   std::memcpy(words, from, kVectorBytes);
 }
 
-void check_vector(const void* address) {
+void check_vector(const void* address, int bytes) {
   const char* start = static_cast<const char*>(address);
-  if (reinterpret_cast<uintptr_t>(address) % kVectorBytes) fault("an unaligned vector");
+  if (reinterpret_cast<uintptr_t>(address) % bytes) fault("an unaligned vector");
   auto tensor = tensors.upper_bound(start);
-  if (tensor == tensors.begin() ||
-      (--tensor, start + kVectorBytes > tensor->first + tensor->second)) {
+  if (tensor == tensors.begin() || (--tensor, start + bytes > tensor->first + tensor->second)) {
     fault("a vector outside every tensor");
   }
 }

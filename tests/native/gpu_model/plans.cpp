@@ -8,12 +8,13 @@ namespace {
 constexpr int kHeldRows = std::size(kRowTilings);
 constexpr int kRows = kHeldRows + 1;
 constexpr int kNarrow = std::size(kNarrowTilings);
+constexpr int kTall = kRows + kNarrow + int(Keeping::kStreamed);
 
 }  // namespace
 
 #pragma GCC visibility push(default)
 
-extern "C" int model_kernel_count() { return kRows + kNarrow + int(Keeping::kStreamed); }
+extern "C" int model_kernel_count() { return kTall + 1; }
 
 extern "C" int model_kernel_of(const xbench_args* args) {
   Limits limits;
@@ -23,6 +24,7 @@ extern "C" int model_kernel_of(const xbench_args* args) {
     return plan.shape.pieces ? plan.tiling : kHeldRows;
   }
   const ColumnPlan plan = plan_columns(*args, limits);
+  if (plan.keeping == Keeping::kHeld && plan.pieces == kTallPieces) return kTall;
   return kRows + (plan.keeping == Keeping::kNarrow ? plan.tiling : kNarrow + int(plan.keeping) - 1);
 }
 

@@ -41,7 +41,7 @@ int warp_width();
 uint32_t exchange(uint32_t value, int lane_mask, int bit);
 void sync_block();
 void* shared_memory();
-void check_vector(const void* address);
+void check_vector(const void* address, int bytes = kVectorBytes);
 
 inline float as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline uint32_t as_bits(float value) { return __builtin_bit_cast(uint32_t, value); }
@@ -69,6 +69,13 @@ void load_vector(uint32_t* words, const void* from, bool valid, uint32_t fill) {
   if (!valid) return;
   check_vector(from);
   std::memcpy(words, from, kVectorBytes);
+}
+
+inline void load_word_pair(uint32_t* words, const void* from, bool valid, uint32_t fill) {
+  words[0] = words[1] = fill;
+  if (!valid) return;
+  check_vector(from, 8);
+  std::memcpy(words, from, 8);
 }
 
 template <class Bits>

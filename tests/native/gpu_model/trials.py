@@ -52,11 +52,15 @@ ALIGNED = [
             ((1, 4500, 64), "float16"),
             ((2, 3001, 32), "float32"),
             ((1, 30011, 8), "bfloat16"),
+            ((2, 70, 301), "float16"),
+            ((1, 1100, 13), "bfloat16"),
         )
     ),
     *(Trial("layernorm", (rows, 512), "float16", {}) for rows in (3, 300)),
     Trial("rmsnorm", (40, 1024), "bfloat16", {}),
-    Trial("layernorm", (20, 3001), "bfloat16", {}),
+    # Weights at every shift, with biases that share it and that do not.
+    *(Trial("layernorm", (96, 3001), "bfloat16", {}, bias_shift=shift) for shift in (0, 1, 2)),
+    Trial("layernorm", (132, 4099), "float16", {"quant": "smooth"}),
     Trial("layernorm", (2, 32768), "float16", {}),
 ]
 ALIGNMENTS = [(0, 0), (0, 0), (0, 0), (1, 0), (3, 0), (6, 0), (0, 1)]
