@@ -5,6 +5,9 @@ from xbench.measure.ceiling import Ceiling
 from xbench.measure.devices.cpu import Cpu
 from xbench.measure.native_copy import native_copies
 
+# The elementwise kernel negates what it moves.
+SIGNS = {"torch": 1, "elementwise": -1, "ordinary stores": 1, "streaming stores": 1}
+
 
 @pytest.mark.parametrize("words", [16, 16 * 1001, 16 * 50_001])
 def test_a_native_batch_copies_its_turn_of_the_rotation_and_no_more(words):
@@ -16,9 +19,16 @@ def test_a_native_batch_copies_its_turn_of_the_rotation_and_no_more(words):
         assert not ys[1].any()
 
 
-def test_the_copy_that_is_timed_moves_as_many_bytes():
-    timer = Ceiling(Cpu("host", threads=2)).copy(1 << 20, "hot")
+@pytest.mark.parametrize(("fastest", "sign"), list(enumerate(SIGNS.values())), ids=SIGNS)
+def test_the_fastest_copy_is_timed_and_moves_as_many_bytes(monkeypatch, fastest, sign):
+    ceiling = Ceiling(Cpu("host", threads=2))
+    assert len(ceiling._candidates) == len(SIGNS)
+    # Any of them can win a real race, so each is made to.
+    winner = ceiling._candidates[fastest]
+    monkeypatch.setattr(ceiling, "_trial_us", lambda copy, *_: 1 if copy is winner else 2)
+    timer = ceiling.copy(1 << 20, "hot")
     (x,), (y,) = (timer.rotation.copies_of(name) for name in "xy")
     y.zero_()
     assert timer.sample() > 0
-    assert (x.nbytes + y.nbytes, torch.equal(x, y)) == (1 << 20, True)
+    assert x.nbytes + y.nbytes == 1 << 20
+    assert torch.equal(y, sign * x)
