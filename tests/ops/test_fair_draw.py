@@ -27,6 +27,8 @@ def never_dropping_the_last_column():
     [
         (draw((64, 512), 0.9), "kept share of 0.1"),
         (draw((256, 512), 0.11), "kept share of 0.8"),
+        (draw((64, 512), 0), "kept share of 1.0"),
+        (draw((64, 512), 1), "kept share of 0.0"),
         (draw((1, 512)).repeat(64, 1), "repeats along axis 0"),
         (draw((64, 128)).repeat_interleave(4, 1), "repeats along axis 1"),
         (draw((1, 30, 100)).repeat(3, 1, 1), "repeats along axis 0"),
@@ -38,6 +40,20 @@ def never_dropping_the_last_column():
 def test_unfair_draws_fail(keep, cause):
     with pytest.raises(Wrong, match=cause):
         check_fair(keep, 0.1)
+
+
+@pytest.mark.parametrize(("rows", "cause"), [(16, "repeats along axis 0"), (1, "chance of a zero")])
+@pytest.mark.parametrize("drop", [0.03, 0.3, 0.9])
+def test_a_wrong_share_is_blamed_on_repeats_only_where_there_are_some(rows, cause, drop):
+    for seed in range(20):
+        with pytest.raises(Wrong, match=cause):
+            check_fair(draw((16 // rows, 1000), drop, seed).repeat(rows, 1), 0.1)
+
+
+def test_one_row_repeated_is_named_whatever_share_it_drew():
+    for seed in range(200):
+        with pytest.raises(Wrong, match="repeats along axis 0"):
+            check_fair(draw((1, 1000), seed=seed).repeat(16, 1), 0.1)
 
 
 def test_the_same_mask_twice_fails():

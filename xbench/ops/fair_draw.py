@@ -30,16 +30,8 @@ def _too_alike(a: Tensor, b: Tensor, drop: float, overlapping: bool) -> bool:
     return abs(int((a != b).count_nonzero()) - pairs * chance) > reach
 
 
-def check_fair(keep: Tensor, drop: float) -> None:
+def _check_unrepeated(keep: Tensor, drop: float) -> None:
     total = keep.numel()
-    if total == 0:
-        return
-    kept = int(keep.count_nonzero())
-    if abs(kept - total * (1 - drop)) > _reach(total, drop) or (drop == 0 and kept < total):
-        raise Wrong(
-            f"keep has a kept share of {kept / total:.4f}, expected {1 - drop:.4f}: "
-            "drop is the chance of a zero"
-        )
     for axis, size in enumerate(keep.shape):
         if size > 1 and _too_alike(
             keep.narrow(axis, 0, size - 1), keep.narrow(axis, 1, size - 1), drop, overlapping=True
@@ -52,6 +44,21 @@ def check_fair(keep: Tensor, drop: float) -> None:
     flat, period = keep.flatten(), 1 << max(total.bit_length() - 2, 0)
     if total > 1 and _too_alike(flat[:period], flat[period : 2 * period], drop, overlapping=False):
         raise Wrong(f"keep repeats every {period} elements or sooner: its counter wraps")
+
+
+def check_fair(keep: Tensor, drop: float) -> None:
+    total = keep.numel()
+    if total == 0:
+        return
+    kept = int(keep.count_nonzero())
+    if abs(kept - total * (1 - drop)) > _reach(total, drop) or (drop == 0 and kept < total):
+        # Repeats leave fewer draws, whose share strays further. They are then the cause to name.
+        _check_unrepeated(keep, 1 - kept / total)
+        raise Wrong(
+            f"keep has a kept share of {kept / total:.4f}, expected {1 - drop:.4f}: "
+            "drop is the chance of a zero"
+        )
+    _check_unrepeated(keep, drop)
     table = keep.reshape(-1, keep.shape[-1])
     for axis, kind in enumerate(("column", "row")):
         draws = table.shape[axis]
