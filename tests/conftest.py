@@ -1,13 +1,20 @@
 import functools
 import importlib.util
+import random
 
 import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Both generators would otherwise start anywhere, and a test could pass or fail by luck."""
+    random.seed(7)
+    torch.default_generator.manual_seed(7)
 
 
 @functools.cache
 def _present(marker):
-    import torch
-
     if marker == "gpu":
         return torch.cuda.is_available()
     return importlib.util.find_spec("torch_npu") is not None and torch.npu.is_available()

@@ -133,9 +133,7 @@ def size_up_to(most):
 
 
 @pytest.fixture(autouse=True)
-def seeded():
-    random.seed(7)
-    torch.manual_seed(7)
+def one_thread():
     # PyTorch's idle threads spin, and would hold the cores that the demo needs.
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
