@@ -21,7 +21,7 @@ inline void copy(void* to, const void* from, size_t size, int most_threads) {
     const int64_t end = lesser(bytes, last * kPiece), step = sizeof(Floats);
     if (stream) {
       for (; at + step <= end; at += step) {
-        prefetch(in, at + 2048);
+        prefetch(in, lesser(at + 2048, bytes));
         stream_lanes(out + at, load_lanes<Floats>(in + at, Full{}));
       }
       finish_streaming();

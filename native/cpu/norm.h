@@ -16,6 +16,13 @@ struct Moments {
   double sum = 0, squares = 0;
 };
 
+// The next row, unless that is too near to arrive in time, or too large to wait in the cache.
+template <class T>
+int64_t prefetch_distance(const xbench_args& args, int64_t row) {
+  if (args.cols > (1 << 18)) return 0;
+  return lesser(greater<int64_t>(args.cols, 2048 / sizeof(T)), (args.rows - 1 - row) * args.cols);
+}
+
 // h: x, or x + residual.
 template <class T, bool kResidual>
 struct NormInput {
@@ -149,8 +156,7 @@ float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end
                 float* kept, bool stream) {
   const NormInput<T, kResidual> h(args, row);
   const int64_t start = row * args.cols;
-  // The next row, unless that is too near to arrive in time, or too large to wait in the cache.
-  const int64_t ahead = args.cols > (1 << 18) ? 0 : greater<int64_t>(args.cols, 2048 / sizeof(T));
+  const int64_t ahead = prefetch_distance<T>(args, row);
   const T* weight = static_cast<const T*>(args.weight);
   const T* bias = static_cast<const T*>(args.bias);
   const float* x_scale = args.x_scale;

@@ -69,7 +69,7 @@ inline void reduce_tile(const Softmax& job, const Tiling& tiling, int64_t index,
           store(run + i, e);
           store(sums + i, load(sums + i) + e);
         },
-        Lookahead(job, next_start + c * tiling.inner));
+        Lookahead(job, next_start + c * tiling.inner, tile.width));
   }
 }
 
@@ -114,7 +114,7 @@ inline void finish_tile(const Softmax& job, const Tiling& tiling, int64_t index,
     sweep_exponentials(
         tile.width, [&](int64_t i) XBENCH_LAMBDA { return load(values + i) - load(maxima + i); },
         [&](int64_t i, Floats e) XBENCH_LAMBDA { store(values + i, e); },
-        Lookahead(job, start + ahead));
+        Lookahead(job, start + ahead, tile.width));
     job.emit(job, start, tile.width, values, maxima + tiling.pitch(), -1);
   }
 }

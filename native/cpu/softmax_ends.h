@@ -26,17 +26,18 @@ struct Softmax {
                const float* factors, int64_t wrap);
 };
 
-// Prefetches inputs from `start` on, while the exponentials, which leave memory idle, are computed.
+// Prefetches `count` elements of the inputs while the exponentials, which leave memory idle, are
+// computed. They run from `first`, or are the last ones.
 struct Lookahead {
   const void* x;
   const void* mask;
   int64_t element_bytes, start;
 
-  Lookahead(const Softmax& job, int64_t first)
+  Lookahead(const Softmax& job, int64_t first, int64_t count)
       : x(job.args.x),
         mask(job.philox ? job.args.mask : nullptr),
         element_bytes(job.element_bytes),
-        start(first) {}
+        start(lesser(first, job.args.rows * job.args.cols * job.args.inner - count)) {}
 
   XBENCH_INLINE void operator()(int64_t i) const {
     prefetch(x, (start + i) * element_bytes);

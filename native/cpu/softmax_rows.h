@@ -51,7 +51,7 @@ inline void narrow_rows(const Softmax& job, int64_t first, int64_t rows) {
   job.stage(job, start, count, scores, true);
   for (int64_t row = 0; row < rows; ++row) figures[row] = maximum_of(scores + row * cols, cols);
   each_vector([&](int64_t i, Floats maximum) { store(exps + i, load(scores + i) - maximum); });
-  exponentiate_in_place(exps, count, 0, {job, start + count});
+  exponentiate_in_place(exps, count, 0, {job, start + count, count});
   for (int64_t row = 0; row < rows; ++row) figures[row] = 1 / sum_of(exps + row * cols, cols);
   each_vector([&](int64_t i, Floats factor) { store(scores + i, load(exps + i) * factor); });
   alignas(64) float ones[kLanes];
@@ -78,7 +78,7 @@ inline void wide_row(const Softmax& job, int64_t row, int threads, float* kept) 
       const int64_t at = start + tile * kTile, count = size(tile);
       job.stage(job, at, count, values, true);
       maxima[tile] = maximum_of(values, count);
-      exponentiate_in_place(values, count, maxima[tile], {job, at + count});
+      exponentiate_in_place(values, count, maxima[tile], {job, at + count, count});
       sums[tile] = sum_of(values, count);
     }
     if (threads > 1) finish_streaming();

@@ -187,10 +187,9 @@ XBENCH_INLINE Floats fold_chains(const Floats (&chains)[kChains]) {
   return fold<kCombine>(kCombine(kCombine(chains[0], chains[1]), kCombine(chains[2], chains[3])));
 }
 
-// The address may lie past the tensor's end, so it is not formed as a pointer into it.
+// Never past the tensor's end. In a rotation the next launch's input lies there, and must be cold.
 XBENCH_INLINE void prefetch(const void* base, int64_t bytes) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0,
-                     2);
+  __builtin_prefetch(static_cast<const char*>(base) + bytes, 0, 2);
 }
 
 // Adding this leaves a float's nearest integer, ties to even, in the low bits.

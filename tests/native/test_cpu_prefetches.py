@@ -1,0 +1,36 @@
+"""Past a tensor lies the rotation's next copy. A kernel that fetched it would not run cold."""
+
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from xbench.toolchain.programs import host_compiler
+from xbench.toolchain.target import sources_root
+
+OPS = {"rmsnorm": 1, "layernorm": 2, "softmax": 3, "softmax_dropout": 4}
+
+
+@pytest.fixture(scope="module")
+def watcher(tmp_path_factory):
+    program, native = tmp_path_factory.mktemp("prefetches") / "watcher", sources_root() / "native"
+    sources = [native / "cpu" / f"{name}.cpp" for name in ("machine", "pool", "scratch")]
+    flags = ["-std=c++17", "-pthread", f"-I{native}", f"-I{native / 'include'}", "-o", program]
+    source = Path(__file__).with_name("prefetch_watch.cpp")
+    subprocess.run([*host_compiler(), *flags, source, *sources], check=True)
+    return program
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_launch_prefetches_only_its_own_inputs(watcher, op):
+    shapes = [(1, 1, 1), (1, 65536, 1), (3, 40001, 1), (2, 300_000, 1), (5000, 8, 1)]
+    shapes += [(random.randint(1, 9), round(9000 ** random.random()), 1) for _ in range(40)]
+    if op.startswith("softmax"):
+        shapes += [(1, 64, 256), (2, 600, 1001), (3, 5, 2), (1, 513, 64), (2, 30, 3000)]
+    cases = [(random.randrange(3), *shape, random.randrange(2)) for shape in shapes]
+    lines = "".join(" ".join(map(str, (OPS[op], *case))) + "\n" for case in cases)
+    answers = subprocess.check_output([watcher], input=lines, text=True).splitlines()
+    counts = [tuple(map(int, answer.split())) for answer in answers]
+    assert [case for case, (_, outside) in zip(cases, counts, strict=True) if outside] == []
+    assert sum(inside for inside, _ in counts) > 1000
