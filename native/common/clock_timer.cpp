@@ -9,6 +9,8 @@ class ClockTimer : public Timer {
  public:
   ClockTimer(Processor& device, Rotation& rotation, Evictor& evictor)
       : device_(device), rotation_(rotation), evictor_(evictor) {
+    // Loops often prefetch past their input's end, which must not warm the next launch's.
+    rotation.reverse();
     // The launch that wakes the threads uses a copy too.
     const size_t most = rotation.full() ? kMostLaunches : rotation.copies() - 1;
     // A lone launch reads long by the clock's own cost, so a short batch refines the estimate.
@@ -35,7 +37,8 @@ class ClockTimer : public Timer {
   }
 
   void run_batch() override {
-    next_ = 0;
+    // The check looks at the first slots, which come last.
+    next_ = rotation_.copies() - std::min(launches_, rotation_.copies());
     launch(launches_);
   }
 

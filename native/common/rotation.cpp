@@ -116,4 +116,6 @@ void Rotation::launch(size_t first, size_t count) {
   }
 }
 
+void Rotation::reverse() { std::reverse(args_.begin(), args_.end()); }
+
 }  // namespace xbench

@@ -68,6 +68,8 @@ class Rotation {
   void poison_outputs();
   // Launches on `count` copies in turn, from `first`, going round.
   void launch(size_t first, size_t count);
+  // Makes the first copy that of the last slot, and so on.
+  void reverse();
 
  private:
   Device& device_;

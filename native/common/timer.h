@@ -22,7 +22,7 @@ class Timer {
   virtual std::optional<double> sample_us() = 0;
   // What a caller's loop sees per call. Costs nothing after the first time.
   virtual std::optional<double> wall_us() = 0;
-  // Runs the batch that a sample times, from copy 0, and waits for it.
+  // Runs the batch that a sample times, on the first slots, and waits for it.
   virtual void run_batch() = 0;
   virtual std::vector<std::string> warnings() const { return {}; }
 };

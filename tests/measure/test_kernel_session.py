@@ -1,6 +1,7 @@
 """What a kernel is launched on while it is timed, on the CPU."""
 
 import gc
+import itertools
 import mmap
 import statistics
 import time
@@ -38,6 +39,18 @@ def test_a_cold_cache_rotates_every_operand_and_keeps_outputs_alive():
     seen.clear()
     assert timed(watched, iters=1, cache="hot").timing.cache == "hot"
     assert len({x for x, _, _ in seen}) == 1
+
+
+def test_what_lies_past_an_input_is_not_the_next_launchs():
+    seen = []
+
+    def watched(x, weight, eps):
+        seen.append(x.data_ptr())
+        return sound(x, weight, eps)
+
+    assert timed(watched, iters=1).status == "ok"
+    steps = [after - before for before, after in itertools.pairwise(seen[-128:])]
+    assert statistics.median(steps) < 0
 
 
 def test_an_in_place_kernel_sees_the_cases_inputs_on_every_launch():

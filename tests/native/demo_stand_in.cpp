@@ -27,9 +27,8 @@ struct Replay : xbench::Graph {
   }
 };
 
-struct StandIn : xbench::Accelerator {
-  double start_us = 0, stop_us = 0, gate_us = 0;
-
+template <class Kind>
+struct Basics : Kind {
   std::string name() const override { return "stand-in"; }
   size_t cache_bytes() const override { return 1 << 20; }
   bool emulated() const override { return is("emulated"); }
@@ -48,6 +47,16 @@ struct StandIn : xbench::Accelerator {
   void synchronize() override {}
   void begin_profile(const std::string& range) override { note("begin " + range); }
   void end_profile() override { note("end"); }
+};
+
+struct Host : Basics<xbench::Processor> {
+  int default_threads() const override { return 1; }
+  void use_threads(int) override {}
+  void wait_for_threads_to_sleep() override { note("quiet"); }
+};
+
+struct StandIn : Basics<xbench::Accelerator> {
+  double start_us = 0, stop_us = 0, gate_us = 0;
 
   void record_start() override { note("start"), start_us = now_us; }
   void record_stop() override { note("stop"), stop_us = now_us; }
@@ -77,7 +86,7 @@ int xbench_launch(const xbench_args* given) {
   if (is("fails") || (is("uncapturable") && capturing)) return 700;
   static unsigned calls = 0;
   queue([args = *given, call = ++calls] {
-    note("launch");
+    note(is("processor") ? "at " + std::to_string(reinterpret_cast<uintptr_t>(args.x)) : "launch");
     std::puts("a runtime's chatter");
     std::fflush(stdout);
     now_us += 30;
@@ -100,5 +109,6 @@ xbench::Vendor xbench::vendor() { return {"test", {}, {"rmsnorm", "softmax", "so
 
 std::unique_ptr<xbench::Device> xbench::open_device(int) {
   if (is("absent")) throw std::runtime_error("no device: plug one in");
+  if (is("processor")) return std::make_unique<Host>();
   return std::make_unique<StandIn>();
 }

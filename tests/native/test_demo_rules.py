@@ -75,6 +75,14 @@ def test_fallbacks_and_longer_gates(demo, tmp_path, traits, method, gates):
     assert "warnings" not in answer
 
 
+def test_a_processor_launches_downwards_in_memory(demo, tmp_path):
+    _, calls = repeat(demo, tmp_path, "processor", softmax_moving(1024))
+    addresses = [int(call[3:]) for call in calls.split(", ") if call.startswith("at ")]
+    assert len(addresses) >= 2
+    for address, following in itertools.pairwise(addresses):
+        assert following < address or following - address > 1 << 20  # round the 4 copies
+
+
 def test_a_host_that_never_gets_ahead_is_a_warning(demo):
     _, answer = run_demo(demo, "--iters", "1", "--warmup", "0", STAND_IN="stuck")
     assert "could not queue" in answer["warnings"][0]
