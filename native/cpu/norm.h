@@ -1,7 +1,8 @@
 // RMSNorm and LayerNorm in every form: one skeleton, with its parts switched at compile time.
 //
 // A row is read from memory once, for its moments. The pass that writes it finds it in the cache,
-// and meanwhile prefetches the next row, so that reading and writing overlap.
+// and meanwhile prefetches the next row, so that reading and writing overlap. With kEarly, the
+// moments prefetch that row's first quarter, and leave the write only the rest.
 #pragma once
 
 #include <type_traits>
@@ -16,10 +17,12 @@ struct Moments {
   double sum = 0, squares = 0;
 };
 
+constexpr int64_t kWidestPrefetched = 1 << 18;
+
 // The next row, unless that is too near to arrive in time, or too large to wait in the cache.
 template <class T>
 int64_t prefetch_distance(const xbench_args& args, int64_t row) {
-  if (args.cols > (1 << 18)) return 0;
+  if (args.cols > kWidestPrefetched) return 0;
   return lesser(greater<int64_t>(args.cols, 2048 / sizeof(T)), (args.rows - 1 - row) * args.cols);
 }
 
@@ -46,8 +49,8 @@ struct NormInput {
   }
 };
 
-template <bool kCentred, bool kShifted, class Input>
-Moments moments_of(Input h, int64_t begin, int64_t end, float shift) {
+template <bool kCentred, bool kShifted, bool kEarly, class Input>
+Moments moments_of(Input h, int64_t begin, int64_t end, float shift, int64_t ahead) {
   // float32 sums only run this far, so their error does not grow with the row.
   constexpr int64_t kRun = 512 * kLanes;
   Moments total;
@@ -55,6 +58,7 @@ Moments moments_of(Input h, int64_t begin, int64_t end, float shift) {
     Floats sums[kChains] = {}, squares[kChains] = {};
     sweep_in_chains<Input::kInPairs>(at, lesser(end, at + kRun),
                                      [&](int64_t i, auto count, int chain) XBENCH_LAMBDA {
+                                       if (kEarly && chain == 0) h.fetch(ahead + (i >> 2));
                                        Floats d = h.at(i, count);
                                        if constexpr (kShifted) d = first_lanes(d - shift, count);
                                        if constexpr (kCentred) sums[chain] += d;
@@ -120,8 +124,8 @@ float first_shift(Input h, int64_t cols) {
   return kLanes * mean * mean >= 2 * squares ? mean : 0;
 }
 
-template <bool kCentred, class Input>
-Normaliser normaliser_of(Input h, RowTeam team, float eps) {
+template <bool kCentred, bool kEarly, class Input>
+Normaliser normaliser_of(Input h, RowTeam team, float eps, int64_t ahead) {
   const int64_t cols = team.cols;
   const double share = 1.0 / static_cast<double>(cols);
   // One pass gives the variance without cancelling, provided that the shift is near the mean. The
@@ -131,8 +135,8 @@ Normaliser normaliser_of(Input h, RowTeam team, float eps) {
     Moments total;
     team.cover(
         [&](int64_t begin, int64_t end) {
-          return shift == 0 ? moments_of<kCentred, false>(h, begin, end, 0)
-                            : moments_of<kCentred, kCentred>(h, begin, end, shift);
+          return shift == 0 ? moments_of<kCentred, false, kEarly>(h, begin, end, 0, ahead)
+                            : moments_of<kCentred, kCentred, kEarly>(h, begin, end, shift, ahead);
         },
         [&](Moments piece) { total = {total.sum + piece.sum, total.squares + piece.squares}; });
     if (total.squares > 1e38 || total.squares * share + eps < 1e-30) {
@@ -149,9 +153,15 @@ Normaliser normaliser_of(Input h, RowTeam team, float eps) {
   }
 }
 
+template <class T, bool kCentred, bool kResidual, bool kEarly>
+Normaliser row_normaliser(const xbench_args& args, int64_t row, RowTeam team) {
+  return normaliser_of<kCentred, kEarly>(NormInput<T, kResidual>(args, row), team, args.eps,
+                                         kEarly ? prefetch_distance<T>(args, row) : 0);
+}
+
 // Writes residual_out, and y. To quantise, it keeps the values instead, and returns their largest
 // size.
-template <class T, bool kCentred, bool kResidual, int kQuant, bool kShifted = kCentred>
+template <class T, bool kCentred, bool kResidual, int kQuant, bool kShifted, bool kEarly>
 float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end, Normaliser by,
                 float* kept, bool stream) {
   const NormInput<T, kResidual> h(args, row);
@@ -189,7 +199,7 @@ float normalise(const xbench_args& args, int64_t row, int64_t begin, int64_t end
     constexpr bool kInPairs = NormInput<T, kResidual>::kInPairs;
     constexpr int kPart = kInPairs ? kPair : kLanes;
     for (; begin + kLine <= end; begin += kLine) {
-      h.fetch(begin + ahead);
+      h.fetch(ahead + (kEarly ? (end + 3 * begin) >> 2 : begin));
       Floats sums[kLine / kPart], results[kLine / kPart];
 #pragma GCC unroll 8
       for (int k = 0; k < kLine / kPart; ++k) {
@@ -246,24 +256,29 @@ inline void quantise(const float* kept, int8_t* y, int64_t start, int64_t begin,
 // The parts that differ from form to form. The rest is compiled once.
 struct NormForm {
   Normaliser (*normaliser)(const xbench_args&, int64_t row, RowTeam);
-  decltype(&normalise<float, false, false, 0>) write, write_unshifted;
+  decltype(&normalise<float, false, false, 0, false, false>) write, write_unshifted;
 };
 
-template <class T, bool kCentred, bool kResidual>
-NormForm norm_form(int quant) {
-  const auto write =
-      quant == XBENCH_QUANT_NONE      ? normalise<T, kCentred, kResidual, XBENCH_QUANT_NONE>
-      : quant == XBENCH_QUANT_DYNAMIC ? normalise<T, kCentred, kResidual, XBENCH_QUANT_DYNAMIC>
-                                      : normalise<T, kCentred, kResidual, XBENCH_QUANT_SMOOTH>;
+template <class T, bool kCentred, bool kResidual, int kQuant, bool kEarly = false>
+NormForm compiled_form() {
   // float32 waits for memory either way.
-  constexpr bool kShifted = kCentred && sizeof(T) == 4;
-  return {[](const xbench_args& args, int64_t row, RowTeam team) {
-            return normaliser_of<kCentred>(NormInput<T, kResidual>(args, row), team, args.eps);
-          },
-          write,
-          quant == XBENCH_QUANT_NONE
-              ? normalise<T, kCentred, kResidual, XBENCH_QUANT_NONE, kShifted>
-              : write};
+  constexpr bool kShifted = kCentred && (sizeof(T) == 4 || kQuant != XBENCH_QUANT_NONE);
+  return {row_normaliser<T, kCentred, kResidual, kEarly>,
+          normalise<T, kCentred, kResidual, kQuant, kCentred, kEarly>,
+          normalise<T, kCentred, kResidual, kQuant, kShifted, kEarly>};
+}
+
+template <class T, bool kCentred, bool kResidual>
+NormForm norm_form(const xbench_args& args, bool stream) {
+  if (args.quant == XBENCH_QUANT_DYNAMIC)
+    return compiled_form<T, kCentred, kResidual, XBENCH_QUANT_DYNAMIC>();
+  if (args.quant == XBENCH_QUANT_SMOOTH)
+    return compiled_form<T, kCentred, kResidual, XBENCH_QUANT_SMOOTH>();
+  // A row that outgrows L1 spends long enough on its moments for memory to fall idle.
+  const bool early =
+      stream && args.cols * sizeof(T) >= (32 << 10) && args.cols <= kWidestPrefetched;
+  return early ? compiled_form<T, kCentred, kResidual, XBENCH_QUANT_NONE, true>()
+               : compiled_form<T, kCentred, kResidual, XBENCH_QUANT_NONE>();
 }
 
 inline void norm_row(const xbench_args& args, NormForm form, int64_t row, RowTeam team, float* kept,
@@ -290,10 +305,9 @@ inline void norm_row(const xbench_args& args, NormForm form, int64_t row, RowTea
       [](bool) {});
 }
 
-inline int run_norm(const xbench_args& args, NormForm form, int64_t element_bytes) {
+inline int run_norm(const xbench_args& args, NormForm form, bool stream) {
   const int64_t elements = args.rows * args.cols, kept_floats = args.quant ? args.cols : 0;
   const int threads = threads_for(elements, 8192, args.threads);
-  const bool stream = streams(args, elements * element_bytes * (args.residual ? 4 : 2), args.cols);
   if (!shares_rows(args.rows, args.cols, threads)) {
     return for_each_unit(args.rows, threads, kept_floats, [&](int64_t row, float* kept) {
       norm_row(args, form, row, {args.cols, 1}, kept, stream);
@@ -313,7 +327,9 @@ int norm(const xbench_args& args) {
     return args.inner == 0 ? XBENCH_OK : XBENCH_UNSUPPORTED;
   }
   const auto form = args.residual ? norm_form<T, kCentred, true> : norm_form<T, kCentred, false>;
-  return run_norm(args, form(args.quant), sizeof(T));
+  const int64_t bytes = args.rows * args.cols * sizeof(T) * (args.residual ? 4 : 2);
+  const bool stream = streams(args, bytes, args.cols);
+  return run_norm(args, form(args, stream), stream);
 }
 
 }  // namespace

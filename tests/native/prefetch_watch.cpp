@@ -28,6 +28,9 @@ void watch(const void* address, int, int) {
 #define XBENCH_ISA portable
 #include "cpu/kernels.cpp"
 
+// So that small cases stream.
+size_t xbench::cpu::last_level_cache_bytes() { return 1 << 20; }
+
 int main() {
   while (std::scanf("%d %d %ld %ld %ld %d", &args.op, &args.dtype, &args.rows, &args.cols,
                     &args.inner, &args.quant) == 6) {

@@ -172,6 +172,8 @@ def test_very_wide_and_very_many_rows(compute, shape):
 def test_outputs_larger_than_the_cache_with_unaligned_rows(compute):
     check_norm(compute, (1100, 1001), torch.float32, "layernorm", True, "dynamic", threads=2)
     check_norm(compute, (2200, 1001), torch.float16, "rmsnorm", True, "none", threads=2)
+    check_norm(compute, (130, 16411), torch.bfloat16, "layernorm", True, "none", threads=2)
+    check_norm(compute, (9, 250_001), torch.float32, "rmsnorm", False, "none", threads=3)
     for shape, reduce in [((1, 9000, 101), "hidden"), ((1, 300, 3001), "hidden")]:
         check_softmax(compute, shape, torch.float32, reduce, dropout=True, threads=2)
     for shape in [(90, 12, 1001), (1, 1000, 1001)]:

@@ -1,5 +1,6 @@
 """Past a tensor lies the rotation's next copy. A kernel that fetched it would not run cold."""
 
+import platform
 import random
 import subprocess
 from pathlib import Path
@@ -15,8 +16,10 @@ OPS = {"rmsnorm": 1, "layernorm": 2, "softmax": 3, "softmax_dropout": 4}
 @pytest.fixture(scope="module")
 def watcher(tmp_path_factory):
     program, native = tmp_path_factory.mktemp("prefetches") / "watcher", sources_root() / "native"
-    sources = [native / "cpu" / f"{name}.cpp" for name in ("machine", "pool", "scratch")]
+    sources = [native / "cpu" / f"{name}.cpp" for name in ("pool", "scratch")]
     flags = ["-std=c++17", "-pthread", f"-I{native}", f"-I{native / 'include'}", "-o", program]
+    # Only the x86 builds stream, and some prefetches are made only then.
+    flags += ["-march=native"] if platform.machine() == "x86_64" else []
     source = Path(__file__).with_name("prefetch_watch.cpp")
     subprocess.run([*host_compiler(), *flags, source, *sources], check=True)
     return program
@@ -29,6 +32,7 @@ def test_a_launch_prefetches_only_its_own_inputs(watcher, op):
     if op.startswith("softmax"):
         shapes += [(1, 64, 256), (2, 600, 1001), (3, 5, 2), (1, 513, 64), (2, 30, 3000)]
     cases = [(random.randrange(3), *shape, random.randrange(2)) for shape in shapes]
+    cases += [(dtype, rows, 70_001, 1, 0) for dtype in range(3) for rows in (3, 8)]
     lines = "".join(" ".join(map(str, (OPS[op], *case))) + "\n" for case in cases)
     answers = subprocess.check_output([watcher], input=lines, text=True).splitlines()
     counts = [tuple(map(int, answer.split())) for answer in answers]
