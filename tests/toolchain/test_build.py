@@ -4,13 +4,16 @@ import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psutil
 import pytest
 from click.testing import CliRunner
 
 from xbench.cli.build import command
 from xbench.schema.errors import Failed, Unavailable, UsageError
 from xbench.toolchain.build import build
+from xbench.toolchain.programs import run
 from xbench.toolchain.target import sources_root
 from xbench.toolchain.targets import archs_for, find_target, require, target_names
 
@@ -152,3 +155,18 @@ def test_require_names_what_is_missing(monkeypatch, cache):
     with pytest.raises(Unavailable, match="CXX is 'no-such-compiler'"):
         require("cpu")
     assert not cache.exists()
+
+
+def test_an_interrupted_command_leaves_no_orphan_running(tmp_path):
+    # `set -m` gives the orphan a process group of its own, as ninja does for each compiler.
+    script = "set -m; (sleep 600 & echo $!); sleep 600"
+    orphans = []
+
+    def interrupt(line):
+        orphans.append(psutil.Process(int(line)))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(["bash", "-c", script], "it", folder=tmp_path, consume=interrupt)
+    with suppress(psutil.NoSuchProcess):
+        assert orphans[0].status() == psutil.STATUS_ZOMBIE

@@ -12,9 +12,9 @@ from xbench.schema.errors import Unavailable
 if TYPE_CHECKING:
     from xbench.backends.demo.client import Client
     from xbench.backends.demo.contract import Description
-    from xbench.backends.process import Program
     from xbench.measure.devices.base import LiveDevice
     from xbench.measure.session import Session
+    from xbench.processes import Program
 
 # Opening a device is slow, however short a --timeout its kernels deserve.
 _OPENING_S = 10.0
@@ -32,7 +32,7 @@ class DemoBackend(Backend):
     def describe(self, program: Program, context: Context) -> Description:
         from xbench.backends.demo.client import run_once
         from xbench.backends.demo.contract import Description
-        from xbench.backends.process import Allowance
+        from xbench.processes import Allowance
 
         allowance = Allowance(max(context.settings.timeout, _OPENING_S))
         return run_once(program, ["--describe"], Description, allowance)

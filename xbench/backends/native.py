@@ -12,7 +12,7 @@ from xbench.backends.demo_backend import DemoBackend
 from xbench.schema.errors import Unavailable
 
 if TYPE_CHECKING:
-    from xbench.backends.process import Program
+    from xbench.processes import Program
 
 
 class NativeDemo(DemoBackend):
@@ -26,7 +26,7 @@ class NativeDemo(DemoBackend):
             require(self.target, run_mode=context.settings.run_mode)
 
     def program(self, context: Context) -> Program:
-        from xbench.backends.process import Program
+        from xbench.processes import Program
         from xbench.toolchain.build import build
 
         self.require(context)

@@ -11,7 +11,7 @@ from xbench.backends.context import Context, Job
 from xbench.backends.demo.contract import Description
 from xbench.backends.demo_backend import DemoBackend
 from xbench.backends.external import command
-from xbench.backends.process import Program
+from xbench.processes import Program
 from xbench.schema.errors import Failed, TimedOut
 from xbench.schema.external import External
 

@@ -18,7 +18,7 @@ from typing import IO, NoReturn
 
 import psutil
 
-from xbench.backends.process import ending, kill_descendants
+from xbench.processes import ending, kill_descendants
 from xbench.runner import worker
 from xbench.runner.parcel import unpack
 from xbench.runner.scratch import scratch_folders
@@ -54,7 +54,7 @@ def main() -> None:
         try:
             status = _wait(pid, envelope.silence_s)
         finally:
-            kill_descendants(psutil.Process())
+            kill_descendants(os.getpid())
             # LLVM's OpenMP runtime removes its file only at an orderly exit.
             for left in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_{pid}_*"):
                 left.unlink(missing_ok=True)

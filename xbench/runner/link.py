@@ -13,7 +13,7 @@ from typing import IO
 
 from pydantic import TypeAdapter, ValidationError
 
-from xbench.backends.process import Tail, ending, kill_tree, with_output
+from xbench.processes import Tail, ending, kill_tree, with_output
 from xbench.runner.parcel import Parcel
 from xbench.schema.envelope import Envelope
 from xbench.schema.events import Died, Event, Lost

@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from xbench.backends.process import with_output
+from xbench.processes import with_output
 from xbench.runner.link import Link, local_command
 from xbench.schema.case import Case
 from xbench.schema.errors import UsageError

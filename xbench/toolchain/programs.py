@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from xbench.processes import kill_tree
 from xbench.schema.errors import Failed, Unavailable
 
 _MOST_ERROR_CHARACTERS = 8000
@@ -86,6 +87,7 @@ def run(
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
+            start_new_session=True,
         )
     except OSError as error:
         raise Failed(f"{what} could not start: {error}") from error
@@ -94,7 +96,7 @@ def run(
             output = "".join(line for line in process.stdout or () if not consume(line)).strip()
             status = process.wait()
         except BaseException:
-            _kill_tree(process.pid)
+            kill_tree(process)
             raise
     if status != 0:
         # A compiler's first error is the one that matters.
@@ -102,13 +104,3 @@ def run(
             output = output[:_MOST_ERROR_CHARACTERS] + "\n… (cut short)"
         raise Failed(f"{what} failed:\n{output or f'exit status {status}'}")
     return output
-
-
-def _kill_tree(pid: int) -> None:
-    import psutil
-
-    with suppress(psutil.Error):
-        parent = psutil.Process(pid)
-        for process in [parent, *parent.children(recursive=True)]:
-            with suppress(psutil.Error):
-                process.kill()

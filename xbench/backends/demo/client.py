@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 
 from xbench.backends.demo.contract import Answer, Description, Parsed, json_object, parse, read_line
-from xbench.backends.process import (
+from xbench.processes import (
     MOST_OUTPUT_BYTES,
     Allowance,
     Program,

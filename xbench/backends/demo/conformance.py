@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from xbench.backends.context import Context
 from xbench.backends.demo.client import Client, run_once
 from xbench.backends.demo.contract import Answer, Description, last_object
-from xbench.backends.process import Allowance, Program, ending
+from xbench.processes import Allowance, Program, ending
 from xbench.schema.case import DTYPES
 from xbench.schema.errors import Failed, Unsupported, Wrong
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
-from xbench.backends.process import Ended, ending, with_output
 from xbench.ops.base import Op
+from xbench.processes import Ended, ending, with_output
 from xbench.schema.case import Case
 from xbench.schema.errors import Failed, Unsupported, Wrong, explain
 from xbench.schema.flags import as_flags

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from xbench.backends.context import Job
 from xbench.backends.demo.contract import folded
-from xbench.backends.process import Program
 from xbench.ops.base import Op
+from xbench.processes import Program
 from xbench.schema.case import Case, Param
 from xbench.schema.errors import Unavailable, Unsupported
 from xbench.schema.external import PLACEHOLDER, External

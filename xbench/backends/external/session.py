@@ -11,11 +11,11 @@ from xbench.backends.demo.session import exchange_of
 from xbench.backends.external import command, readers
 from xbench.backends.external.readers import Reading, Unreadable
 from xbench.backends.external.wall import Slope
-from xbench.backends.process import MOST_OUTPUT_BYTES, Allowance, Ended, ending
 from xbench.measure.judge import Judge
 from xbench.measure.quiet import wait_until_quiet
 from xbench.measure.session import Method, Session
 from xbench.ops.base import Tensors
+from xbench.processes import MOST_OUTPUT_BYTES, Allowance, Ended, ending
 from xbench.schema.errors import Failed, Unsupported
 from xbench.schema.external import External
 

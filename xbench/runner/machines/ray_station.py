@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from xbench.backends.process import with_output
+from xbench.processes import with_output
 from xbench.runner.link import other_version
 from xbench.runner.machines.hosts import enter_our_folder
 from xbench.runner.machines.ray_node import Node

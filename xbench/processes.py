@@ -6,11 +6,11 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import psutil
 
@@ -18,6 +18,7 @@ from xbench.schema.errors import Failed, TimedOut
 
 MOST_OUTPUT_BYTES = 16 << 20
 _REASON_CHARACTERS = 600
+_KILL_ATTEMPTS = 1000
 _START_HINTS: dict[int | None, str] = {
     errno.ENOEXEC: ". Is it built for this machine? A script needs a #! line",
     errno.EACCES: ". Make it executable, with chmod +x",
@@ -63,34 +64,42 @@ def with_output(reason: str, output: str) -> str:
     return f"{reason}. Its output ended:\n{output}" if output else reason
 
 
-def kill_descendants(process: psutil.Process) -> None:
-    # A child may fork while the others are being killed.
-    for _ in range(100):
-        try:
-            children = process.children(recursive=True)
-        except psutil.Error:
-            return
+def _kill_all(find: Callable[[], list[psutil.Process]]) -> None:
+    """A process may fork between being listed and being killed, so list until none is left."""
+    for _ in range(_KILL_ATTEMPTS):
         alive = False
-        for child in children:
+        for process in find():
             with suppress(psutil.Error):
-                if child.status() != psutil.STATUS_ZOMBIE:
-                    child.kill()
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    process.kill()
                     alive = True
         if not alive:
             return
-        psutil.wait_procs(children, timeout=0.05)
+        time.sleep(0.005)
 
 
-def kill_tree(process: "subprocess.Popen[bytes]") -> None:
+def kill_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        _kill_all(lambda: psutil.Process(pid).children(recursive=True))
+
+
+def _session(leader: int) -> list[psutil.Process]:
+    members = []
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            members += [psutil.Process(pid)] if os.getsid(pid) == leader else []
+    return members
+
+
+def kill_tree(process: "subprocess.Popen[Any]") -> None:
+    """End a program that was started in a session of its own, and everything that it started."""
     if process.poll() is None:
-        # Or a script would go on to its next line as each child is killed.
+        # Stopped first, or a script would go on to its next line as each child is killed.
         process.send_signal(signal.SIGSTOP)
-        with suppress(psutil.Error):
-            kill_descendants(psutil.Process(process.pid))
-        process.kill()
-    # A child whose parent has gone is no longer a descendant, but is still of the group.
-    with suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
+        kill_descendants(process.pid)
+    # A child whose parent has ended is no longer a descendant, but stays in the session. Killing
+    # the process group would not do: ninja gives each compiler its own.
+    _kill_all(lambda: _session(process.pid))
     process.wait()
 
 
