@@ -1,0 +1,1 @@
+echo "$FROM_LAUNCHER" >setup_ran.txt

@@ -1,0 +1,88 @@
+/* The C interface between xbench and a kernel: docs/launchers.md.
+ *
+ * A launcher is a shared library that defines xbench_launch. Fields are only ever added at the end
+ * of xbench_args, so a launcher built against an older header keeps working.
+ */
+#ifndef XBENCH_H_
+#define XBENCH_H_
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum xbench_op {
+  XBENCH_OTHER = 0, /* a plugin's op: see op_name, inputs, outputs and params */
+  XBENCH_RMSNORM = 1,
+  XBENCH_LAYERNORM = 2,
+  XBENCH_SOFTMAX = 3,
+  XBENCH_SOFTMAX_DROPOUT = 4
+};
+
+enum xbench_dtype { XBENCH_FLOAT32 = 0, XBENCH_FLOAT16 = 1, XBENCH_BFLOAT16 = 2 };
+
+enum xbench_quant { XBENCH_QUANT_NONE = 0, XBENCH_QUANT_DYNAMIC = 1, XBENCH_QUANT_SMOOTH = 2 };
+
+/* What xbench_launch returns. A positive value is an error code of the vendor's runtime. */
+enum xbench_status { XBENCH_OK = 0, XBENCH_UNSUPPORTED = -1 };
+
+#define XBENCH_WORKSPACE_BYTES (4 << 20)
+
+typedef struct xbench_args {
+  int32_t struct_bytes; /* the caller's sizeof(xbench_args) */
+  int32_t op;           /* enum xbench_op */
+  int32_t dtype;        /* enum xbench_dtype: of every tensor below that is void* */
+  int32_t quant;        /* enum xbench_quant: unless NONE, y is int8 and y_scale is set */
+
+  /* x is [rows, cols, inner], dense and row-major, and cols is the reduced axis. inner is 1 unless
+   * a softmax runs over an axis other than the last. Any of them may be 0. */
+  int64_t rows;
+  int64_t cols;
+  int64_t inner;
+
+  float eps;
+  float divisor;
+  float drop;
+  int32_t threads; /* how many threads a CPU kernel may use */
+
+  /* Tensors live on the kernel's device and are aligned to their element size at least. One that
+   * the case lacks is null. */
+  const void* x;
+  const void* weight;   /* [cols] */
+  const void* bias;     /* [cols] */
+  const void* residual; /* like x */
+  const float* x_scale; /* [cols] */
+  const void* mask;     /* like x */
+
+  void* y;
+  void* residual_out; /* like x */
+  float* rstd;        /* [rows] */
+  float* y_scale;     /* [rows] */
+  void* scores;       /* like x */
+  void* probs;        /* like x */
+  uint8_t* keep;      /* like x; each 0 or 1 */
+
+  void* stream; /* cudaStream_t, hipStream_t or aclrtStream; null on a CPU */
+
+  /* XBENCH_WORKSPACE_BYTES on the device, zeroed before a case's first launch and then left to the
+   * kernel. A replayed graph repeats its arguments, so dropout keeps its counter here. */
+  void* workspace;
+  uint64_t seed;
+
+  /* The same operands by position, in the order in which the op declares them. params holds the
+   * op's parameters as numbers; a choice is its index. */
+  const char* op_name;
+  const void* const* inputs;
+  void* const* outputs;
+  const double* params;
+} xbench_args;
+
+/* Queues one launch on args->stream and returns without waiting for it; on a CPU, does the work. */
+__attribute__((visibility("default"))) int xbench_launch(const xbench_args* args);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* XBENCH_H_ */
