@@ -14,13 +14,13 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from xbench.report.files import save
 from xbench.report.formats import FORMATS
 from xbench.schema.case import Case
 from xbench.schema.report import Device, Report, Run
 from xbench.schema.result import Check, OutputError, Result, Timing
 from xbench.stats.intervals import median_interval
 from xbench.stats.verdicts import speedup
+from xbench.storage.reports import save
 
 SMALL, LARGE = 5_000, 50_000
 MOST_S = 3.0

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from xbench.cases.suite import find_suites
 from xbench.schema.case import Case
-from xbench.suites.suite import find_suites
 
 
 def cases_of(suites: str, wanted: Callable[[Case], bool] = lambda case: True) -> list[Case]:

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import xbench
-from xbench.report.files import save
+from xbench.storage.reports import save
 
 
 def test_the_public_names():

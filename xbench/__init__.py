@@ -8,11 +8,11 @@ from xbench.version import __version__
 if TYPE_CHECKING:
     from xbench.api import compare, load, run
     from xbench.backends.base import Backend
-    from xbench.ops.base import Op
+    from xbench.ops.rowwise.op import Op
 
 __all__ = ["Backend", "Op", "__version__", "compare", "load", "run"]
 
-_HOMES = {"Backend": "backends.base", "Op": "ops.base"} | dict.fromkeys(
+_HOMES = {"Backend": "backends.base", "Op": "ops.rowwise.op"} | dict.fromkeys(
     ("compare", "load", "run"), "api"
 )
 

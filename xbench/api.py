@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 from collections.abc import Mapping, Sequence
@@ -10,24 +11,26 @@ from typing import TYPE_CHECKING, Any
 
 from xbench.backends.base import Backend
 from xbench.backends.registry import backend_of, find_backend, loaded, named_backends
-from xbench.backends.user_function import Callable
-from xbench.ops.base import Function, Op
+from xbench.backends.user.function import Callable
+from xbench.cases.selection import Selection, select
+from xbench.cases.sweep import Shape, parse_shapes
+from xbench.errors import Failed, OpError, UsageError
+from xbench.ops.interface import Function, Operation
 from xbench.ops.registry import find_op, register
-from xbench.report import files
+from xbench.ops.rowwise.op import Op
+from xbench.protocol.events import Listener
+from xbench.protocol.plan import Entry, Plan, Settings
 from xbench.report.formats import render
 from xbench.report.rows import rows
 from xbench.runner import planning
-from xbench.runner.collector import Collector
 from xbench.runner.config import load_config
-from xbench.runner.scratch import scratch_folders
-from xbench.runner.supervisor import supervise
+from xbench.runner.remote.placement import place
+from xbench.runner.run import Runner
 from xbench.schema import report
 from xbench.schema.case import Param
-from xbench.schema.errors import Failed, UsageError
-from xbench.schema.external import External
-from xbench.schema.plan import Entry, Plan, Settings
-from xbench.suites.selection import Selection, select
-from xbench.suites.sizes import Shape, parse_shapes
+from xbench.schema.config import ProgramConfig
+from xbench.storage import reports as files
+from xbench.worker.scratch import scratch_folders
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -73,6 +76,12 @@ def compare(
     `shape`, `dtype` and each parameter may be a list, to sweep. With a callable, or an op that is
     an object, everything runs in this process and nothing isolates a crash.
     """
+    # These keywords are newer than the plugin interface, so an op's parameter of the name wins.
+    own = _op(op).defaults()
+    output, resume, hosts, ray = (
+        None if name in own else params.pop(name, None)
+        for name in ("output", "resume", "hosts", "ray")
+    )
     settings = planning.make_settings(
         {k: str(v) if k == "device" and v else v for k, v in params.items() if k in _SETTINGS}
     )
@@ -83,24 +92,28 @@ def compare(
         params={name: _listed(value) for name, value in params.items() if name not in _SETTINGS},
     )
     cases, op_files = select(selection)
-    externals = load_config(None if config is None else Path(config)).backends
-    entries, objects = _entries(backends, variants or {}, externals)
-    plan = planning.make_plan(cases, entries, settings, op_files, externals)
-    collector = Collector(plan)
-    if objects or not isinstance(op, str):
-        _work_here(plan, collector, objects)
-    else:
-        supervise(plan, collector)
-    return _displayable(collector.finish())
+    tables = load_config(None if config is None else Path(config))
+    entries, objects = _entries(backends, variants or {}, tables.backends)
+    plan = planning.make_plan(cases, entries, settings, op_files, tables.backends)
+    placement = place([str(name) for name in _listed(hosts or ())], ray, tables.hosts)
+    runner = Runner(plan, placement, output and Path(output), bool(resume))
+    if not objects and isinstance(op, str):
+        return _displayable(runner.run())
+    if hosts or ray or resume:
+        raise UsageError(
+            "hosts, ray and resume need code that is in a file, to send it or to see whether it "
+            "has changed: name each function as FILE.py:NAME, and the op as FILE.py."
+        )
+    return _displayable(runner.run(run_here=functools.partial(_run_in_this_process, objects)))
 
 
 def run(op: OpLike, backend: BackendLike, **tensors_and_params: Any) -> dict[str, Tensor]:
     """One backend's outputs for the caller's tensors, which are left as they were."""
-    from xbench.runner.once import run_once
+    from xbench.worker.single_launch import run_once
 
     if isinstance(backend, str) and backend not in named_backends():
-        externals = load_config(None).backends
-        backend = backend_of(planning.parse_entry(backend, externals), externals)
+        programs = load_config(None).backends
+        backend = backend_of(planning.parse_entry(backend, programs), programs)
     return run_once(_op(op), loaded(_backend(backend)), tensors_and_params)
 
 
@@ -108,21 +121,23 @@ def _displayable(plain: report.Report) -> Report:
     return Report.model_construct(**dict(plain))
 
 
-def _work_here(plan: Plan, collector: Collector, objects: Mapping[str, Backend]) -> None:
-    from xbench.runner.loop import work
-    from xbench.runner.turns import DeviceLost
+def _run_in_this_process(objects: Mapping[str, Backend], plan: Plan, listener: Listener) -> None:
+    from xbench.worker.blame import DeviceFault
+    from xbench.worker.plan_run import run_plan
 
     try:
         with scratch_folders() as scratch:
-            work(plan, collector, scratch, objects)
-    except DeviceLost as error:
+            run_plan(plan, listener, scratch, objects)
+    except OpError as error:
+        raise UsageError(str(error)) from None
+    except DeviceFault as error:
         raise Failed(
-            f"A backend spoilt this process, which must be restarted: {error}. "
-            "Name the function as FILE.py:NAME, and a fault costs only its row."
+            f"A kernel caused a device error that cannot be cleared ({error}). Restart Python. "
+            "Name the function as FILE.py:NAME, and such an error costs only its row."
         ) from None
 
 
-def _op(op: OpLike) -> Op:
+def _op(op: OpLike) -> Operation:
     if isinstance(op, str):
         return find_op(op)
     return register(op() if isinstance(op, type) else op)
@@ -142,7 +157,7 @@ def _backend(backend: BackendLike) -> Backend:
 def _entries(
     backends: Sequence[BackendLike] | Mapping[str, BackendLike] | str,
     variants: Mapping[str, Sequence[Param]],
-    externals: Mapping[str, External],
+    programs: Mapping[str, ProgramConfig],
 ) -> tuple[list[Entry], dict[str, Backend]]:
     """The rows, and by label the backends among them that no text can name."""
     if isinstance(backends, str):
@@ -154,9 +169,9 @@ def _entries(
         if isinstance(given, str | os.PathLike):
             spec = os.fspath(given)
             entries.append(
-                Entry(label=label, spec=spec, external=externals.get(spec))
+                Entry(label=label, spec=spec, external=programs.get(spec))
                 if label
-                else planning.parse_entry(spec, externals)
+                else planning.parse_entry(spec, programs)
             )
             continue
         backend = _backend(given)
@@ -165,7 +180,7 @@ def _entries(
         label = label or (f"{backend.name} ({same + 1})" if same else backend.name)
         entries.append(Entry(label=label, spec=f"<{label}>"))
         objects[entries[-1].spec] = backend
-    tunable = [(objects.get(e.spec) or backend_of(e, externals)).tunable for e in entries]
+    tunable = [(objects.get(e.spec) or backend_of(e, programs)).tunable for e in entries]
     entries = planning.with_variants(entries, tunable, variants)
     return entries, {entry.label: objects[entry.spec] for entry in entries if entry.spec in objects}
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import psutil
 
-from xbench.schema.errors import Failed, TimedOut
+from xbench.errors import Failed, TimedOut
 
 MOST_OUTPUT_BYTES = 16 << 20
 _REASON_CHARACTERS = 600
@@ -103,7 +103,7 @@ def kill_tree(process: "subprocess.Popen[Any]") -> None:
     process.wait()
 
 
-class Allowance:
+class TimeBudget:
     """What is left of `--timeout` for a program's runs on one case.
 
     It runs out just before the supervisor's own clock, which cannot see the program's output.
@@ -140,7 +140,7 @@ class Allowance:
 
 
 @dataclass(frozen=True)
-class Ended:
+class ProgramRun:
     """A program's run, with the ends of its standard output and standard error."""
 
     status: int
@@ -182,17 +182,17 @@ class Program:
             hint = _START_HINTS.get(error.errno, "")
             raise Failed(f"{self.command[0]} could not start: {error.strerror}{hint}") from None
 
-    def run(self, arguments: Sequence[str], allowance: Allowance) -> Ended:
+    def run(self, arguments: Sequence[str], budget: TimeBudget) -> ProgramRun:
         began = time.perf_counter()
         process = self.start(arguments, subprocess.DEVNULL)
         assert process.stdout is not None and process.stderr is not None
         streams = [Tail(pipe, MOST_OUTPUT_BYTES) for pipe in (process.stdout, process.stderr)]
         try:
-            with allowance.watching(process):
+            with budget.watching(process):
                 status = process.wait()
                 elapsed_s = time.perf_counter() - began
         finally:
             kill_tree(process)
-        ended = Ended(status, streams[0].text(), streams[1].text(), elapsed_s)
-        allowance.check(ended.tail)
+        ended = ProgramRun(status, streams[0].text(), streams[1].text(), elapsed_s)
+        budget.check(ended.tail)
         return ended

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import psutil
 import pynvml
@@ -15,12 +15,11 @@ import pynvml
 from benchmarks.bench import Bench
 from benchmarks.samples import cases_of
 from xbench.ops.registry import find_op
-from xbench.runner.collector import Collector
+from xbench.protocol.events import CaseFinished, Event
+from xbench.protocol.plan import Entry, Settings
 from xbench.runner.planning import make_plan
-from xbench.runner.supervisor import supervise
+from xbench.runner.run import Runner
 from xbench.schema.case import Case
-from xbench.schema.events import Event, Finished
-from xbench.schema.plan import Entry, Settings
 
 BACKENDS = ("torch", "cuda_native")
 # It prints the seconds that nvbench spends on the kernel with its default settings.
@@ -55,16 +54,15 @@ def _seconds_each(
 ) -> list[float]:
     """For each case and backend but the first case, which pays for start-up and compiling."""
     plan = make_plan(cases, [Entry(label=name, spec=name) for name in backends], Settings())
-    collector, ends = Collector(plan), []
+    ends = []
 
     def listen(event: Event) -> None:
-        collector(event)
-        if isinstance(event, Finished):
+        if isinstance(event, CaseFinished):
             ends.append(time.monotonic())
             after_case()
 
-    supervise(plan, listen)
-    if bad := [row for row in bench.saw(collector.finish()).results if row.status != "ok"]:
+    report = Runner(plan).run(lambda cases: nullcontext(listen))
+    if bad := [row for row in bench.saw(report).results if row.status != "ok"]:
         raise SystemExit(f"{bad[0].backend} on {bad[0].case} is {bad[0].status}: {bad[0].reason}")
     return [(end - start) / len(backends) for start, end in itertools.pairwise(ends)]
 

@@ -7,7 +7,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import xbench
 from benchmarks.bench import Bench, by_case, timing
-from xbench.measure.inputs import Draw
+from xbench.ops.interface import InputSet
 from xbench.ops.registry import find_op
 from xbench.schema.case import Case
 
@@ -18,15 +18,15 @@ LAUNCHES = 30
 
 def cupti_us(backend: str, case: Case) -> float:
     """Each launch runs alone, after a flush that leaves the cache as dirty as other work would."""
-    from xbench.backends.context import Job
+    from xbench.backends.base import Job
     from xbench.backends.registry import find_backend
-    from xbench.runner.loop import new_context
-    from xbench.schema.plan import Settings
+    from xbench.protocol.plan import Settings
+    from xbench.worker.plan_run import new_context
 
     op, context = find_op(case.op), new_context(Settings(), [])
     device = context.devices.of("nvidia")
-    kernel = find_backend(backend).kernel(Job(op, case, device, context, backend, seed=0))
-    operands = Draw(op, case, 0).tensors(device.torch_device)
+    kernel = find_backend(backend).kernel(Job(op.for_case(case), device, context, backend, seed=0))
+    operands = InputSet(op.for_case(case), 0).tensors(device.torch_device)
     launch = kernel.bind(
         operands | {name: torch.empty_like(operands["x"]) for name in kernel.buffers}
     )

@@ -8,7 +8,7 @@ import torch
 
 import xbench
 from tests.support.command import by_backend, compare
-from xbench.schema.errors import Unsupported
+from xbench.errors import Unsupported
 
 INF, NAN = math.inf, math.nan
 DTYPES = ["float16", "bfloat16", "float32"]

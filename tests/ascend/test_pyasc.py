@@ -12,9 +12,9 @@ import xbench
 from tests.support import jobs
 from tests.support.cann import PYASC, succeed
 from tests.support.needs import needs
-from xbench.backends.pyasc import BACKEND
+from xbench.backends.own.pyasc import BACKENDS
+from xbench.errors import Unavailable, Unsupported
 from xbench.measure import advice
-from xbench.schema.errors import Unavailable, Unsupported
 
 MAIN = Path(__file__).with_name("pyasc_main.h")
 SIMULATED = {"run_mode": "sim", "threads": 1}
@@ -29,7 +29,7 @@ def runtime(toolkit, tmp_path_factory):
         patch.syspath_prepend(PYASC)
         patch.setenv("PYASC_HOME", str(folder))
         patch.setenv("ASCEND_HOME_PATH", str(toolkit.home))
-        kernel = importlib.import_module("xbench.backends.pyasc_kernels.rmsnorm").rmsnorm
+        kernel = importlib.import_module("xbench.backends.own.pyasc_kernels.rmsnorm").rmsnorm
         patch.setattr(kernel, "compiler", compiler_for(toolkit, folder))
         patch.setattr(kernel, "launcher", launcher_for(folder))
         runtime = importlib.import_module("asc.lib.runtime")
@@ -93,7 +93,7 @@ def test_every_form_on_the_hard_shapes(runtime, dtype, residual, rstd):
     # 6656 and 9344 are the widest rows that are read once, in float32 and in float16.
     shapes = [(3, 1), (43, 10), (3, 1001), (2, 6656), (2, 9344), (2, 9345), (0, 4096)]
     forms = {"residual": residual, "rstd": rstd}
-    report = xbench.compare("rmsnorm", [BACKEND], shapes, dtype, **forms, **SIMULATED)
+    report = xbench.compare("rmsnorm", [BACKENDS[0]], shapes, dtype, **forms, **SIMULATED)
     assert [(row.status, row.reason, row.timing) for row in report.results] == [
         ("ok", None, None)
     ] * len(shapes)
@@ -116,7 +116,7 @@ def test_exact_values(runtime):
     ("arch", "chip"), [(None, "Ascend910B4"), ("sm_90,Ascend910B1", "Ascend910B1")]
 )
 def test_arch_picks_the_simulated_chip(runtime, arch, chip):
-    report = xbench.compare("rmsnorm", [BACKEND], (2, 8), arch=arch, **SIMULATED)
+    report = xbench.compare("rmsnorm", [BACKENDS[0]], (2, 8), arch=arch, **SIMULATED)
     assert (runtime.is_model(), runtime.get_soc_version().value) == (True, chip)
     assert [device.name for device in report.devices.values()] == [f"{chip} (simulated)"]
 
@@ -125,7 +125,7 @@ def test_on_a_device_arch_must_be_the_devices_own(runtime):
     def prepare(arch):
         job = jobs.cpu_job("rmsnorm", (2, 8), "float16")
         job.context.settings = job.context.settings.model_copy(update={"arch": arch})
-        return BACKEND.prepare(job)
+        return BACKENDS[0].prepare(job)
 
     prepare(None)
     assert (runtime.is_model(), runtime.get_soc_version().value) == (False, "Ascend910B3")
@@ -134,7 +134,7 @@ def test_on_a_device_arch_must_be_the_devices_own(runtime):
 
 
 def test_a_timed_row_says_that_it_includes_the_host(runtime):
-    with BACKEND.prepare(jobs.cpu_job("rmsnorm", (2, 8), "float16")) as session:
+    with BACKENDS[0].prepare(jobs.cpu_job("rmsnorm", (2, 8), "float16")) as session:
         session._timer.warnings[advice.EVENTS] = None
         (warning,) = session.method().warnings
     assert warning.startswith("Its time includes the host's: on every call pyasc")
@@ -150,11 +150,11 @@ def test_a_timed_row_says_that_it_includes_the_host(runtime):
 )
 def test_what_it_lacks_is_unsupported(runtime, shape, dtype, params, words):
     with pytest.raises(Unsupported, match=words):
-        BACKEND.prepare(jobs.cpu_job("rmsnorm", shape, dtype, **params))
+        BACKENDS[0].prepare(jobs.cpu_job("rmsnorm", shape, dtype, **params))
 
 
 def test_a_simulator_that_does_not_load_names_the_cure(runtime):
     with mock.patch.object(runtime, "is_available", return_value=False):
-        (row,) = xbench.compare("rmsnorm", [BACKEND], (2, 8), **SIMULATED).results
+        (row,) = xbench.compare("rmsnorm", [BACKENDS[0]], (2, 8), **SIMULATED).results
     assert row.status == "unavailable"
     assert "tools/simulator/Ascend910B4/lib first in LD_LIBRARY_PATH" in row.reason

@@ -9,7 +9,7 @@ import torch
 
 from tests.support import jobs
 from tests.support.torch_npu_source import schema, shape_function
-from xbench.schema.errors import Unsupported, Wrong
+from xbench.errors import Unsupported, Wrong
 
 
 def npu_rms_norm(x, gamma, epsilon=1e-6):
@@ -41,7 +41,7 @@ def npu_add_rms_norm_dynamic_quant(x1, x2, gamma, smooth_scale1=None, epsilon=1e
     return y, y.new_empty(0), h, scale, scale.new_empty(0)
 
 
-STAND_INS = [
+PLACEHOLDER_ENTRIES = [
     npu_rms_norm,
     npu_add_rms_norm,
     npu_add_layer_norm,
@@ -66,7 +66,7 @@ def npu(monkeypatch):
         return operator
 
     with torch.library._scoped_library("stand_in_npu", "DEF") as library:
-        for stand_in in STAND_INS:
+        for stand_in in PLACEHOLDER_ENTRIES:
             name = library.define(schema(stand_in.__name__))
             library.impl(name, held_to_real_shapes(stand_in), "CPU")
             setattr(package, name, getattr(torch.ops.stand_in_npu, name))

@@ -8,8 +8,8 @@ import torch
 from tests.support import jobs
 from tests.support.stand_ins import definitions, held_to, install, normalise, signature, unpacked
 from xbench.backends.registry import find_backend
-from xbench.ops.quantise import TRUNCATES
-from xbench.schema.errors import Unavailable, Wrong
+from xbench.errors import Unavailable, Wrong
+from xbench.ops.builtin.quantise import TRUNCATES
 
 ASM_FORM = {"residual": True, "quant": "smooth"}
 

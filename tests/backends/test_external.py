@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.command import QUICK, ROOT, by_backend, compare, refusal
 from tests.support.programs import write_config
+from xbench.errors import UsageError
 from xbench.runner.config import load_config
-from xbench.schema.errors import UsageError
 
 PATTERN = r"time: (?P<time>\S+) (?P<unit>\S+)"
 COMMON = {"ops": ["rmsnorm"], "dtypes": ["float32"], "shapes": ["4x8"], "device": "cpu"}

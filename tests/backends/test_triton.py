@@ -8,8 +8,8 @@ import torch
 
 from tests.support import jobs, triton_interpreted
 from xbench.backends.registry import find_backend
-from xbench.ops.fair_draw import check_fair, check_fresh
-from xbench.schema.errors import Unavailable
+from xbench.errors import Unavailable
+from xbench.ops.builtin.dropout_mask import check_mask, check_mask_is_new
 
 DTYPES = ["float16", "bfloat16", "float32"]
 STAGED = 16385
@@ -141,8 +141,8 @@ def test_dropout_differs_between_launches_and_between_calls(interpreter):
     first, second = interpreter(jobs.run, "triton", "softmax_dropout", inputs, 2, drop=0.3)
     (again,) = interpreter(jobs.run, "triton", "softmax_dropout", inputs, drop=0.3)
     for later in (second, again):
-        check_fair(later["keep"], 0.3)
-        check_fresh(later["keep"], first["keep"], 0.3)
+        check_mask(later["keep"], 0.3)
+        check_mask_is_new(later["keep"], first["keep"], 0.3)
 
 
 def test_without_a_gpu_it_is_unavailable(monkeypatch):

@@ -8,7 +8,7 @@ import torch
 from tests.support import jobs
 from tests.support.stand_ins import definitions, install, normalise, signature, unpacked
 from xbench.backends.registry import find_backend
-from xbench.schema.errors import Unavailable
+from xbench.errors import Unavailable
 
 
 @pytest.fixture(autouse=True)

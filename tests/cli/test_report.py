@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.report_commands import saved, xbench
 from tests.support.reports import report, timed, varied
-from xbench.report.files import load
+from xbench.storage.reports import load
 
 
 def test_runs_merge_into_one_of_their_own_files_without_torch(tmp_path):

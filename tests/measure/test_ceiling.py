@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from xbench.measure.ceiling import Ceiling
+from xbench.measure.ceilings.copy import CopyCeiling
+from xbench.measure.ceilings.native_copy import native_copies
 from xbench.measure.devices.cpu import Cpu
-from xbench.measure.native_copy import native_copies
 
 # The elementwise kernel negates what it moves.
 SIGNS = {"torch": 1, "elementwise": -1, "ordinary stores": 1, "streaming stores": 1}
@@ -21,11 +21,11 @@ def test_a_native_batch_copies_its_turn_of_the_rotation_and_no_more(words):
 
 @pytest.mark.parametrize(("fastest", "sign"), list(enumerate(SIGNS.values())), ids=SIGNS)
 def test_the_fastest_copy_is_timed_and_moves_as_many_bytes(monkeypatch, fastest, sign):
-    ceiling = Ceiling(Cpu("host", threads=2))
+    ceiling = CopyCeiling(Cpu("host", threads=2))
     assert len(ceiling._candidates) == len(SIGNS)
     # Any of them can win a real race, so each is made to.
     winner = ceiling._candidates[fastest]
-    monkeypatch.setattr(ceiling, "_trial_us", lambda copy, *_: 1 if copy is winner else 2)
+    monkeypatch.setattr(ceiling, "_time_us", lambda copy, *_: 1 if copy is winner else 2)
     timer = ceiling.copy(1 << 20, "hot")
     (x,), (y,) = (timer.rotation.copies_of(name) for name in "xy")
     y.zero_()

@@ -4,10 +4,9 @@ import pytest
 import torch
 
 from tests.support.kernels import DTYPES, reference_for
-from xbench.measure.checking import check
+from xbench.errors import Wrong
 from xbench.ops.bound import TRUNCATES_BFLOAT16
-from xbench.ops.quantise import TRUNCATES, quantise
-from xbench.schema.errors import Wrong
+from xbench.ops.builtin.quantise import TRUNCATES, quantise
 
 F = torch.nn.functional
 HALVES = ["float16", "bfloat16"]
@@ -27,14 +26,14 @@ def rmsnorm(inputs, eps=1e-6, summed=slice(None)):
 
 def fails(reference, cause, **outputs):
     with pytest.raises(Wrong, match=cause):
-        check(reference, outputs)
+        reference.check(outputs)
 
 
 @pytest.mark.parametrize("dtype", HALVES)
 def test_sound_rmsnorm_passes_and_truncating_fails(dtype):
     reference = reference_for("rmsnorm", (64, 4096), dtype)
     wide, kind = rmsnorm(reference.inputs), getattr(torch, dtype)
-    error = check(reference, {"y": wide.to(kind)})["y"]
+    error = reference.check({"y": wide.to(kind)})["y"]
     assert 0.4 < error.worst_share < 0.55
     assert abs(error.bias_share) < 0.3
     fails(reference, r"bias of -0.3\d .*truncating", y=truncated(wide, kind))
@@ -43,7 +42,7 @@ def test_sound_rmsnorm_passes_and_truncating_fails(dtype):
 def test_a_declared_habit_excuses_truncating_to_bfloat16_alone():
     habits = frozenset([TRUNCATES_BFLOAT16])
     reference = reference_for("rmsnorm", (64, 4096), "bfloat16", habits=habits)
-    check(reference, {"y": truncated(rmsnorm(reference.inputs), torch.bfloat16)})
+    reference.check({"y": truncated(rmsnorm(reference.inputs), torch.bfloat16)})
     fails(reference, "bias", y=truncated(rmsnorm(reference.inputs) * 0.997, torch.bfloat16))
     half = reference_for("rmsnorm", (64, 4096), "float16", habits=habits)
     fails(half, "truncating", y=truncated(rmsnorm(half.inputs), torch.float16))
@@ -73,11 +72,11 @@ def test_a_variance_divided_by_n_minus_1_fails(dtype, width):
 
 def test_pytorchs_float32_passes_where_its_sums_are_worst():
     down = reference_for("softmax", (32768, 16), "float32", {"axis": 0})
-    assert check(down, {"y": down.inputs["x"].softmax(0)})["y"].worst_share < 0.7
+    assert down.check({"y": down.inputs["x"].softmax(0)})["y"].worst_share < 0.7
     offset = reference_for("layernorm", (16, 4096), "float32")
     x, weight, bias = offset.inputs.values()
     x.copy_(torch.randn(x.shape, generator=torch.Generator().manual_seed(0)) + 100)
-    assert check(offset, {"y": F.layer_norm(x, (4096,), weight, bias)})["y"].worst_share < 0.5
+    assert offset.check({"y": F.layer_norm(x, (4096,), weight, bias)})["y"].worst_share < 0.5
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -85,7 +84,7 @@ def test_small_probabilities_count(dtype):
     reference = reference_for("softmax", (8, 4096), dtype)
     x = reference.inputs["x"]
     y = x.softmax(-1)
-    check(reference, {"y": y})
+    reference.check({"y": y})
     for wrong in (torch.zeros_like(x), torch.full_like(x, 1 / 4096), x, y * (y > 1e-6)):
         fails(reference, r"y\[\d+, \d+\] is .*, expected", y=wrong)
 
@@ -95,13 +94,13 @@ def test_int8_codes_may_come_from_a_rounded_result_but_not_by_truncating():
     x, weight, bias = reference.inputs.values()
     v = F.layer_norm(x, (2048,), weight, bias)
     outputs = quantise(v, None)
-    check(reference, outputs)
+    reference.check(outputs)
     cut = {**outputs, "y": (v / outputs["y_scale"]).to(torch.int8)}
     fails(reference, "y", **cut)
     habitual = reference_for(
         "layernorm", (32, 2048), "bfloat16", {"quant": "dynamic"}, habits=frozenset([TRUNCATES])
     )
-    check(habitual, cut)
+    habitual.check(cut)
     fails(habitual, "y", **outputs)
 
 
@@ -111,7 +110,7 @@ def test_the_reason_names_the_output_the_index_and_both_values():
     right = float(y[2, 3, 4])
     y[2, 3, 4] = 9
     with pytest.raises(Wrong, match=r"^y\[2, 3, 4\] is 9, expected") as caught:
-        check(reference, {"y": y})
+        reference.check({"y": y})
     assert float(str(caught.value).split()[6]) == pytest.approx(right, rel=1e-5)
 
 
@@ -126,4 +125,4 @@ def test_a_number_that_is_not_one_fails(value):
 def test_tolerance_scales_the_bound():
     y = rmsnorm(reference_for("rmsnorm", (8, 256), "float32").inputs) * 1.0001
     fails(reference_for("rmsnorm", (8, 256), "float32"), "y", y=y)
-    check(reference_for("rmsnorm", (8, 256), "float32", tolerance=100), {"y": y})
+    reference_for("rmsnorm", (8, 256), "float32", tolerance=100).check({"y": y})

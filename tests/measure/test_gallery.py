@@ -5,7 +5,7 @@ import re
 import pytest
 
 import xbench
-from tests.support.gallery import conduct, norms, softmaxes  # noqa: F401
+from tests.support.gallery import norms, side_effects, softmaxes  # noqa: F401
 from tests.support.gallery.entry import KERNELS
 
 WRONG = [name for name, kernel in KERNELS.items() if kernel.cause]

@@ -1,8 +1,9 @@
 import torch
 
 from tests.support.kernels import reference_for
-from xbench.measure import blocks
-from xbench.measure.counter import bell, digest, mix
+from xbench.measure.check.bits import digest
+from xbench.ops.random_bits import bell, mix
+from xbench.ops.rowwise import blocks
 
 
 def inputs(*args, **options):

@@ -11,9 +11,9 @@ import torch
 import xbench
 from tests.support.kernels import reference_for, results_of
 from xbench.measure import advice
-from xbench.measure.counter import digest
-from xbench.measure.rotation import Rotation
-from xbench.measure.timers.clock import page_faults
+from xbench.measure.check.bits import digest
+from xbench.measure.timing.clock import page_faults
+from xbench.measure.timing.rotation import Rotation
 
 SHAPE = (16, 256)
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from xbench.measure.devices import gpu
-from xbench.measure.rotation import count_copies
-from xbench.measure.timers.events import batch_size
+from xbench.measure.timing.events import batch_size
+from xbench.measure.timing.rotation import count_copies
 
 MIB = 1 << 20
 GPU = SimpleNamespace(cache_bytes=50 * MIB, torch_device=torch.device("cuda"))

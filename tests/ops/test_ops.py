@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from xbench.ops.base import Rows
+from xbench.errors import UsageError
 from xbench.ops.registry import find_op
-from xbench.schema.errors import UsageError
+from xbench.ops.rowwise.op import Rows
 
 
 def exact(op_name, params, outputs=None, **inputs):

@@ -1,10 +1,10 @@
 import pytest
 
 from tests.support.reports import case, report, timed, untimed, varied
+from xbench.errors import UsageError
 from xbench.report.diff import diff
 from xbench.report.diff_layout import render
-from xbench.report.files import merge
-from xbench.schema.errors import UsageError
+from xbench.report.merging import merge
 
 
 def verdicts(old, new):

@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 
 from tests.support.needs import needs
 from tests.support.reports import case, report, timed, untimed, varied
+from xbench.errors import UsageError
 from xbench.report.formats import render
 from xbench.report.rows import rows
-from xbench.schema.errors import UsageError
 
 COMPARE = Path("/usr/share/benchmark/compare.py")
 

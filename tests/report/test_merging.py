@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.reports import case, report, timed, varied
-from xbench.report.files import merge
+from xbench.report.merging import merge
 
 
 def test_the_same_report_twice_is_that_report():

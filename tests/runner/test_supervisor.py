@@ -34,7 +34,7 @@ def exits(x, weight):
     sys.exit(0)
 
 def prints(x, weight, eps):
-    os.write(1, b'{"event": "died", "reason": "\\xff"}\\n')
+    os.write(1, b'{"event": "crashed", "reason": "\\xff"}\\n')
     return sound(x, weight, eps)
 """
 

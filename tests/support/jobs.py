@@ -8,15 +8,15 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 import torch
 
-from xbench.backends.context import Context, Job
+from xbench.backends.base import Context, Job
 from xbench.backends.registry import find_backend
-from xbench.measure.checking import Reference
+from xbench.errors import Unsupported
+from xbench.measure.check.checker import Checker
+from xbench.measure.check.reference import Reference
 from xbench.measure.devices.pool import DevicePool
-from xbench.measure.inputs import Draw
-from xbench.measure.judge import Judge
+from xbench.ops.interface import InputSet
 from xbench.ops.registry import find_op
-from xbench.schema.errors import Unsupported
-from xbench.schema.plan import Settings
+from xbench.protocol.plan import Settings
 
 _DEVICES = DevicePool("test", None, 1)
 
@@ -27,7 +27,9 @@ def context(cache="hot"):
 
 def cpu_job(op, shape, dtype, **params):
     op = find_op(op)
-    return Job(op, op.case(shape, dtype, params), _DEVICES.of("cpu"), context(), "test", seed=0)
+    return Job(
+        op.for_case(op.case(shape, dtype, params)), _DEVICES.of("cpu"), context(), "test", seed=0
+    )
 
 
 def check(name, op, shape, dtype, **params):
@@ -37,10 +39,10 @@ def check(name, op, shape, dtype, **params):
     habits = backend.habits_for(job.case)
     with backend.prepare(job) as session:
         for number in (0, 1):
-            draw = Draw(job.op, job.case, job.seed, number)
-            inputs = draw.tensors(torch.device("cpu"))
-            reference = Reference(job.op, job.case, inputs, draw, habits=frozenset(habits))
-            Judge(reference).accept(session.run(inputs))
+            input_set = InputSet(job.op_case, job.seed, number)
+            inputs = input_set.tensors(torch.device("cpu"))
+            reference = Reference(job.op_case, inputs, input_set, habits=frozenset(habits))
+            Checker(reference).accept(session.run(inputs))
         return session.timed
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import xbench
-from xbench.measure.checking import Reference, check
-from xbench.measure.inputs import Draw
+from xbench.measure.check.reference import Reference
+from xbench.ops.interface import InputSet
 from xbench.ops.registry import find_op
 
 GPU_TARGET = "hip" if torch.version.hip or os.environ.get("HIP_PLATFORM") == "nvidia" else "cuda"
@@ -37,16 +37,18 @@ def device_of(backend):
 
 def reference_for(op_name, shape, dtype, params=None, device="cpu", seed=0, number=0, **options):
     op = find_op(op_name)
-    draw = Draw(op, op.case(shape, dtype, params or {}), seed, number)
-    return Reference(op, draw.case, draw.tensors(torch.device(device)), draw, **options)
+    input_set = InputSet(op.for_case(op.case(shape, dtype, params or {})), seed, number)
+    return Reference(
+        input_set.op_case, input_set.tensors(torch.device(device)), input_set, **options
+    )
 
 
 def assert_right(backend, op_name, shape, dtype, params, device=None, seed=0):
     """One launch within the bound and the guard bands."""
     reference = reference_for(op_name, shape, dtype, params, device or device_of(backend), seed)
     outputs = xbench.run(op_name, backend, **{**params, **reference.inputs})
-    errors = check(reference, outputs)
-    reference.op.check_draw(reference.case, outputs, [])
+    errors = reference.check(outputs)
+    reference.check_random(outputs, [])
     assert all(error.worst_share <= 1 for error in errors.values())
 
 

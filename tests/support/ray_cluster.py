@@ -14,7 +14,7 @@ import psutil
 
 from tests.support.command import environment
 from tests.support.needs import needs
-from xbench.runner.machines.ray_connection import LOOPBACK_ENVIRONMENT, NO_TPU, without_api_server
+from xbench.runner.remote.ray_connection import LOOPBACK_ENVIRONMENT, NO_TPU, without_api_server
 
 
 class RayCluster:

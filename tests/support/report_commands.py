@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from xbench.report.files import save
+from xbench.storage.reports import save
 
 XBENCH = str(Path(sys.executable).with_name("xbench"))
 

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from tests.support import jobs
-from xbench.backends.triton_kernels import tiling, values
+from xbench.backends.own.triton_kernels import tiling, values
 
 
 def check_as_huge(*case, **params):

@@ -2,7 +2,7 @@
 
 import torch
 
-from xbench.backends.triton_own import plan
+from xbench.backends.own.triton import plan
 from xbench.ops.registry import find_op
 
 TARGETS = {"sm_90": ("cuda", 90, 32), "gfx942": ("hip", "gfx942", 64)}

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from xbench.cli.build import command
-from xbench.schema.errors import Failed, Unavailable, UsageError
+from xbench.errors import Failed, Unavailable, UsageError
 from xbench.toolchain.build import build
 from xbench.toolchain.programs import run
 from xbench.toolchain.target import sources_root

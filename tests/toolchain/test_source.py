@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.needs import needs
-from xbench.schema.errors import Failed, UsageError
+from xbench.errors import Failed, UsageError
 from xbench.toolchain.source import compile_source, source_target
 
 SOURCE = """#include <xbench.h>

@@ -1,4 +1,4 @@
-"""One file a backend. A module with a `BACKEND` is found by the registry.
+"""The backend interface and the registry, which finds `BACKENDS` in `libraries/` and `own/`.
 
-No module here imports torch at the top, so that names load at once. The subpackages may.
+No module that the registry loads imports torch at the top, so that commands start quickly.
 """

@@ -1,25 +1,97 @@
-"""The one interface that in-process and subprocess backends stand behind."""
+"""The interface of every backend, and what a backend is given: a Context, and a Job a case."""
 
 from __future__ import annotations
 
 import importlib
 import importlib.metadata
-from contextlib import suppress
-from typing import TYPE_CHECKING, Literal
+import os
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from xbench.backends.binding import kernel_of
-from xbench.backends.context import Context, Job
-from xbench.measure.kernel import Kernel
-from xbench.ops.base import Function
-from xbench.schema.case import Case
-from xbench.schema.errors import Unavailable, Unsupported
-from xbench.schema.user_code import describe
+from xbench.errors import Unavailable, Unsupported
+from xbench.measure.session import Kernel
+from xbench.ops.interface import Function, OpCase, Operation
+from xbench.ops.rowwise.op import Fold, Op
+from xbench.protocol.plan import Settings
+from xbench.schema.case import Case, Param
+from xbench.user_code import describe
 
 if TYPE_CHECKING:
     from xbench.measure.devices.base import LiveDevice
+    from xbench.measure.devices.pool import DevicePool
     from xbench.measure.session import Session
+
+Kept = TypeVar("Kept")
+
+
+@dataclass
+class Context:
+    """Lasts as long as the worker."""
+
+    settings: Settings
+    devices: DevicePool
+    scratch: list[Path]
+    """Folders that are removed however the worker ends; the one in shared memory comes first."""
+    announce_build: Callable[[str | None], None] = lambda text: None
+    _kept: dict[Hashable, Any] = field(default_factory=dict)
+    _stack: ExitStack = field(default_factory=ExitStack)
+
+    def kept(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """Live state that outlasts a case, made on first use. A context manager ends with us."""
+        if key not in self._kept:
+            made = make()
+            if isinstance(made, AbstractContextManager):
+                self._stack.enter_context(made)
+            self._kept[key] = made
+        kept: Kept = self._kept[key]
+        return kept
+
+    @contextmanager
+    def building(self) -> Iterator[Callable[[str], None]]:
+        """Gives a progress function. From its first call, time does not count against --timeout."""
+        try:
+            yield self.announce_build
+        finally:
+            self.announce_build(None)
+
+    def close(self) -> None:
+        self._kept.clear()
+        self._stack.close()
+
+
+@dataclass(frozen=True)
+class Job:
+    """One backend's work on one case."""
+
+    op_case: OpCase
+    device: LiveDevice
+    context: Context
+    label: str
+    seed: int
+    variant: dict[str, Param] = field(default_factory=dict)
+    """The values of `--set` for this row."""
+
+    @property
+    def op(self) -> Operation:
+        return self.op_case.op
+
+    @property
+    def case(self) -> Case:
+        return self.op_case.case
+
+    @property
+    def fold(self) -> Fold:
+        """For a backend that works on rows."""
+        if not isinstance(self.op, Op):
+            raise Unsupported(f"It works on rows, and {self.op.name} does not.")
+        return self.op.fold(self.case)
+
 
 Verified = Literal["hardware", "emulated", "compiled", "api"]
 
@@ -47,7 +119,7 @@ class Backend(BaseModel):
     """Whether `--set` makes variants of it."""
 
     def require(self, context: Context) -> None:
-        """Raise Unavailable, with the cure, unless it can run here. This builds nothing."""
+        """Raise Unavailable, with the fix, unless it can run here. This builds nothing."""
         self.device(context)
 
     def device(self, context: Context) -> LiveDevice:
@@ -69,7 +141,7 @@ class Backend(BaseModel):
         from xbench.measure.kernel_session import KernelSession
 
         cache = job.context.settings.cache
-        return KernelSession(self.kernel(job), job.op, job.case, job.device, cache)
+        return KernelSession(self.kernel(job), job.op_case, job.device, cache)
 
     def kernel(self, job: Job) -> Kernel:
         return kernel_of(self.function(job), job)
@@ -77,6 +149,14 @@ class Backend(BaseModel):
     def function(self, job: Job) -> Function:
         """What to call for this case, written as a user's function is, or Unsupported."""
         raise NotImplementedError(f"the backend {self.name} must override `function`")
+
+    def takes(self, parameter: str) -> bool:
+        """False where a user's kernel would ignore this parameter, rather than refuse it."""
+        return True
+
+    def contract_violations(self, context: Context) -> list[str]:
+        """For `xbench check`: warnings from tests that no case would make."""
+        return []
 
     def habits_for(self, case: Case) -> tuple[str, ...]:
         """Those of its habits that this case meets."""
@@ -94,8 +174,13 @@ class Backend(BaseModel):
             importlib.import_module(self.module)
         except Exception as error:
             if isinstance(error, ModuleNotFoundError) and error.name == top:
-                cure = f"install {self.package or top}"
-                raise Unavailable(f"{top} is not installed: {cure}.") from None
+                fix = f"install {self.package or top}"
+                raise Unavailable(f"{top} is not installed: {fix}.") from None
             raise Unavailable(
                 f"{top} is installed but fails to import: {describe(error)}"
             ) from None
+
+
+def interpreting() -> bool:
+    """Whether Triton will interpret kernels, which must then not be timed. It is not imported."""
+    return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+from typing import TYPE_CHECKING
 
-from xbench.backends.context import Job
-from xbench.measure.kernel import Kernel, Launch
-from xbench.ops.base import Function, Tensors
-from xbench.schema.errors import Unsupported
+from xbench.errors import Unsupported
+from xbench.measure.session import Kernel, Launch
+from xbench.ops.interface import Function, Tensors
+
+if TYPE_CHECKING:
+    from xbench.backends.base import Job
 
 
 def kernel_of(function: Function, job: Job) -> Kernel:
@@ -16,7 +19,7 @@ def kernel_of(function: Function, job: Job) -> Kernel:
     parameters = _parameters(function)
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    inputs, outputs = op.inputs(case), op.outputs(case)
+    inputs, outputs = job.op_case.inputs, job.op_case.outputs
 
     if missing := [name for name in inputs if name not in named and not takes_all]:
         raise Unsupported(

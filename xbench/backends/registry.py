@@ -8,26 +8,27 @@ from collections.abc import Iterable
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from xbench import backends
-from xbench.backends import plugin
+from xbench.backends import libraries, own
 from xbench.backends.base import Backend
-from xbench.backends.user_function import FunctionInFile
-from xbench.backends.user_program import program_backend
-from xbench.backends.user_source import SourceFile
-from xbench.schema.errors import UsageError, unknown
-from xbench.schema.external import PLACEHOLDER, External
-from xbench.schema.plan import Entry
+from xbench.backends.user import plugin
+from xbench.backends.user.function import FunctionInFile
+from xbench.backends.user.program import program_backend
+from xbench.backends.user.source import SourceFile
+from xbench.errors import UsageError, unknown
+from xbench.protocol.plan import Entry, file_of
+from xbench.schema.config import PLACEHOLDER, ProgramConfig
 
 
 @functools.cache
 def named_backends() -> dict[str, Backend]:
     """PyTorch's come first, so that `torch` is the baseline when none is asked for."""
     modules = (
-        importlib.import_module(f"{backends.__name__}.{found.name}")
-        for found in pkgutil.iter_modules(backends.__path__)
+        importlib.import_module(f"{package.__name__}.{found.name}")
+        for package in (libraries, own)
+        for found in pkgutil.iter_modules(package.__path__)
         if not found.ispkg
     )
-    found = {m.BACKEND.name: m.BACKEND for m in modules if hasattr(m, "BACKEND")}
+    found = {each.name: each for module in modules for each in getattr(module, "BACKENDS", ())}
     order = sorted(found, key=lambda name: (found[name].ops is not None, name))
     named = {name: found[name] for name in order}
     for point in sorted(entry_points(group=plugin.GROUP), key=lambda point: point.name):
@@ -36,14 +37,6 @@ def named_backends() -> dict[str, Backend]:
         name = f"{package}.{point.name}" if point.name in named else point.name
         named[name] = plugin.Plugin(name=name, reference=point.value, package=package)
     return named
-
-
-def file_of(spec: str) -> Path | None:
-    """The file that a spec refers to, unless it is a plain name."""
-    path, colon, attribute = spec.rpartition(":")
-    if colon and path.endswith(".py") and "/" not in attribute:
-        return Path(path)
-    return Path(spec) if Path(spec).suffix or "/" in spec else None
 
 
 def find_backend(spec: str, configured: Iterable[str] = ()) -> Backend:
@@ -89,4 +82,4 @@ def _backend_of_file(spec: str, path: Path) -> Backend:
         if not runnable:
             raise UsageError(f"{error} If it is a demo, make it executable.") from None
     word = PLACEHOLDER.sub(r"{\g<0>}", str(path.absolute()))
-    return program_backend(spec, External(command=[word]))
+    return program_backend(spec, ProgramConfig(command=[word]))

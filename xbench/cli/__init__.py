@@ -10,7 +10,7 @@ from xbench.version import __version__
 _COMMANDS = ("compare", "check", "backends", "suites", "build", "report", "diff", "schema")
 
 
-class _Refusal(click.ClickException):
+class _BadUsage(click.ClickException):
     exit_code = 2
 
 
@@ -24,7 +24,7 @@ class _Commands(click.Group):
             return command
         if ctx.resilient_parsing:
             return None
-        from xbench.schema.errors import unknown
+        from xbench.errors import unknown
 
         raise unknown("command", cmd_name, _COMMANDS)
 
@@ -34,10 +34,10 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             ctx.exit(130)
         except ValueError as error:
-            from xbench.schema.errors import UsageError
+            from xbench.errors import UsageError
 
             if isinstance(error, UsageError):
-                raise _Refusal(str(error)) from None
+                raise _BadUsage(str(error)) from None
             raise
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from xbench.cli.backend_options import config_option
 from xbench.cli.formats import format_options
+from xbench.cli.run_options import config_option
 
 _VERIFIED = (
     "verified: hardware = ran on its device. The rest have never run on theirs: emulated = ran on "
@@ -20,14 +20,14 @@ def command(config: Path | None, format_name: str) -> None:
     """List the backends, which can run here, and why not."""
     import textwrap
 
-    from xbench.cli.listing import show_json, show_table
+    from xbench.cli.formats import show_json, show_table
+    from xbench.protocol.plan import Settings
+    from xbench.runner.availability import availability
     from xbench.runner.config import load_config
-    from xbench.runner.survey import survey
-    from xbench.schema.plan import Settings
 
-    standings = survey(Settings(), load_config(config).backends)
+    found = availability(Settings(), load_config(config).backends)
     if format_name == "json":
-        show_json(standings)
+        show_json(found)
         return
     rows = [
         (
@@ -36,8 +36,8 @@ def command(config: Path | None, format_name: str) -> None:
             each["verified"] or "–",
             ", ".join(each["ops"]),
         )
-        for each in standings
+        for each in found
     ]
-    notes = [f"{each['name']}: {each['reason']}" for each in standings if each["reason"]]
+    notes = [f"{each['name']}: {each['reason']}" for each in found if each["reason"]]
     wrapped = [textwrap.fill(note, 100, subsequent_indent="  ") for note in [*notes, "", _VERIFIED]]
     show_table(rows, ["backend", "runs here", "verified", "ops"], *wrapped)

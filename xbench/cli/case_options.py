@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from xbench.errors import UsageError
 from xbench.ops.registry import all_ops, find_op, is_op_file
-from xbench.schema.errors import UsageError
 
 if TYPE_CHECKING:
-    from xbench.suites.selection import Selection
+    from xbench.cases.selection import Selection
 
 _PARAMETER = "parameter_"
 _ALIASES = {"residual": ["--add-residual"]}
+# These flags are newer than the plugin interface, so an op's parameter of the same name wins.
+_NEWER_FLAGS = {"--resume", "--hosts", "--ray"}
 _FILE = click.Path(path_type=Path)
 
 
@@ -44,13 +46,15 @@ def _case_options() -> list[click.Parameter]:
     ]
 
 
-def _parameter_options(taken: set[str]) -> list[click.Parameter]:
+def _parameter_options(taken: set[str], named: set[str]) -> list[click.Parameter]:
     options: dict[str, click.Parameter] = {}
     for op in all_ops().values():
         for name, field in op.Parameters.model_fields.items():
             flag, key = f"--{name.replace('_', '-')}", _PARAMETER + name
-            if flag in taken:
+            if flag in taken and op.name in named:
                 raise UsageError(f"{op.name}'s parameter {name} clashes with {flag}: rename it.")
+            if flag in taken:
+                continue
             owners = [each.name for each in all_ops().values() if name in each.defaults()]
             text = f"{field.description or ''} For {', '.join(owners)}.".strip()
             if field.annotation is bool:
@@ -74,11 +78,15 @@ class CaseCommand(click.Command):
         options = [p for p in (*fixed, *self._own) if isinstance(p, click.Option)]
         valued = {name for option in options if not option.is_flag for name in option.opts}
         # A user's op brings flags of its own, so it is loaded before the others are read.
-        for before, word in zip(["", *args], args, strict=False):
-            if is_op_file(word) and not word.startswith("-") and before not in valued:
-                find_op(word)
-        taken = {name for option in options for name in option.opts}
-        self.params = [*fixed, *_parameter_options(taken), *self._own]
+        named = {
+            find_op(word).name
+            for before, word in zip(["", *args], args, strict=False)
+            if before not in valued and word[:1] != "-" and (is_op_file(word) or word in all_ops())
+        }
+        won = _NEWER_FLAGS & {f"--{name}" for op in named for name in find_op(op).defaults()}
+        own = [option for option in self._own if won.isdisjoint(option.opts)]
+        taken = {name for option in options for name in option.opts} - won
+        self.params = [*fixed, *_parameter_options(taken, named), *own]
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -88,8 +96,8 @@ class CaseCommand(click.Command):
 
 def _selection(flags: dict[str, Any]) -> Selection:
     """Takes its flags out of `flags`."""
-    from xbench.suites.selection import Selection
-    from xbench.suites.sizes import parse_shapes, parse_sizes
+    from xbench.cases.selection import Selection
+    from xbench.cases.sweep import parse_shapes, parse_sizes
 
     def parsed(name: str, parse: Callable[[str], list[Any]]) -> list[Any]:
         try:

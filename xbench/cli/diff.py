@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from xbench.cli.formats import format_options, show_text
+from xbench.cli.formats import format_options, pause_garbage_collector, show_text
 from xbench.cli.percent import Percent
-from xbench.report.collector import collector_paused
 
 
 @click.command("diff")
@@ -20,7 +19,6 @@ from xbench.report.collector import collector_paused
     help="The smallest change in a row's time that counts.",
 )
 @format_options(["table", "json", "markdown"])
-@collector_paused()
 def command(old: Path, new: Path, threshold: float, format_name: str) -> None:
     """Compare two saved reports, and fail on a regression.
 
@@ -28,8 +26,9 @@ def command(old: Path, new: Path, threshold: float, format_name: str) -> None:
     """
     from xbench.report.diff import diff
     from xbench.report.diff_layout import render
-    from xbench.report.files import load
+    from xbench.storage.reports import load
 
+    pause_garbage_collector()
     found = diff(load(old), load(new), threshold)
     show_text(render(found, format_name), format_name)
     if found.regressed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import functools
+import gc
 import json
 import os
 import sys
@@ -15,6 +16,7 @@ import click
 from xbench.report.formats import render, require
 
 if TYPE_CHECKING:
+    from xbench.schema.case import Case
     from xbench.schema.report import Report
 
 # One for one, so that columns stay in line.
@@ -59,7 +61,7 @@ def show_text(text: str, format_name: str) -> None:
         # Or Python would try again as it exits, and change the exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
-            from xbench.schema.errors import UsageError
+            from xbench.errors import UsageError
 
             raise UsageError(f"cannot write to standard output: {error.strerror}.") from None
 
@@ -85,3 +87,41 @@ def _within(text: str, encoding: str) -> str:
     if not "±".encode(encoding, "ignore"):
         text = text.replace("± ", "+-")
     return text.translate(lacking).encode(encoding, "replace").decode(encoding)
+
+
+def show_json(data: object) -> None:
+    show_text(json.dumps(data, indent=1, allow_nan=False) + "\n", "json")
+
+
+def show_table(rows: Sequence[Sequence[object]], headers: Sequence[str], *after: str) -> None:
+    from tabulate import tabulate
+
+    lines = [tabulate(rows, headers, disable_numparse=True), *([""] if after else []), *after]
+    show_text("\n".join(lines) + "\n", "table")
+
+
+def show_cases(cases: Sequence[Case], format_name: str) -> None:
+    from xbench.ops.registry import find_op
+
+    if format_name == "json":
+        show_json([case.model_dump(mode="json") for case in cases])
+        return
+    rows = [
+        (
+            case.op,
+            "×".join(map(str, case.shape)),
+            case.dtype,
+            " ".join(
+                k if v is True else f"{k}={v}" for k, v in find_op(case.op).changed(case).items()
+            ),
+        )
+        for case in cases
+    ]
+    count = f"{len(cases)} case" + "s" * (len(cases) != 1)
+    show_table(rows, ["op", "shape", "dtype", "parameters"], count)
+
+
+def pause_garbage_collector() -> None:
+    """Until the command ends. A large report is millions of objects, with no cycles to find."""
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)

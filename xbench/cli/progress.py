@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from xbench.protocol.events import Building, CaseFinished, Event, Notice, Ready
 from xbench.report.blocks import printable
 from xbench.schema.case import Case
-from xbench.schema.events import Building, Event, Finished, Notice, Ready
 
 _REDRAW_S = 0.1
 _LOG_EVERY_S = 10.0
@@ -52,11 +52,11 @@ class RunProgress(AbstractContextManager["RunProgress"]):
         elif isinstance(event, Notice):
             # It can quote another machine's output.
             self._console.print(printable(" ".join(event.text.split())))
-        elif isinstance(event, Ready | Finished):
-            if isinstance(event, Finished) and event.results:
+        elif isinstance(event, Ready | CaseFinished):
+            if isinstance(event, CaseFinished) and event.results:
                 # With several workers, there is no one next case to name.
                 self._in_order &= event.results[0].case == self._cases[self._done]
-            self._done += isinstance(event, Finished)
+            self._done += isinstance(event, CaseFinished)
             if self._done < len(self._cases):
                 first = isinstance(event, Ready) and self._console.is_terminal
                 self._show(str(self._cases[self._done]) if self._in_order else "Running", first)

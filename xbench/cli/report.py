@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from xbench.cli.formats import format_options, show
-from xbench.report.collector import collector_paused
+from xbench.cli.formats import format_options, pause_garbage_collector, show
 from xbench.report.formats import FORMATS
 
 
@@ -17,7 +16,6 @@ from xbench.report.formats import FORMATS
     type=click.Path(path_type=Path, readable=False),
     help="Also save the merged report here, as JSON.",
 )
-@collector_paused()
 def command(files: tuple[Path, ...], format_name: str, output: Path | None) -> None:
     """Merge saved reports, and print them in any format.
 
@@ -25,8 +23,10 @@ def command(files: tuple[Path, ...], format_name: str, output: Path | None) -> N
     xbench report h100.json mi300.json --output all.json
     xbench report all.json --format html > all.html
     """
-    from xbench.report.files import load, merge, save
+    from xbench.report.merging import merge
+    from xbench.storage.reports import load, save
 
+    pause_garbage_collector()
     report = merge(map(load, files))
     if output is not None:
         save(report, output)

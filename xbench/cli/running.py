@@ -1,66 +1,88 @@
-"""Carrying out a Plan from the command line: progress, Ctrl-C, and saving."""
+"""From the flags of `compare` or `check` to a printed report and an exit status."""
 
 import signal
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
-from xbench.cli.formats import show
+from xbench.cases.selection import Selection, select, select_hard
+from xbench.cli.formats import show_cases
 from xbench.cli.progress import RunProgress
-from xbench.runner.conduct import Conduct
-from xbench.runner.exit_status import INTERRUPTED
-from xbench.runner.machines.placement import Placement
+from xbench.errors import UsageError
+from xbench.protocol.plan import Fuzzing
+from xbench.runner import planning
+from xbench.runner.config import load_config
+from xbench.runner.remote.placement import place
+from xbench.runner.run import STOP_SIGNALS, Runner
 from xbench.schema.case import Case
-from xbench.schema.errors import UsageError
-from xbench.schema.plan import Plan
 from xbench.schema.report import Report
+from xbench.schema.result import FAILING
 
-_STOPS = (signal.SIGINT, signal.SIGTERM)
+RIGHT, WRONG, COULD_NOT_RUN, INTERRUPTED = 0, 1, 3, 130
 
 
-def run_plan(
-    plan: Plan,
+def run_command(
+    show: Callable[[Report], None],
+    selection: Selection,
+    backends: tuple[str, ...],
+    variants: tuple[str, ...],
+    config: Path | None,
+    dry_run: bool,
     output: Path | None,
     format_name: str,
-    placement: Placement | None = None,
     resume: bool = False,
+    hosts: tuple[str, ...] = (),
+    ray: str | None = None,
+    fuzzing: Fuzzing | None = None,
+    **flags: Any,
 ) -> Report:
-    """Prints and saves the report. After Ctrl-C it does so for the finished rows, and exits."""
-    conduct = Conduct(plan, placement or Placement(), output, resume)
-    report, interrupted = conduct.report, False
-    _catch_stops()
+    """`flags` are the Settings. After Ctrl-C it shows the finished rows, and exits."""
+    tables = load_config(config)
+    inputs = selection.inputs and str(selection.inputs)
+    settings = planning.make_settings({**flags, "inputs": inputs})
+    items = [item for text in backends for item in planning.split_backends(text)]
+    if backends and not items:
+        raise click.UsageError("--backends is empty: name some, or leave it out for all.")
+    entries = planning.make_entries(items, planning.parse_variants(variants), tables.backends)
+    cases, op_files = (select_hard if fuzzing else select)(selection)
+    plan = planning.make_plan(cases, entries, settings, op_files, tables.backends, fuzzing)
+    placement = place(hosts, ray, tables.hosts)
+    if dry_run:
+        show_cases(cases, format_name)
+        click.get_current_context().exit()
+
+    runner = Runner(plan, placement, output, resume)
+    _interrupt_on_signals()
     try:
-        conduct.run(_progress)
-    except KeyboardInterrupt:
-        interrupted = True
+        runner.run(_progress)
     except UsageError:
-        if conduct.progressed:
-            # On a full disk this fails too, and the first error has the advice.
-            with suppress(UsageError):
-                conduct.save()
-            show(report, format_name)
+        if runner.progressed:
+            show(runner.report)
         raise
-    for number in _STOPS:
-        signal.signal(number, signal.SIG_IGN)
-    try:
-        conduct.save()
-    finally:
-        _catch_stops()
-        show(report, format_name)
-    if interrupted:
-        resumable = output is not None and report.results and plan.hunt is None
-        if resumable:
+    except KeyboardInterrupt:
+        show(runner.report)
+        if output is not None and runner.report.results:
             click.echo("Interrupted. To go on, repeat the command with --resume.", err=True)
         click.get_current_context().exit(INTERRUPTED)
-    return report
+    show(runner.report)
+    return runner.report
 
 
-def _catch_stops() -> None:
-    for number in _STOPS:
+def exit_status(report: Report, strict: bool) -> int:
+    statuses = {result.status for result in report.results}
+    if statuses & set(FAILING):
+        return WRONG
+    ran, skipped = statuses & {"ok", "unchecked"}, statuses & {"unsupported", "unavailable"}
+    return COULD_NOT_RUN if not ran or (strict and skipped) else RIGHT
+
+
+def _interrupt_on_signals() -> None:
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
 
 
 def _progress(cases: list[Case]) -> RunProgress:
-    _catch_stops()  # Ray has put in a handler of its own.
+    _interrupt_on_signals()  # Ray has put in a handler of its own.
     return RunProgress(cases)

@@ -9,8 +9,8 @@ from xbench.cli.formats import format_options
 @format_options(["table", "json"])
 def command(format_name: str) -> None:
     """List the named sweeps."""
-    from xbench.cli.listing import show_json, show_table
-    from xbench.suites.suite import find_suites
+    from xbench.cases.suite import find_suites
+    from xbench.cli.formats import show_json, show_table
 
     suites = find_suites("all")
     if format_name == "json":

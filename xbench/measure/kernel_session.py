@@ -2,17 +2,16 @@
 
 import time
 
+from xbench.errors import Wrong
 from xbench.measure import advice
+from xbench.measure.check.bits import same_bits
+from xbench.measure.check.checker import Checker
 from xbench.measure.devices.base import LiveDevice
-from xbench.measure.judge import Judge, same_bits
-from xbench.measure.kernel import Kernel
-from xbench.measure.quiet import wait_until_quiet
-from xbench.measure.rotation import Rotation
-from xbench.measure.session import Method, Session
-from xbench.measure.timers import timer_for
-from xbench.ops.base import Op, Tensors
-from xbench.schema.case import Case
-from xbench.schema.errors import Wrong
+from xbench.measure.session import Kernel, Method, Session
+from xbench.measure.timing import timer_for
+from xbench.measure.timing.quiet import wait_until_quiet
+from xbench.measure.timing.rotation import Rotation
+from xbench.ops.interface import OpCase, Tensors
 from xbench.schema.result import Cache
 
 # A fault that shows only on some calls needs several. Slow kernels get the least.
@@ -21,12 +20,12 @@ _MOST_DISTINCT = 4
 
 
 class KernelSession(Session):
-    def __init__(
-        self, kernel: Kernel, op: Op, case: Case, device: LiveDevice, cache: Cache
-    ) -> None:
+    def __init__(self, kernel: Kernel, op_case: OpCase, device: LiveDevice, cache: Cache) -> None:
         self.timed = not kernel.emulated
         self._device = device
-        self._rotation = Rotation(kernel, op.inputs(case), op.outputs(case), device, cache)
+        self._rotation = Rotation(
+            kernel, op_case.inputs, op_case.outputs, device, cache, op_case.overwrites
+        )
         self._timer = timer_for(self._rotation, device)
         self._on_cpu = device.torch_device.type == "cpu"
 
@@ -36,45 +35,45 @@ class KernelSession(Session):
         self._rotation.check_bounds()
         return outputs
 
-    def check(self, judge: Judge) -> None:
-        judge.accept(self.run(judge.reference.inputs))
+    def check(self, checker: Checker) -> None:
+        checker.accept(self.run(checker.reference.inputs))
         deadline = time.monotonic() + _CALLS_S * (10 if self._on_cpu else 1)
         for call in range(1, _CALLS):
             if call >= _LEAST_CALLS and time.monotonic() > deadline:
                 break
-            judge.accept(self._call())
+            checker.accept(self._call())
         self._rotation.check_bounds()
 
-    def arm(self, judge: Judge) -> None:
+    def start_timing(self, checker: Checker) -> None:
         if self._rotation.kernel.in_place:
             self._rotation.restore()
-        self._timer.arm(judge.accepts)
+        self._timer.start_timing(checker.accepts)
 
     def samples(self, count: int) -> list[float]:
         return [self._timer.sample() for _ in range(count)]
 
-    def audit(self, judge: Judge) -> None:
-        if judge.varies:
+    def check_sample(self, checker: Checker) -> None:
+        if checker.varies:
             return
         used = self._timer.used
         for outputs in self._rotation.distinct_outputs(used, _MOST_DISTINCT):
-            judge.accept_quickly(outputs)
+            checker.accept_quickly(outputs)
         # A graph's launches are fixed, but a function could skip its work next time.
         if self._timer.method != "graph":
             self._rotation.poison_outputs(used)
 
-    def recheck(self, judge: Judge) -> None:
+    def recheck(self, checker: Checker) -> None:
         rotation, timer = self._rotation, self._timer
         rotation.check_bounds()
-        outputs = judge.reference.op.outputs(judge.reference.case)
+        outputs = checker.reference.op_case.outputs
         # A random output must also differ from one replay to the next.
         for most in (_MOST_DISTINCT, 1)[: 1 + any(out.random for out in outputs.values())]:
             rotation.poison_outputs(range(rotation.copies))
-            rotation.load(judge.reference.inputs)
+            rotation.load(checker.reference.inputs)
             self._device.synchronize()
             timer.replay()
             for distinct in rotation.distinct_outputs(timer.used, most):
-                judge.accept(distinct)
+                checker.accept(distinct)
         rotation.check_bounds()
 
     def method(self) -> Method:

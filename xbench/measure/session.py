@@ -1,11 +1,14 @@
 """A backend made ready for one case. The runner sees nothing else of it."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from xbench.measure.judge import Judge
-from xbench.ops.base import Tensors
+from xbench.measure.check.checker import Checker
+from xbench.ops.interface import Tensors
 from xbench.schema.result import Cache
 
 
@@ -35,10 +38,10 @@ class Session(AbstractContextManager["Session"], ABC):
         """One launch's outputs, which are valid until the next."""
 
     @abstractmethod
-    def check(self, judge: Judge) -> None:
+    def check(self, checker: Checker) -> None:
         """Before timing: load the judge's inputs, and have it accept the outputs."""
 
-    def arm(self, judge: Judge) -> None:
+    def start_timing(self, checker: Checker) -> None:
         """Get ready to take samples on the inputs that were just checked."""
         return None
 
@@ -46,13 +49,13 @@ class Session(AbstractContextManager["Session"], ABC):
     def samples(self, count: int) -> list[float]:
         """Each the time of one launch, in µs."""
 
-    def audit(self, judge: Judge) -> None:
+    def check_sample(self, checker: Checker) -> None:
         """After a sample: have the judge accept what it wrote, where that is cheap."""
         return None
 
-    def recheck(self, judge: Judge) -> None:
+    def recheck(self, checker: Checker) -> None:
         """After timing: as `check`, on other inputs, with the very launches that were timed."""
-        self.check(judge)
+        self.check(checker)
 
     @abstractmethod
     def method(self) -> Method: ...
@@ -63,3 +66,20 @@ class Session(AbstractContextManager["Session"], ABC):
 
     def __exit__(self, *exception: object) -> None:
         return None
+
+
+Launch = Callable[[], object]
+"""Returns a tensor, a tuple or dict of them, or None when its outputs are in its buffers."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    bind: Callable[[Tensors], Launch]
+    """Given one copy of the inputs and buffers. Work done here is not timed."""
+    buffers: tuple[str, ...] = ()
+    """The outputs that it is handed buffers for."""
+    in_place: bool = False
+    """It overwrites `x` with `y`, and `residual` with `residual_out`."""
+    emulated: bool = False
+    ignored: tuple[str, ...] = ()
+    """Parameters away from their defaults that it is not told of."""

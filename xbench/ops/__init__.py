@@ -1,4 +1,4 @@
-"""One file an operation. A module with an `OP` is found by the registry.
+"""The op interface, the registry, and the ops.
 
-Nothing here imports torch at the top, so that names and parameters load at once.
+No module that the registry loads imports torch at the top, so that commands start quickly.
 """

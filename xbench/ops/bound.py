@@ -6,14 +6,13 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from xbench.dtypes import FACTS
+
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
-EPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23}
-EPS32 = EPS["float32"]
-SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**-126}
-# Float32 arithmetic may flush its own subnormals, which are also bfloat16's.
-SUBNORMAL_STEP = {"float16": 2.0**-24, "bfloat16": 2.0**-126, "float32": 2.0**-126}
+EPS32 = FACTS["float32"].eps
 _UNDERFLOW = 2.0**-64
 
 TRUNCATES_BFLOAT16 = "may truncate to bfloat16"
@@ -33,10 +32,22 @@ class Expected:
     """What each permitted rounding does to these very inputs. Rows of few distinct values round
     alike, so the bias test allows for that rather than assume that it averages out."""
 
+    @property
+    def size_bytes(self) -> int:
+        parts = (self.value, self.rounding, self.slack, *self.shifts)
+        return sum(getattr(part, "nbytes", 0) for part in parts)
+
+
+def float64_device(device: torch.device) -> torch.device:
+    """Where float64 and 64-bit integer work is done for a device. An NPU has no float64."""
+    import torch
+
+    return device if device.type == "cuda" else torch.device("cpu")
+
 
 def half_ulp(dtype: str) -> float:
     """The largest relative error of one rounding to nearest."""
-    return EPS[dtype] / 2
+    return FACTS[dtype].eps / 2
 
 
 def rounding_error(values: Tensor, dtype: str) -> Tensor:
@@ -58,7 +69,7 @@ def sum_error(width: int) -> float:
 def default_bound(value: Tensor, dtype: str, width: int) -> Expected:
     """For an op that gives only its exact result: two earlier roundings, a sum and an exp."""
     size = value.abs()
-    rounding = size * (2 * half_ulp(dtype)) + SUBNORMAL_STEP[dtype]
+    rounding = size * (2 * half_ulp(dtype)) + FACTS[dtype].smallest_step
     # A tiny result has come out of an exp, whose argument's rounding is then a relative error, or
     # of a float32 step that underflowed before it was scaled up again.
     exponent = size.clamp(_UNDERFLOW, 1).log_().neg_()

@@ -9,29 +9,31 @@ from contextlib import redirect_stdout, suppress
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from xbench import ops
-from xbench.ops.base import Op, Operand
-from xbench.schema.errors import UsageError, unknown
-from xbench.schema.user_code import describe, import_file
+from xbench.errors import UsageError, unknown
+from xbench.ops import builtin
+from xbench.ops.interface import Operand, Operation
+from xbench.ops.rowwise.op import Op
+from xbench.user_code import describe, import_file
 
 GROUP = "xbench.ops"
 
-_from_files: dict[str, Op] = {}
+_from_files: dict[str, Operation] = {}
 
 
 @functools.cache
-def builtin_ops() -> dict[str, Op]:
+def builtin_ops() -> dict[str, Operation]:
     modules = (
-        importlib.import_module(f"{ops.__name__}.{found.name}")
-        for found in pkgutil.iter_modules(ops.__path__)
+        importlib.import_module(f"{builtin.__name__}.{found.name}")
+        for found in pkgutil.iter_modules(builtin.__path__)
     )
     return {module.OP.name: module.OP for module in modules if hasattr(module, "OP")}
 
 
 @functools.cache
-def _plugins() -> tuple[dict[str, Op], dict[str, str]]:
+def _plugins() -> tuple[dict[str, Operation], dict[str, str]]:
     """Those that load, and for the others why not. A broken one matters only when it is named."""
-    working, broken = {}, {}
+    working: dict[str, Operation] = {}
+    broken = {}
     for point in entry_points(group=GROUP):
         try:
             with redirect_stdout(sys.stderr):
@@ -41,19 +43,19 @@ def _plugins() -> tuple[dict[str, Op], dict[str, str]]:
                 raise TypeError(f"it is a {type(op).__name__}, not an xbench.Op")
             if op.name != point.name:
                 raise ValueError(f"its name is {op.name!r}, not its entry point's")
-            _try_out(op)
+            _validate(op)
             working[op.name] = op
         except (Exception, SystemExit) as error:
             broken[point.name] = f"the plugin {point.value} is broken: {describe(error)}"
     return working, broken
 
 
-def all_ops() -> dict[str, Op]:
+def all_ops() -> dict[str, Operation]:
     added = {name: op for name, op in _plugins()[0].items() if name not in builtin_ops()}
     return {**builtin_ops(), **added, **_from_files}
 
 
-def register(op: Op) -> Op:
+def register(op: Operation) -> Operation:
     if builtin_ops().get(op.name, op) is not op:
         raise UsageError(f"the op name {op.name!r} is taken: give yours another.")
     _from_files[op.name] = op
@@ -64,7 +66,7 @@ def is_op_file(text: str) -> bool:
     return text.endswith(".py")
 
 
-def find_op(text: str) -> Op:
+def find_op(text: str) -> Operation:
     """The op of this name, or the one that this file defines."""
     if is_op_file(text):
         return register(_op_in_file(Path(text)))
@@ -75,7 +77,7 @@ def find_op(text: str) -> Op:
     return all_ops()[text]
 
 
-def _try_out(op: Op) -> None:
+def _validate(op: Operation) -> None:
     """A mistake in an op shows here, with its line, rather than in the middle of a run."""
     for name, field in op.Parameters.model_fields.items():
         if field.is_required():
@@ -89,7 +91,7 @@ def _try_out(op: Op) -> None:
         op.bytes_moved(case)
 
 
-def _op_in_file(path: Path) -> Op:
+def _op_in_file(path: Path) -> Operation:
     try:
         # Standard output is kept for the report.
         with redirect_stdout(sys.stderr):
@@ -103,7 +105,7 @@ def _op_in_file(path: Path) -> Op:
             and hasattr(value, "name")
         ]
         for op in found:
-            _try_out(op)
+            _validate(op)
     except UsageError:
         raise
     except (Exception, SystemExit) as error:

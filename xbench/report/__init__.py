@@ -1,1 +1,1 @@
-"""Tables, exports and comparisons: pure functions of a Report."""
+"""Tables, exports and comparisons of a Report. Reading and writing reports is in `storage/`."""

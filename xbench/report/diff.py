@@ -6,11 +6,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from xbench.errors import UsageError
 from xbench.report import figures
 from xbench.report.labels import device_labels
-from xbench.schema.case import Case
-from xbench.schema.errors import UsageError
-from xbench.schema.report import Device, Report
+from xbench.schema.case import Case, Defaults
+from xbench.schema.report import Device, Report, defaults_of
 from xbench.schema.result import Result, Status, Verdict
 from xbench.stats.changes import change
 
@@ -49,7 +49,8 @@ def diff(old: Report, new: Report, threshold: float) -> Diff:
     """`threshold` is a fraction. Where a report holds a row several times, the latest counts."""
     if not old.results:
         raise UsageError("the old report has no results, so nothing could regress against it.")
-    olds, news = _latest(old), _latest(new)
+    defaults = defaults_of(old, new)
+    olds, news = _latest(old, defaults), _latest(new, defaults)
     pairs = list(_pairs(old, olds, new, news))
     compared = sum(all(row and figures.ranked_timing(row) for row in pair) for pair in pairs)
     names = device_labels(old), device_labels(new)
@@ -73,14 +74,14 @@ def diff(old: Report, new: Report, threshold: float) -> Diff:
     )
 
 
-def _latest(report: Report) -> _Latest:
+def _latest(report: Report, defaults: Defaults) -> _Latest:
     """By case and backend, the latest row on each device."""
     created = {key: run.created for key, run in report.runs.items()}
     found: dict[tuple[str, str], dict[object, Result]] = defaultdict(dict)
     for result in sorted(report.results, key=lambda result: created.get(result.run, "")):
         # A merge gives one device a second ID (`ID~2`) when its software has changed.
         place = result.device and result.device.partition("~")[0]
-        found[result.case.key, result.backend][place] = result
+        found[result.case.key_with(defaults), result.backend][place] = result
     return {key: list(rows.values()) for key, rows in found.items()}
 
 

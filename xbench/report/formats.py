@@ -11,19 +11,20 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "table": "terminal",
-    "json": "files",
     "markdown": "markdown",
     "csv": "spreadsheet",
     "gbench": "gbench",
     "html": "page",
 }
-FORMATS = tuple(_MODULES)
+FORMATS = ("table", "json", "markdown", "csv", "gbench", "html")
 
 
 def render(report: Report, format_name: str) -> str:
     """The whole document, ending in a newline."""
+    if format_name == "json":
+        return report.model_dump_json(indent=1) + "\n"
     if format_name not in _MODULES:
-        from xbench.schema.errors import unknown
+        from xbench.errors import unknown
 
         raise unknown("format", format_name, FORMATS)
     require(format_name)
@@ -34,7 +35,7 @@ def render(report: Report, format_name: str) -> str:
 def require(format_name: str) -> None:
     """Refuse a format whose library is missing, before the long work rather than after it."""
     if format_name == "html" and find_spec("plotly") is None:
-        from xbench.schema.errors import UsageError
+        from xbench.errors import UsageError
 
         raise UsageError(
             "--format html draws with Plotly, which is not installed: "

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from xbench.report.labels import CaseLabels, device_labels, run_labels
 from xbench.schema.case import Case
-from xbench.schema.report import Report
+from xbench.schema.report import Report, defaults_of
 from xbench.schema.result import Result
 
 
@@ -32,7 +32,8 @@ class Grid:
         self.report = report
         self.devices = device_labels(report)
         self.runs = run_labels(report)
-        keyed = [(result.case.key, result) for result in report.results]
+        defaults = defaults_of(report)
+        keyed = [(result.case.key_with(defaults), result) for result in report.results]
         self.cases: dict[str, Case] = {key: result.case for key, result in keyed}
         self.labels = CaseLabels(list(self.cases.values()))
         self.series = self._arrange(keyed)

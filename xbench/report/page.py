@@ -10,10 +10,9 @@ from plotly.offline import get_plotlyjs
 from xbench.report import figures, labels, notes, summary
 from xbench.report.grid import Grid, baselines
 from xbench.schema.report import Report
-from xbench.schema.result import Result
+from xbench.schema.result import FAILING, Result
 
 _ASSETS = resources.files("xbench.report") / "assets"
-_FAULTS = ("wrong", "failed", "timeout")
 
 
 def render(report: Report) -> str:
@@ -111,7 +110,7 @@ def _gaps(grid: Grid) -> list[tuple[tuple[str, str, str], list[str]]]:
             if result.status != "ok":
                 gap = result.status, series.name, result.reason or ""
                 found[gap].append(grid.labels.full(result.case))
-    return sorted(found.items(), key=lambda item: item[0][0] not in _FAULTS)
+    return sorted(found.items(), key=lambda item: item[0][0] not in FAILING)
 
 
 def _sensors(report: Report) -> dict[str | None, dict[str, str]]:

@@ -1,1 +1,1 @@
-"""The rounds of one case, the worker that runs them, and its supervisor: docs/architecture.md."""
+"""The command's own process, which never imports torch: it plans, supervises and saves a run."""

@@ -9,22 +9,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from xbench.backends.external.command import PLACEHOLDERS
 from xbench.backends.registry import named_backends
+from xbench.backends.user.command import PLACEHOLDERS
+from xbench.cases.sweep import parse_shapes
+from xbench.cases.text_files import read_toml
+from xbench.errors import UsageError, explain, unknown
 from xbench.ops.registry import all_ops
-from xbench.schema.errors import UsageError, explain, unknown
-from xbench.schema.external import External
-from xbench.schema.host import Host
-from xbench.schema.plan import Frozen
-from xbench.suites.sizes import parse_shapes
-from xbench.suites.text_files import read_toml
+from xbench.schema.config import Config, ProgramConfig
 
 DEFAULT_PATH = Path("xbench.toml")
-
-
-class Config(Frozen):
-    backends: dict[str, External] = {}
-    hosts: dict[str, Host] = {}
 
 
 def load_config(path: Path | None) -> Config:
@@ -43,7 +36,7 @@ def load_config(path: Path | None) -> Config:
     return config.model_copy(update={"backends": tables})
 
 
-def _resolved(path: Path, name: str, table: External) -> External:
+def _resolved(path: Path, name: str, table: ProgramConfig) -> ProgramConfig:
     """Held to the ops that exist, and with nothing left that depends on where the file is."""
 
     @contextmanager
@@ -60,17 +53,17 @@ def _resolved(path: Path, name: str, table: External) -> External:
             raise UsageError("a backend already has that name: choose another.")
         if not re.fullmatch(r"[^\s,=/]([^,=/]*[^\s,=/])?", name):
             raise UsageError("--backends could not name it: leave out commas, = and /.")
-    strangers = [op for op in table.ops or [] if op not in all_ops()]
+    unknown_names = [op for op in table.ops or [] if op not in all_ops()]
     with key("ops"):
         # Any other name may be that of an op in a file which this run does not load.
-        for op in strangers:
+        for op in unknown_names:
             if difflib.get_close_matches(op.lower(), all_ops(), cutoff=0.85):
                 raise unknown("op", op, all_ops())
     ops = [op for op in all_ops().values() if table.ops is None or op.name in table.ops]
     parameters = {parameter: op for op in ops for parameter in op.defaults()}
     for placeholder, holder in table.placeholders.items():
         with key(holder):
-            if placeholder not in (*PLACEHOLDERS, *parameters) and not strangers:
+            if placeholder not in (*PLACEHOLDERS, *parameters) and not unknown_names:
                 error = unknown("placeholder", placeholder, [*PLACEHOLDERS, *parameters])
                 raise UsageError(f"{error} For the text itself, double the braces.")
     params = dict(table.params)
@@ -79,7 +72,7 @@ def _resolved(path: Path, name: str, table: External) -> External:
             if parameter in parameters:
                 owner = parameters[parameter]
                 params[parameter] = [owner.parameters({parameter: v})[parameter] for v in values]
-            elif not strangers:
+            elif not unknown_names:
                 raise unknown("parameter", parameter, parameters)
     with key("shapes"):
         shapes = table.shapes and [

@@ -9,12 +9,12 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from xbench.backends.registry import backend_of, file_of, find_backend
+from xbench.backends.registry import backend_of, find_backend
+from xbench.cases.sweep import combinations
+from xbench.errors import UsageError, unknown
+from xbench.protocol.plan import Entry, Fuzzing, Plan, Settings, file_of
 from xbench.schema.case import Case, Param
-from xbench.schema.errors import UsageError, unknown
-from xbench.schema.external import External
-from xbench.schema.plan import Entry, Plan, Settings
-from xbench.suites.sweep import combinations
+from xbench.schema.config import ProgramConfig
 
 MAX_ENTRIES = 256
 _LABELLED = re.compile(r"([^=/]+)=(.+)", re.DOTALL)
@@ -52,12 +52,12 @@ def _is_file(item: str) -> bool:
     return False
 
 
-def parse_entry(item: str, externals: Mapping[str, External]) -> Entry:
+def parse_entry(item: str, programs: Mapping[str, ProgramConfig]) -> Entry:
     labelled = _LABELLED.fullmatch(item)
     if labelled is None or (_is_file(item) and not _is_file(labelled[2])):
-        return Entry(label=item, spec=item, external=externals.get(item))
+        return Entry(label=item, spec=item, external=programs.get(item))
     spec = labelled[2].strip()
-    return Entry(label=labelled[1].strip(), spec=spec, external=externals.get(spec))
+    return Entry(label=labelled[1].strip(), spec=spec, external=programs.get(spec))
 
 
 def parse_variants(assignments: Iterable[str]) -> dict[str, list[Param]]:
@@ -102,10 +102,12 @@ def with_variants(
 
 
 def make_entries(
-    items: Sequence[str], values: Mapping[str, Sequence[Param]], externals: Mapping[str, External]
+    items: Sequence[str],
+    values: Mapping[str, Sequence[Param]],
+    programs: Mapping[str, ProgramConfig],
 ) -> list[Entry]:
-    entries = [parse_entry(item, externals) for item in items]
-    return with_variants(entries, [backend_of(e, externals).tunable for e in entries], values)
+    entries = [parse_entry(item, programs) for item in items]
+    return with_variants(entries, [backend_of(e, programs).tunable for e in entries], values)
 
 
 def make_plan(
@@ -113,9 +115,10 @@ def make_plan(
     entries: Sequence[Entry],
     settings: Settings,
     op_files: Sequence[str] = (),
-    externals: Mapping[str, External] | None = None,
+    programs: Mapping[str, ProgramConfig] | None = None,
+    fuzzing: Fuzzing | None = None,
 ) -> Plan:
-    externals = {} if entries or externals is None else externals
+    programs = {} if entries or programs is None else programs
     labels = [entry.label for entry in entries]
     if len(labels) > MAX_ENTRIES:
         raise UsageError(f"{len(labels)} backends are too many: the limit is {MAX_ENTRIES}.")
@@ -124,14 +127,15 @@ def make_plan(
     if settings.baseline is not None:
         if labels and settings.baseline not in labels:
             raise unknown("baseline", settings.baseline, labels)
-        if not labels and settings.baseline not in externals:
-            find_backend(settings.baseline, externals)
+        if not labels and settings.baseline not in programs:
+            find_backend(settings.baseline, programs)
     run = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
     return Plan(
         run=run,
         cases=list(cases),
         entries=list(entries),
-        configured=[parse_entry(name, externals) for name in externals],
+        configured=[parse_entry(name, programs) for name in programs],
         settings=settings,
         op_files=list(op_files),
+        fuzzing=fuzzing,
     )

@@ -12,16 +12,16 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from xbench.report.files import load
-from xbench.report.journal import file_digest
-from xbench.runner.local_files import files_of
-from xbench.runner.machines.gathering import is_vacant, owners
-from xbench.runner.machines.placement import Placement
-from xbench.runner.machines.station import Share
-from xbench.schema.errors import UsageError
-from xbench.schema.events import Opened
-from xbench.schema.plan import Plan
+from xbench.errors import UsageError
+from xbench.protocol.events import DeviceOpened
+from xbench.protocol.plan import Plan, Settings
+from xbench.runner.remote.gathering import has_no_device, owners
+from xbench.runner.remote.placement import Placement
+from xbench.runner.remote.slots import Assignment
+from xbench.runner.user_files import files_of
 from xbench.schema.report import Report
+from xbench.storage.journal import file_digest
+from xbench.storage.reports import load
 from xbench.version import __version__
 
 _PARTS = {
@@ -74,10 +74,13 @@ def _difference(report: Report, plan: Plan, digests: dict[str, JsonValue]) -> st
     if run.xbench_version != __version__:
         return f"xbench {run.xbench_version} made it, and this is {__version__}"
     if not isinstance(saved := run.settings.get("fingerprint"), dict):
-        return "`xbench compare --output` did not make it"
+        return "`xbench compare --output` did not make it, nor `xbench check`"
     for name, value in plan.settings.model_dump().items():
+        default = Settings.model_fields[name].default
         # The file has the baseline that was used, even if none was asked for.
-        if (was := run.settings.get(name)) != value and (name != "baseline" or value is not None):
+        if (was := run.settings.get(name, default)) != value and (
+            name != "baseline" or value is not None
+        ):
             was, value = ("left out" if each is None else each for each in (was, value))
             return f"--{name.replace('_', '-')} was {was}, and is now {value}"
     cases = {case.key for case in plan.cases}
@@ -91,23 +94,29 @@ def what_is_left(plan: Plan, report: Report) -> Plan:
     return plan.model_copy(update={"cases": [c for c in plan.cases if c.key not in done]})
 
 
-def shares_left(shares: Sequence[Share], report: Report) -> list[Share]:
+def assignments_left(assignments: Sequence[Assignment], report: Report) -> list[Assignment]:
     """A case that never reached a device is tried again, and its rows are taken from `report`."""
-    owner = owners(report, shares)
-    done = {(owner.get(row.device), row.case.key) for row in report.results if not is_vacant(row)}
+    owner = owners(report, assignments)
+    done = {
+        (owner.get(row.device), row.case.key) for row in report.results if not has_no_device(row)
+    }
     report.results = [
         row
         for row in report.results
         if row.device not in owner or (owner[row.device], row.case.key) in done
     ]
     left = []
-    for place, share in enumerate(shares):
-        cases = [case for case in share.plan.cases if (place, case.key) not in done]
-        left.append(dataclasses.replace(share, plan=share.plan.model_copy(update={"cases": cases})))
+    for place, assignment in enumerate(assignments):
+        cases = [case for case in assignment.plan.cases if (place, case.key) not in done]
+        left.append(
+            dataclasses.replace(
+                assignment, plan=assignment.plan.model_copy(update={"cases": cases})
+            )
+        )
     return left
 
 
-def check_same_device(report: Report, event: Opened) -> None:
+def check_same_device(report: Report, event: DeviceOpened) -> None:
     """One record describes a device for all of a run's rows, so it must hold for them all."""
     if (known := report.devices.get(event.id)) is None:
         return

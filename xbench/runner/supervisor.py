@@ -8,54 +8,65 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
+from xbench.errors import OpError, UsageError
 from xbench.processes import with_output
-from xbench.runner.link import Link, local_command
+from xbench.protocol.events import (
+    Building,
+    CaseFinished,
+    Crashed,
+    Event,
+    Listener,
+    Ready,
+    Refused,
+    Turn,
+    Unreachable,
+)
+from xbench.protocol.plan import Entry, Outcome, Plan
+from xbench.runner.connection import WorkerConnection, local_command
 from xbench.schema.case import Case
-from xbench.schema.errors import UsageError
-from xbench.schema.events import Building, Died, Event, Finished, Lost, Ready, Refused, Turn
-from xbench.schema.plan import Entry, Outcome, Plan
 from xbench.schema.result import Result
-
-Listener = Callable[[Event], None]
 
 # Importing a large library is slow, however short a --timeout its kernels deserve.
 _LOADING_S = 60.0
-# The harness's own work has no flag, but a wedged device must not hold a run for ever.
+# The harness's own work has no flag, but a device that hangs must not hold a run for ever.
 _HARNESS_S = 1800.0
 _EXIT_S = 30.0
 # With no backends named, the one that every machine should have carries the reason.
-STAND_INS = [Entry(label="torch", spec="torch")]
+PLACEHOLDER_ENTRIES = [Entry(label="torch", spec="torch")]
 
 
-class Halted(UsageError):
+class WorkerStopped(UsageError):
     """The machine will not or cannot go on with the Plan."""
 
-    def __init__(self, event: Refused | Lost) -> None:
+    def __init__(self, event: Refused | Unreachable) -> None:
         super().__init__(event.reason)
         self.event = event
 
 
-def start_here(plan: Plan) -> Link:
-    return Link(local_command(), plan)
+def start_here(plan: Plan) -> WorkerConnection:
+    return WorkerConnection(local_command(), plan)
 
 
-def supervise(plan: Plan, listener: Listener, start: Callable[[Plan], Link] = start_here) -> None:
-    """The listener gets a Finished for every case, once and in order. Raises Halted."""
+def supervise(
+    plan: Plan, listener: Listener, start: Callable[[Plan], WorkerConnection] = start_here
+) -> None:
+    """The listener gets a CaseFinished for every case, once and in order. Raises WorkerStopped."""
     remaining: Plan | None = plan
     while remaining is not None:
-        with start(remaining) as link:
-            watch = _Watch(remaining, link, listener)
-            outcome = watch.until_it_ends()
-            remaining = None if outcome is None else watch.plan_after(outcome)
+        with start(remaining) as connection:
+            supervisor = _Supervisor(remaining, connection, listener)
+            outcome = supervisor.until_it_ends()
+            remaining = None if outcome is None else supervisor.plan_after(outcome)
 
 
-class _Watch:
-    """One worker's life."""
+class _Supervisor:
+    """Follows one worker until it ends."""
 
-    def __init__(self, plan: Plan, link: Link, listener: Listener) -> None:
-        self._plan, self._link, self._listener = plan, link, listener
+    def __init__(self, plan: Plan, connection: WorkerConnection, listener: Listener) -> None:
+        self._plan, self._connection, self._listener = plan, connection, listener
         self._ready: Ready | None = None
         self._finished = 0
+        self._excluded = dict(plan.excluded)
         self._turn = Turn()
         self._spent_s: defaultdict[str, float] = defaultdict(float)
 
@@ -66,23 +77,23 @@ class _Watch:
             label, began = self._turn.backend, time.monotonic()
             limit_s = self._limit_s()
             left_s = limit_s - self._spent_s[label] if label else limit_s
-            event = self._link.next_event(None if building else left_s)
+            event = self._connection.next_event(None if building else left_s)
             if label and not building:
                 self._spent_s[label] += time.monotonic() - began
             if event is None or (label and self._spent_s[label] > limit_s):
                 reason = f"It did not finish in {limit_s:g} s. If it is only slow, raise --timeout."
                 return Outcome(status="timeout", reason=reason, device=self._turn.device)
-            if isinstance(event, Refused | Lost):
-                raise Halted(event)
-            if isinstance(event, Died):
+            if isinstance(event, Refused | Unreachable):
+                raise WorkerStopped(event)
+            if isinstance(event, Crashed):
                 # A worker that never reached a backend says something about its machine.
                 status = "failed" if self._ready or label else "unavailable"
-                reason = with_output(event.reason.rstrip("."), self._last_words())
+                reason = with_output(event.reason.rstrip("."), self._last_output())
                 return Outcome(status=status, reason=reason, device=self._turn.device)
             building = isinstance(event, Building)
             self._note(event)
             self._listener(event)
-        self._link.next_event(_EXIT_S)
+        self._connection.next_event(_EXIT_S)
         return None
 
     def _limit_s(self) -> float:
@@ -94,16 +105,19 @@ class _Watch:
     def _note(self, event: Event) -> None:
         if isinstance(event, Turn):
             self._turn = event
-        elif isinstance(event, Ready | Finished):
+        elif isinstance(event, Ready | CaseFinished):
             self._spent_s.clear()
             if isinstance(event, Ready):
                 self._ready = event
             else:
                 self._finished += 1
+                self._excluded.update(event.excluded)
 
-    def _last_words(self) -> str:
+    def _last_output(self) -> str:
         """What it printed; of a fatal error's traceback, only the innermost frame."""
-        before, marker, dump = self._link.output.text(wait_s=0.2).partition("Fatal Python error:")
+        before, marker, dump = self._connection.output.text(wait_s=0.2).partition(
+            "Fatal Python error:"
+        )
         lines = dump.splitlines()
         current = next(
             (at for at, line in enumerate(lines) if line.startswith("Current thread")), 0
@@ -113,28 +127,35 @@ class _Watch:
     def plan_after(self, outcome: Outcome) -> Plan | None:
         """What is left for the next worker."""
         plan, label = self._plan, self._turn.backend
+        if (case := self._turn.op_case) is not None:
+            raise WorkerStopped(Refused(reason=str(OpError(case, outcome.reason)), fatal=True))
         if self._ready is None:
             if label is not None:
-                return plan.model_copy(update={"lost": {**plan.lost, label: outcome}})
-            if self._link.remote:
-                raise Halted(Lost(status=outcome.status, reason=outcome.reason))
+                return plan.model_copy(update={"excluded": {**plan.excluded, label: outcome}})
+            if self._connection.remote:
+                raise WorkerStopped(Unreachable(status=outcome.status, reason=outcome.reason))
             self._give_up(plan.cases, plan.entries, outcome)
             return None
         cases = plan.cases[self._finished :]
-        lost = {} if self._finished else plan.lost_in_first_case
+        crashed = {} if self._finished else plan.crashed
         if label is not None:
-            lost = {**lost, label: outcome}
+            crashed = {**crashed, label: outcome}
         else:
             self._give_up(cases[:1], self._ready.entries, outcome)
-            cases, lost = cases[1:], {}
-        # Ours, where we have them: a remote worker's name its own copies of the user's files.
+            cases, crashed = cases[1:], {}
+        # Prefer our own entries: a remote worker's name its copies of the user's files.
         own = {entry.label: entry for entry in (*plan.configured, *plan.entries)}
         entries = [own.get(entry.label, entry) for entry in self._ready.entries]
-        update = {"cases": cases, "entries": entries, "lost_in_first_case": lost}
+        update = {
+            "cases": cases,
+            "entries": entries,
+            "crashed": crashed,
+            "excluded": self._excluded,
+        }
         return plan.model_copy(update=update) if cases else None
 
     def _give_up(self, cases: list[Case], entries: list[Entry], outcome: Outcome) -> None:
-        entries = entries or STAND_INS
+        entries = entries or PLACEHOLDER_ENTRIES
         known = self._ready.left_out if self._ready else {}
         outcomes = {entry.label: known.get(entry.label, outcome) for entry in entries}
         if self._ready is None:
@@ -144,4 +165,4 @@ class _Watch:
                 Result(run=self._plan.run, case=case, backend=label, **why.model_dump())
                 for label, why in outcomes.items()
             ]
-            self._listener(Finished(results=results))
+            self._listener(CaseFinished(results=results))

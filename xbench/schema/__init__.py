@@ -1,1 +1,1 @@
-"""The data that flows through xbench. Imports nothing else of ours, and never torch."""
+"""The saved formats: reports and xbench.toml."""

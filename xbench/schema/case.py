@@ -2,32 +2,14 @@
 
 import json
 import math
-from typing import Literal, get_args
+from collections.abc import Mapping
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from xbench.schema.errors import unknown
+from xbench.dtypes import DType
 
-DType = Literal["float16", "bfloat16", "float32"]
-DTYPES: tuple[DType, ...] = get_args(DType)
 Param = bool | int | float | str
-
-_DTYPE_NAMES: dict[str, DType] = {
-    **{name: name for name in DTYPES},
-    "half": "float16",
-    "fp16": "float16",
-    "bf16": "bfloat16",
-    "float": "float32",
-    "fp32": "float32",
-}
-
-
-def parse_dtype(name: object) -> DType:
-    """The dtype that a name, an alias or a `torch.dtype` stands for."""
-    text = str(name).strip().lower().removeprefix("torch.")
-    if text not in _DTYPE_NAMES:
-        raise unknown("dtype", str(name), _DTYPE_NAMES)
-    return _DTYPE_NAMES[text]
+Defaults = dict[str, dict[str, Param]]
 
 
 class Record(BaseModel):
@@ -57,8 +39,13 @@ class Case(Record):
     @property
     def key(self) -> str:
         """Equal for equal cases, whatever the order of their parameters."""
+        return self.key_with({})
+
+    def key_with(self, defaults: Defaults) -> str:
+        """The key, with the defaults of any parameters that the op gained after this was saved."""
+        filled = {**defaults.get(self.op, {}), **self.params}
         # Tools that rewrite JSON turn 8.0 into 8.
-        params = {k: float(v) if type(v) is int else v for k, v in self.params.items()}
+        params = {k: float(v) if type(v) is int else v for k, v in filled.items()}
         return json.dumps([self.op, self.shape, self.dtype, params], sort_keys=True)
 
     def __hash__(self) -> int:
@@ -66,3 +53,15 @@ class Case(Record):
 
     def __str__(self) -> str:
         return f"{self.op} {'×'.join(map(str, self.shape))} {self.dtype}"
+
+
+def as_flags(values: Mapping[str, object]) -> list[str]:
+    """The flags that give these values, to xbench or to a demo."""
+    words = []
+    for name, value in values.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [f"--{flag}", str(value)]
+    return words

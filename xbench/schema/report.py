@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from xbench.schema.case import Record
+from xbench.schema.case import Defaults, Record
 from xbench.schema.result import Result
 
 SCHEMA_VERSION = 1
@@ -36,6 +36,8 @@ class Run(Record):
     """False when it was interrupted: its rows are sound, but some are missing."""
     git_commit: str | None = None
     """The commit of the working folder, with `-dirty` if tracked files had changed."""
+    defaults: Defaults = {}
+    """By op, its parameters' defaults. With them, rows saved before a parameter existed pair up."""
 
 
 class Report(Record):
@@ -45,3 +47,11 @@ class Report(Record):
     runs: dict[str, Run] = {}
     devices: dict[str, Device] = {}
     results: list[Result] = []
+
+
+def defaults_of(*reports: Report) -> Defaults:
+    found: Defaults = {}
+    for run in (run for report in reports for run in report.runs.values()):
+        for op, values in run.defaults.items():
+            found.setdefault(op, {}).update(values)
+    return found

@@ -1,5 +1,6 @@
 """One row of a Report: what one backend did on one case."""
 
+import re
 from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveFloat
@@ -7,6 +8,7 @@ from pydantic import NonNegativeInt, PositiveFloat
 from xbench.schema.case import Case, Record
 
 Status = Literal["ok", "wrong", "unchecked", "unsupported", "unavailable", "failed", "timeout"]
+FAILING: tuple[Status, ...] = ("wrong", "failed", "timeout")
 Cache = Literal["cold", "hot"]
 Verdict = Literal["faster", "slower", "same", "noisy"]
 
@@ -91,3 +93,29 @@ class Result(Record):
     @property
     def key(self) -> tuple[str, str, str, str | None]:
         return self.run, self.case.key, self.backend, self.device
+
+
+class Reproducer(Record):
+    """A small case that fails too. `xbench check` adds it to a failing row, as `repeat`."""
+
+    case: Case
+    reason: str
+    inputs: str | None = None
+    """A safetensors file for `--inputs`."""
+    command: str | None = None
+
+    @classmethod
+    def of(cls, result: Result) -> "Reproducer | None":
+        found = (result.model_extra or {}).get("repeat")
+        return None if found is None else cls.model_validate(found)
+
+    def attach(self, result: Result) -> None:
+        assert result.model_extra is not None
+        result.model_extra["repeat"] = self.model_dump(mode="json")
+
+
+def symptom(reason: str) -> str:
+    """A reason without its figures, so that one fault reads alike in every case."""
+    return re.sub(
+        r"\[[^]]*\]|b?float\d+|[-+]?\b(?:\d[\d.]*(?:e[-+]?\d+)?|nan|inf)\b", "#", reason[:400]
+    )

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from xbench.schema.errors import Unavailable
+from xbench.errors import Unavailable
 from xbench.toolchain.cache import Progress, cached, digest, file_digest, quiet
 from xbench.toolchain.programs import build_tool, host_compiler, identity, run
 from xbench.toolchain.target import Target, sources_root

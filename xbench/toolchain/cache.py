@@ -12,7 +12,7 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-from xbench.schema.errors import Failed
+from xbench.errors import Failed
 
 Progress = Callable[[str], None]
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tabulate import tabulate
 
-from xbench.schema.errors import Failed, Unavailable
+from xbench.errors import Failed, Unavailable
 from xbench.toolchain.build import build
 from xbench.toolchain.cache import Progress
 from xbench.toolchain.targets import archs_for, find_target, target_names

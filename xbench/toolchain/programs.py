@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from xbench.errors import Failed, Unavailable
 from xbench.processes import kill_tree
-from xbench.schema.errors import Failed, Unavailable
 
 _MOST_ERROR_CHARACTERS = 8000
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from xbench.schema.errors import UsageError
+from xbench.errors import UsageError
 from xbench.toolchain import cache
 from xbench.toolchain.cache import Progress, digest, file_digest, quiet
 from xbench.toolchain.programs import identity, run

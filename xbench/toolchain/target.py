@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import ClassVar
 
-from xbench.schema.errors import Unavailable
+from xbench.errors import Unavailable
 
 RUN_MODES = ("npu", "sim")
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import torch
 
-from xbench.backends import abi
-from xbench.measure.checking import Reference, check
-from xbench.measure.inputs import Draw
-from xbench.measure.poison import poison
+from xbench.backends.native import abi
+from xbench.dtypes import FACTS
+from xbench.measure.check.bits import poison
+from xbench.measure.check.reference import Reference
+from xbench.ops.interface import InputSet
 from xbench.ops.registry import find_op
 
 GUARD_BYTES = 256
@@ -37,7 +38,7 @@ def arguments(op, case, tensors, workspace):
     return abi.Args(
         struct_bytes=ctypes.sizeof(abi.Args),
         op=abi.OPS[op.name],
-        dtype=abi.DTYPES[case.dtype],
+        dtype=FACTS[case.dtype].abi_code,
         quant=abi.QUANTS[case.params.get("quant", "none")],
         rows=rows,
         cols=cols,
@@ -77,10 +78,10 @@ class Driver:
 
     def check(self, trial, inputs=None):
         op, case = find_op(trial.op), trial.case
-        inputs = inputs or Draw(op, case, seed=1).tensors(self.device)
+        inputs = inputs or InputSet(op.for_case(case), seed=1).tensors(self.device)
         outputs = self.run(trial, inputs)
         try:
-            check(Reference(op, case, inputs), outputs)
+            Reference(op.for_case(case), inputs).check(outputs)
             op.check_draw(case, outputs, [])
         except Exception as error:
             raise AssertionError(f"{trial}: {error}") from error

@@ -70,10 +70,10 @@ class LiveDevice(ABC):
 
     def evict(self) -> None:
         """Reading leaves the cache clean, where writing would leave its write-backs to a sample."""
-        self._ballast.sum()
+        self._eviction_buffer.sum()
 
     @cached_property
-    def _ballast(self) -> torch.Tensor:
+    def _eviction_buffer(self) -> torch.Tensor:
         return torch.ones(ROTATION_CACHES * self.cache_bytes // 4, device=self.torch_device)
 
 

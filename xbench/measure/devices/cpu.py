@@ -3,8 +3,6 @@
 import ctypes
 import os
 import platform
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -74,13 +72,7 @@ def _others_s() -> float:
     return busy_s
 
 
-def _sysctl(key: str) -> str:
-    return subprocess.run(["sysctl", "-n", key], capture_output=True, text=True).stdout.strip()
-
-
 def _name() -> str:
-    if sys.platform == "darwin":
-        return _sysctl("machdep.cpu.brand_string")
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
@@ -91,7 +83,7 @@ def _name() -> str:
 def _cache_bytes() -> int:
     """The sum of the distinct outermost caches of the CPUs that this process may use."""
     caches: dict[tuple[int, str], int] = {}
-    for cpu in getattr(os, "sched_getaffinity", lambda pid: ())(0):
+    for cpu in os.sched_getaffinity(0):
         for index in Path(f"/sys/devices/system/cpu/cpu{cpu}/cache").glob("index*"):
             with suppress(OSError, ValueError, KeyError):
                 level, sharers, size = (

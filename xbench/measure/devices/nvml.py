@@ -41,17 +41,19 @@ class Monitor:
             if causes := sorted({cause for bit, cause in _THROTTLES.items() if reasons & bit}):
                 conditions.warnings.append(advice.throttled(", ".join(causes)))
         with suppress(nvml.NVMLError):
-            if _strangers([p.pid for p in nvml.nvmlDeviceGetComputeRunningProcesses(handle)]):
+            if _has_other_processes(
+                [p.pid for p in nvml.nvmlDeviceGetComputeRunningProcesses(handle)]
+            ):
                 conditions.warnings.append(advice.SHARED_DEVICE)
 
 
-def _strangers(tenants: list[int]) -> bool:
-    if len(tenants) <= 1:
+def _has_other_processes(pids: list[int]) -> bool:
+    if len(pids) <= 1:
         return False
     me = psutil.Process()
     ours = {me.pid, *(child.pid for child in me.children(recursive=True))}
     # In a container the driver gives the host's process numbers, and only counting is left.
-    return bool(set(tenants) - ours) if me.pid in tenants else len(tenants) > len(ours)
+    return bool(set(pids) - ours) if me.pid in pids else len(pids) > len(ours)
 
 
 def monitor(uuid: str) -> Monitor | None:

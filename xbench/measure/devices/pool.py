@@ -5,11 +5,11 @@ import importlib.util
 
 import torch
 
+from xbench.errors import Unavailable
 from xbench.measure.devices.base import DemoDevice, LiveDevice
 from xbench.measure.devices.cpu import Cpu
 from xbench.measure.devices.gpu import Gpu
 from xbench.measure.devices.npu import Npu
-from xbench.schema.errors import Unavailable
 
 KIND_OF_VENDOR = {"nvidia": "cuda", "amd": "cuda", "ascend": "npu", "cpu": "cpu"}
 _NEEDS = {

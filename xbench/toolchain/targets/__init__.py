@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 import re
 
-from xbench.schema.errors import UsageError, unknown
+from xbench.errors import UsageError, unknown
 from xbench.toolchain.programs import host_compiler
 from xbench.toolchain.target import RUN_MODES, Target
 

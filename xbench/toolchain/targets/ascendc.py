@@ -5,7 +5,7 @@ import platform
 import shutil
 from pathlib import Path
 
-from xbench.schema.errors import Unavailable, UsageError
+from xbench.errors import Unavailable, UsageError
 from xbench.toolchain.target import Target
 
 CHIPS = (

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from xbench.schema.errors import Unavailable
+from xbench.errors import Unavailable
 from xbench.toolchain.programs import find_program, run, under
 from xbench.toolchain.target import Target
 

@@ -7,7 +7,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from xbench.schema.errors import Unavailable
+from xbench.errors import Unavailable
 from xbench.toolchain.programs import find_program, under
 from xbench.toolchain.target import Target
 from xbench.toolchain.targets.cuda import TARGET as CUDA

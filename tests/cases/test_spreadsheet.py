@@ -1,0 +1,64 @@
+import pytest
+
+from xbench.cases.selection import Selection, select
+from xbench.errors import UsageError
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8", op="rmsnorm", **flags):
+        (path := tmp_path / "shapes.csv").write_bytes(text.encode(encoding))
+        return select(Selection(op=op, shapes_file=path, **flags))[0]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("batch,seq,hidden\n2,64,4096\n1,1,768", "utf-8"),
+        (
+            "Batch Size;Seq Len;Hidden;Notiz\r\n2;64;4.096;größer\r\n1;1;768,00;\r\n;;;\r\n",
+            "cp1252",
+        ),
+        ('sep=,\nOur shapes,,\n\nhidden,seq,batch\n"4,096",64.0,2\n768, 1 ,1\n', "utf-8-sig"),
+        ("B\tS\tH\r2\t64\t4\xa0096\r# decode\r1\t1\t768\r", "utf-16"),
+        ('name,shape\nprefill,"(2, 64, 4096)"\ndecode,1 × 1 × 768\n', "utf-8"),
+        ('shape\n"torch.Size([2, 64, 4096])"\nshape\n1x1x768\n', "utf-8"),
+        ("2x64x4096\n1x1x768\n", "utf-8"),
+    ],
+)
+def test_shapes_as_spreadsheets_save_them(read, text, encoding):
+    assert [case.shape for case in read(text, encoding)] == [(2, 64, 4096), (1, 1, 768)]
+
+
+def test_a_row_gives_its_own_op_dtype_and_parameters_and_flags_fill_in(read):
+    text = "op;tokens;hidden;dtype;residual;eps\nLayerNorm;4;8;BF16;WAHR;1,00E-03\nrmsnorm;2;8;;;\n"
+    first, second = read(text, op=None, dtypes=["bfloat16"])
+    assert (str(first), first.params["residual"], first.params["eps"]) == (
+        "layernorm 4×8 bfloat16",
+        True,
+        1e-3,
+    )
+    assert (str(second), second.params["residual"]) == ("rmsnorm 2×8 bfloat16", False)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("2,64,256\n", "no header that names a shape"),
+        ("tokens,hidden\n", "no shapes under its header"),
+        ("tokens,hidden\n4,8\n,8\n", "line 3: its tokens is empty"),
+        ("tokens,hidden\n4,4,096\n", "line 2: it has more cells than the header"),
+        ("tokens,hidden\n4,1.000\n", "line 2: '1.000' may be 1 or 1000"),
+        ("tokens,hidden\n4,8.5\n", "line 2: '8.5' is not a size"),
+        ("tokens,hidden\n4,1.31E+05\n", "may have lost digits"),
+        ("tokens,hidden,dtype\n4,8,fp8\n", "line 2: unknown dtype 'fp8'"),
+        ("tokens,hidden,cols\n4,8,8\n", "both give hidden"),
+        ("op,tokens,hidden\nevil.py,4,8\n", "cannot run a file"),
+        ("PK\x03\x04", "is a workbook"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_refused(read, text, message):
+    with pytest.raises(UsageError, match=f"shapes.csv.*{message}"):
+        read(text)

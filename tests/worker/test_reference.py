@@ -1,0 +1,100 @@
+"""The op's reference is no backend's code: not its time, not its errors, and not run for each."""
+
+import pytest
+
+import xbench
+from tests.support.command import QUICK, compare, strict_json
+from tests.support.command import xbench as run_xbench
+from tests.support.kernels import reference_for
+from xbench.ops.builtin import norm, softmax_dropout
+from xbench.ops.interface import ReferenceCache
+
+OP = """
+import os, time, xbench
+
+class Double(xbench.Op):
+    name = "double"
+
+    def inputs(self, case):
+        return {"x": self.Operand(case.shape, case.dtype)}
+
+    def reference(self, case, rows):
+        if case.shape[0] == 3:
+            %s
+        return {"y": rows.inputs["x"] * 2}
+
+    def steps(self, case):
+        return lambda x: x + x
+"""
+FLAGS = ("op.py", "--backends", "torch", "--shape", "2x8,3x8", "--device", "cpu")
+
+
+def test_a_slow_reference_does_not_count_against_the_timeout(tmp_path):
+    (tmp_path / "op.py").write_text(OP % "time.sleep(2.5)")
+    report = compare(*FLAGS, *QUICK, "--timeout", 4, cwd=tmp_path)
+    assert [row["status"] for row in report["results"]] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("command", "fault", "cause"),
+    [
+        (["compare", *QUICK], "1 / 0", "ZeroDivisionError (op.py, line 12)"),
+        (["check", "--dtype", "fp16", "--hosts", "local"], "os.abort()", "SIGABRT"),
+    ],
+)
+def test_a_failing_reference_is_blamed_on_the_op(tmp_path, command, fault, cause):
+    (tmp_path / "op.py").write_text(OP % fault)
+    done = run_xbench(*command, *FLAGS, "--json", cwd=tmp_path)
+    assert done.returncode == 2
+    assert "the op's own code, not a backend, failed on double 3×8" in done.stderr
+    assert cause in done.stderr
+    assert [row["status"] for row in strict_json(done.stdout)["results"]] == ["ok"]
+
+
+def statuses(op, backends, **params):
+    quick = {"warmup": 0, "iters": 1, "cache": "hot", "device": "cpu"}
+    return [row.status for row in xbench.compare(op, backends, (8, 64), **quick, **params).results]
+
+
+@pytest.mark.parametrize(("reads_outputs", "calls"), [(False, 2), (True, 5)])
+def test_a_reference_runs_once_an_input_set_unless_it_reads_the_outputs(reads_outputs, calls):
+    seen = []
+
+    class Double(xbench.Op):
+        name = "counted_double"
+
+        def inputs(self, case):
+            return {"x": self.Operand(case.shape, case.dtype)}
+
+        def reference(self, case, rows):
+            seen.append(reads_outputs and rows.outputs)
+            return {"y": rows.inputs["x"] * 2}
+
+    backends = [lambda x: x + x, lambda x: x * 3, lambda x: x * 2]
+    assert statuses(Double, backends) == ["ok", "wrong", "ok"]
+    assert len(seen) == calls
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "op", "params"),
+    [
+        (norm.Norm, "_before_quantising", "rmsnorm", {"quant": "dynamic"}),
+        (softmax_dropout.SoftmaxDropout, "_before_dropout", "softmax_dropout", {}),
+    ],
+)
+def test_the_part_that_all_backends_share_is_computed_once(monkeypatch, owner, method, op, params):
+    calls, real = [], getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *args: calls.append(0) or real(*args))
+    assert statuses(op, ["torch", "torch_eager", lambda **_: None], **params)[:2] == ["ok", "ok"]
+    assert len(calls) == 2
+
+
+def test_what_does_not_fit_in_the_cache_is_computed_again():
+    shape, caches = (1024, 1024), [ReferenceCache(room) for room in (0, 12 << 20, 1 << 30)]
+    errors = []
+    for cache in caches:
+        reference = reference_for("softmax", shape, "float16", cache=cache)
+        outputs = {"y": reference.inputs["x"].softmax(-1)}
+        errors += [reference.check(outputs), reference.check(outputs)]
+    assert [len(cache) for cache in caches] == [0, 6, 8]
+    assert errors == errors[:1] * 6

@@ -1,1 +1,0 @@
-"""The harness's side of the demo contract: docs/demos.md."""

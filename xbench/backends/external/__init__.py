@@ -1,1 +1,0 @@
-"""Programs that know nothing of xbench: docs/own-programs.md."""

@@ -1,0 +1,1 @@
+"""Other people's kernels, one file a library."""

@@ -1,0 +1,61 @@
+"""`flashinfer`: FlashInfer's rmsnorm, and the softmax of its sampler.
+
+Programmatic dependent launch is off. It would let each timed launch overlap the one before, which
+no other backend, nor the copy, gets to do.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from typing import TYPE_CHECKING
+
+from xbench.backends.base import Backend, Job
+from xbench.backends.libraries.limits import refuse_empty, refuse_float32, refuse_forms
+from xbench.errors import Unsupported
+from xbench.measure.session import Kernel
+from xbench.ops.interface import Function
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class FlashInfer(Backend):
+    def kernel(self, job: Job) -> Kernel:
+        in_place = bool(job.case.params.get("residual"))
+        return dataclasses.replace(super().kernel(job), in_place=in_place)
+
+    def function(self, job: Job) -> Function:
+        refuse_forms(job, "quant", "rstd", "axis")
+        refuse_empty(job)
+        width = job.fold.width
+        if job.op.name == "softmax":
+            if job.case.dtype != "float32":
+                raise Unsupported("Its softmax returns float32, so it takes only float32 cases.")
+            softmax = importlib.import_module("flashinfer.sampling").softmax
+            return lambda x: softmax(x.view(-1, width), enable_pdl=False).view(x.shape)
+
+        refuse_float32(job)
+        norm = importlib.import_module("flashinfer.norm")
+        options = {"eps": float(job.case.params["eps"]), "enable_pdl": False}
+
+        def plain(x: Tensor, weight: Tensor, y: Tensor) -> None:
+            norm.rmsnorm(x.view(-1, width), weight, out=y.view(-1, width), **options)
+
+        def with_residual(x: Tensor, weight: Tensor, residual: Tensor) -> None:
+            norm.fused_add_rmsnorm(x.view(-1, width), residual.view(-1, width), weight, **options)
+
+        return with_residual if job.case.params["residual"] else plain
+
+
+BACKENDS = [
+    FlashInfer(
+        name="flashinfer",
+        description="FlashInfer's rmsnorm and softmax",
+        ops=("rmsnorm", "softmax"),
+        vendors=("nvidia",),
+        verified="api",
+        module="flashinfer",
+        package="flashinfer-python",
+    )
+]

@@ -1,0 +1,53 @@
+"""`torch`, `torch_eager` and `torch_compile`: the PyTorch implementations that an op brings."""
+
+import types
+
+from xbench.backends.base import Backend, Job
+from xbench.errors import Unsupported
+from xbench.ops.interface import Function
+
+
+class TorchFused(Backend):
+    def function(self, job: Job) -> Function:
+        if (fused := job.op.fused(job.case)) is None:
+            raise Unsupported(f"The op {job.op.name} defines neither `fused` nor `steps`.")
+        return fused
+
+
+class TorchEager(Backend):
+    def function(self, job: Job) -> Function:
+        if (steps := job.op.steps(job.case)) is None:
+            raise Unsupported(f"The op {job.op.name} does not define `steps`.")
+        return steps
+
+
+class TorchCompile(TorchEager):
+    def function(self, job: Job) -> Function:
+        import torch
+
+        # Static shapes give its best code. With fullgraph it fails rather than fall back to eager.
+        return torch.compile(_fresh(super().function(job)), fullgraph=True, dynamic=False)
+
+
+def _fresh(steps: Function) -> Function:
+    """The same function with a code object of its own.
+
+    The compiler files its work by code object, and gives up after a few shapes of one. Resetting
+    it instead would also discard what the user's own functions have compiled.
+    """
+    if not isinstance(steps, types.FunctionType):
+        return steps
+    fresh = types.FunctionType(
+        steps.__code__.replace(), steps.__globals__, None, steps.__defaults__, steps.__closure__
+    )
+    fresh.__kwdefaults__ = steps.__kwdefaults__
+    return fresh
+
+
+BACKENDS = [
+    TorchFused(name="torch", description="PyTorch's fused operators", verified="hardware"),
+    TorchEager(name="torch_eager", description="elementwise steps", verified="hardware"),
+    TorchCompile(
+        name="torch_compile", description="those steps under torch.compile", verified="hardware"
+    ),
+]

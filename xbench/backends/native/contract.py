@@ -1,0 +1,117 @@
+"""A demo's flags, and the JSON lines that it answers with."""
+
+import json
+import math
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+
+from xbench.backends.base import Job
+from xbench.errors import Failed, Unsupported, Wrong, explain
+from xbench.ops.rowwise.op import reduced_axis
+from xbench.processes import ProgramRun, ending, with_output
+from xbench.schema.case import as_flags
+
+# No launch takes a femtosecond or a fortnight, and past these a bandwidth is not finite.
+_SHORTEST_US, _LONGEST_US = 1e-9, 1e12
+
+
+def possible_time(time_us: float) -> float:
+    if not _SHORTEST_US <= time_us <= _LONGEST_US:
+        raise ValueError(f"{time_us:g} µs is not a time: it must be finite and above zero")
+    return time_us
+
+
+TimeUs = Annotated[float, AfterValidator(possible_time)]
+
+
+class Line(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, strict=True)
+
+
+class Description(Line):
+    ops: list[str]
+    dtypes: list[str]
+    device: str | None
+    reason: str | None = None
+    vendor: str | None = None
+    build: dict[str, Any] | str = {}
+    flags: list[str] = []
+    emulated: bool = False
+
+
+class Answer(Line):
+    samples_us: list[TimeUs]
+    method: str
+    device: str
+    wall_us: TimeUs | None = None
+    launches: int | None = None
+    warnings: list[str] = []
+
+
+Parsed = TypeVar("Parsed", bound=Line)
+
+
+def json_object(line: str) -> dict[str, Any] | None:
+    if not line.lstrip().startswith("{"):
+        return None
+    try:
+        found: dict[str, Any] = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return found
+
+
+def parse(found: dict[str, Any], kind: type[Parsed]) -> Parsed:
+    """Raises what the line itself reports, or Failed where it departs from the contract."""
+    if "error" in found:
+        raise (Unsupported if found.get("unsupported") else Failed)(str(found["error"]))
+    if found.get("wrong"):
+        raise Wrong(str(found["wrong"]))
+    try:
+        return kind.model_validate(found)
+    except ValidationError as error:
+        line = "--describe" if kind is Description else "JSON line"
+        reason = f"its {line} departs from the demo contract: {explain(error, most=5)}"
+        raise Failed(with_output(reason, json.dumps(found))) from None
+
+
+def last_object(output: str) -> dict[str, Any] | None:
+    lines = map(json_object, reversed(output.split("\n")))
+    return next((found for found in lines if found is not None), None)
+
+
+def read_line(ended: ProgramRun, kind: type[Parsed]) -> Parsed:
+    """The answer of a run that had a process to itself."""
+    found = last_object(ended.output)
+    asked = " for --describe" if kind is Description else ""
+    if ended.status != 0 and not {"error", "wrong"} & set(found or {}):
+        raise ended.failure(f"the demo {ending(ended.status)}{asked}")
+    if found is None:
+        problem = "printed no JSON line"
+        if last_object(ended.errors) is not None:
+            problem = "printed its JSON line on standard error, not standard output"
+        elif json_object(ended.output) is not None:
+            problem = "spread its JSON over several lines, not one"
+        elif ended.output.lstrip().startswith("{"):
+            problem = "printed a line that is not valid JSON"
+        raise ended.failure(f"it departs from the demo contract: it {problem}{asked}")
+    return parse(found, kind)
+
+
+def folded(job: Job) -> dict[str, int | str]:
+    """Any shape as batch × seq × hidden, and which of the last two is reduced."""
+    shape, (outer, width, inner) = job.case.shape, job.fold
+    if reduced_axis(job.case) == len(shape) - 1:
+        *batch, seq, hidden = (1, *shape)
+        return {"batch": math.prod(batch), "seq": seq, "hidden": hidden, "reduce": "hidden"}
+    return {"batch": outer, "seq": width, "hidden": inner, "reduce": "seq"}
+
+
+def case_flags(job: Job) -> list[str]:
+    case = job.case
+    values = {"op": case.op, **folded(job), "dtype": case.dtype, **job.op.changed(case)}
+    values.pop("axis", None)
+    if values["reduce"] == "hidden":
+        del values["reduce"]
+    return as_flags(values)

@@ -1,0 +1,1 @@
+"""Users' functions, source files, programs and plugins."""

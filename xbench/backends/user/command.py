@@ -1,0 +1,144 @@
+"""From a table and a case to the command that runs it, unless its row would be mislabelled."""
+
+import math
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from xbench.backends.base import Job
+from xbench.backends.native.contract import folded
+from xbench.errors import Unavailable, Unsupported
+from xbench.processes import Program
+from xbench.protocol.plan import Settings
+from xbench.schema.case import Param
+from xbench.schema.config import PLACEHOLDER, ProgramConfig
+
+SIZES = ("shape", "batch", "seq", "hidden", "rows", "cols", "num_tokens", "elements")
+WORKER_PLACEHOLDERS = ("device", "threads", "seed", "cache")
+PLACEHOLDERS = (
+    *("op", "dtype", *SIZES, "reduce", "warmup", "iters", "inputs", "outputs", "json"),
+    *WORKER_PLACEHOLDERS,
+)
+# Each set is enough to tell a program how much work a case is.
+_WHOLE_SHAPES = (
+    {"shape"},
+    {"elements"},
+    {"batch", "seq", "hidden"},
+    *({count, width} for count in ("rows", "num_tokens") for width in ("cols", "hidden")),
+)
+# The demo contract's.
+_WARMUP, _ITERS = 5, 20
+
+
+def fill(text: str, values: Mapping[str, object], quote: Callable[[str], str] = str) -> str:
+    def replace(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[1]
+        value = values[found[2]]
+        return quote(str(int(value) if isinstance(value, bool) else value))
+
+    return PLACEHOLDER.sub(replace, text)
+
+
+def program_of(table: ProgramConfig, values: Mapping[str, object]) -> Program:
+    environment = {name: fill(value, values) for name, value in table.env.items()}
+    if table.reads == "gbench":
+        # The library takes its flags' defaults from the environment.
+        environment.setdefault("BENCHMARK_FORMAT", "json")
+    command = tuple(fill(word, values) for word in table.command)
+    return Program(command, Path(table.folder), {**os.environ, **environment})
+
+
+def require_program(table: ProgramConfig) -> None:
+    folder, name = Path(table.folder), table.command[0]
+    if not folder.is_dir():
+        raise Unavailable(f"Its working folder {folder} does not exist: make it, or fix `folder`.")
+    if PLACEHOLDER.search(name):
+        return
+    if "/" in name and not (folder / name).is_file():
+        raise Unavailable(f"There is no program {folder / name}: build it, or fix `command`.")
+    if "/" not in name and shutil.which(name, path=table.env.get("PATH")) is None:
+        cure = f"write ./{name}" if (folder / name).is_file() else "install it, or give its path"
+        raise Unavailable(f"There is no program {name} on PATH: {cure}.")
+
+
+def case_values(table: ProgramConfig, job: Job) -> dict[str, object]:
+    """Every placeholder but the files'. Raises Unsupported for one that the op does not have."""
+    case, settings, sizes = job.case, job.context.settings, folded(job)
+    outer, width, inner = job.fold
+    warmups = (table.warmup, settings.warmup, _WARMUP)
+    values: dict[str, object] = {
+        **case.params,
+        **sizes,
+        **worker_values(job.context.devices.index(job.device.record.vendor), settings),
+        "op": case.op,
+        "dtype": case.dtype,
+        "shape": "x".join(map(str, case.shape)),
+        "rows": outer * inner,
+        "cols": width,
+        "num_tokens": math.prod(case.shape[:-1]),
+        "elements": case.elements,
+        "warmup": next(count for count in warmups if count is not None),
+        "iters": table.iters or settings.iters or _ITERS,
+    }
+    for name in table.placeholders:
+        if name not in values and name not in PLACEHOLDERS:
+            raise Unsupported(f"Its command takes {{{name}}}, which {case.op} does not have.")
+    return values
+
+
+def worker_values(device_index: int, settings: Settings) -> dict[str, object]:
+    """The placeholders that are the same for every case."""
+    return {"device": device_index, **settings.model_dump(include={"threads", "seed", "cache"})}
+
+
+def refuse_undeclared(table: ProgramConfig, job: Job) -> None:
+    """What the table itself rules out."""
+    op, case = job.op, job.case
+    if table.dtypes is not None and case.dtype not in table.dtypes:
+        raise Unsupported(f"It has no dtype {case.dtype}, only {', '.join(table.dtypes)}.")
+    if table.shapes is not None and "x".join(map(str, case.shape)) not in table.shapes:
+        raise Unsupported(f"Its `shapes` lists only {', '.join(table.shapes[:8])}.")
+    for name, declared in table.params.items():
+        if name in case.params and not any(op.has_value(case, name, value) for value in declared):
+            listed = ", ".join(map(_typed, declared))
+            raise Unsupported(f"It runs only {name} = {listed}, not {_typed(case.params[name])}.")
+
+
+def refuse_unpassed(table: ProgramConfig, job: Job) -> None:
+    """What the program would not know of, so that it would time something else."""
+    op, case, told = job.op, job.case, table.placeholders
+    if table.dtypes is None and "dtype" not in told:
+        raise Unsupported(
+            'Nothing says which dtype it runs: pass {dtype}, or declare dtypes = ["float32"].'
+        )
+    for name, value in op.changed(case).items():
+        if name not in (*told, *table.params) and not (name == "axis" and "reduce" in told):
+            raise Unsupported(
+                f"It is not told of {name} = {_typed(value)}: pass {{{name}}}, or declare "
+                f"params = {{ {name} = {_typed(value)} }}."
+            )
+    # {axis} counts the case's own axes, where the folded sizes put the reduced one second.
+    if "axis" in op.changed(case) and "axis" in told and "seq" in told and job.fold != case.shape:
+        raise Unsupported("This shape is folded, so {axis} would mislead it: pass {reduce}.")
+
+
+def unknowns(table: ProgramConfig) -> list[str]:
+    """Warnings for what the program is neither told nor declared to run."""
+    told = table.placeholders.keys()
+    warnings = []
+    if table.ops is None and "op" not in told:
+        warnings.append("Nothing says that it runs this op. Pass {op}, or declare `ops`.")
+    if table.shapes is None and not any(names <= told for names in _WHOLE_SHAPES):
+        warnings.append(
+            "It is not told the whole shape, so it may have run another. Pass {batch}, {seq} and "
+            "{hidden}, or declare `shapes`."
+        )
+    return warnings
+
+
+def _typed(value: Param) -> str:
+    """As TOML writes it."""
+    return f'"{value}"' if isinstance(value, str) else str(value).lower()

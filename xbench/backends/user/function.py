@@ -1,0 +1,67 @@
+"""A user's function: `FILE.py:NAME`, or a callable given to `xbench.compare`."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from abc import abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xbench.backends.base import Backend, Context, Job, interpreting
+from xbench.backends.binding import names
+from xbench.errors import Failed, unknown
+from xbench.measure.session import Kernel
+from xbench.ops.interface import Function
+from xbench.user_code import describe, import_file
+
+if TYPE_CHECKING:
+    from xbench.measure.devices.base import LiveDevice
+
+
+class UserFunction(Backend):
+    tunable: bool = True
+
+    @abstractmethod
+    def load(self) -> Function: ...
+
+    def function(self, job: Job) -> Function:
+        return self.load()
+
+    def takes(self, parameter: str) -> bool:
+        return names(self.load(), parameter)
+
+    def kernel(self, job: Job) -> Kernel:
+        kernel = super().kernel(job)
+        # Triton loads its interpreter when it first wraps a kernel in it.
+        emulated = interpreting() and "triton.runtime.interpreter" in sys.modules
+        return dataclasses.replace(kernel, emulated=emulated)
+
+
+class Callable(UserFunction):
+    target: Function
+
+    def load(self) -> Function:
+        return self.target
+
+
+class FunctionInFile(UserFunction):
+    path: Path
+    attribute: str
+
+    def device(self, context: Context) -> LiveDevice:
+        device = super().device(context)
+        device.select()
+        self.load()
+        return device
+
+    def load(self) -> Function:
+        try:
+            module = import_file(self.path)
+        except (Exception, SystemExit) as error:
+            raise Failed(f"{self.path} cannot be loaded: {describe(error)}") from None
+        function: Function | None = getattr(module, self.attribute, None)
+        if not callable(function):
+            known = [k for k, v in vars(module).items() if callable(v) and not k.startswith("_")]
+            raise unknown(f"function in {self.path}:", self.attribute, known)
+        return function

@@ -1,0 +1,110 @@
+"""A user's program: a table of xbench.toml, or a demo named by its path."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xbench.backends.base import Backend, Context, Job
+from xbench.backends.native.contract import Description
+from xbench.backends.native.demo import DemoBackend
+from xbench.backends.user import command
+from xbench.errors import Failed, TimedOut
+from xbench.processes import Program
+from xbench.schema.config import ProgramConfig
+
+if TYPE_CHECKING:
+    from xbench.measure.devices.base import LiveDevice
+    from xbench.measure.session import Session
+
+_NAMES = {"nvidia": "NVIDIA GPU", "amd": "AMD GPU", "ascend": "Ascend NPU", "cpu": "CPU"}
+_NODES = {"nvidia": "nvidia[0-9]*", "amd": "kfd", "ascend": "davinci[0-9]*"}
+_MARKS = {
+    "nvidia": r"NVIDIA|Tesla|GeForce",
+    "amd": r"Instinct|Radeon|gfx[0-9]",
+    "ascend": r"Ascend",
+}
+_UNDECLARED = 'Nothing says which device it ran on. Declare one, as device = "cuda".'
+
+
+def program_backend(name: str, table: ProgramConfig) -> Backend:
+    """A command that is told nothing of the case gets the demo contract's flags."""
+    templated = table.placeholders.keys() - set(command.WORKER_PLACEHOLDERS)
+    kind = UserDemo if table.reads == "xbench" and not templated else TemplateProgram
+    return kind(
+        name=name,
+        table=table,
+        description=table.description,
+        ops=None if table.ops is None else tuple(table.ops),
+        vendors=(table.device,) if table.device else tuple(_NAMES),
+    )
+
+
+class UserDemo(DemoBackend):
+    table: ProgramConfig
+
+    def require(self, context: Context) -> None:
+        command.require_program(self.table)
+
+    def program(self, context: Context) -> Program:
+        self.require(context)
+        index = context.devices.index(self.vendors[0])
+        return command.program_of(self.table, command.worker_values(index, context.settings))
+
+    def vendor_of(self, device_name: str) -> str:
+        marked = (name for name, mark in _MARKS.items() if re.search(mark, device_name, re.I))
+        # A processor's name can hold that of its integrated graphics.
+        on_cpu = re.search(r"CPU|Ryzen|Processor", device_name, re.I)
+        return self.table.device or ("cpu" if on_cpu else next(marked, "cpu"))
+
+    def describe(self, program: Program, context: Context) -> Description:
+        """A table that says all that --describe would can stand in for it."""
+        table = self.table
+        try:
+            return super().describe(program, context)
+        except Failed as failure:
+            if isinstance(failure, TimedOut) or table.ops is None or table.dtypes is None:
+                raise
+        device = _device_of(table, context).record
+        dtypes = list(map(str, table.dtypes))
+        return Description(ops=table.ops, dtypes=dtypes, device=device.name, vendor=device.vendor)
+
+    def takes(self, parameter: str) -> bool:
+        return parameter in self.table.params
+
+    def contract_violations(self, context: Context) -> list[str]:
+        from xbench.backends.native.conformance import violations
+
+        return violations(*self._described(context), context)
+
+    def prepare(self, job: Job) -> Session:
+        command.refuse_undeclared(self.table, job)
+        return super().prepare(job)
+
+
+class TemplateProgram(Backend):
+    table: ProgramConfig
+
+    def device(self, context: Context) -> LiveDevice:
+        command.require_program(self.table)
+        return _device_of(self.table, context)
+
+    def prepare(self, job: Job) -> Session:
+        from xbench.backends.user.program_session import ProgramSession
+
+        known = job.device.record.vendor in _NAMES
+        return ProgramSession(self.table, job, [] if known else [_UNDECLARED])
+
+
+def _device_of(table: ProgramConfig, context: Context) -> LiveDevice:
+    """Only a machine with no accelerator, or --device, leaves no doubt where a program runs."""
+    devices = context.devices
+    vendor = table.device or ("nvidia" if table.reads == "nvbench" else None)
+    if vendor is not None:
+        return devices.of_demo(vendor, _NAMES[vendor])
+    if context.settings.device is not None:
+        return devices.chosen(*_NAMES)
+    if any(devices.sees(name) or any(Path("/dev").glob(node)) for name, node in _NODES.items()):
+        return devices.of_demo("unknown", "an undeclared device")
+    return devices.of("cpu")

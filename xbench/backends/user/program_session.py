@@ -1,0 +1,146 @@
+"""The session of a program that is run from a template. Each of its runs is one sample."""
+
+import re
+import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from xbench.backends.base import Job
+from xbench.backends.native.contract import Answer, last_object, read_line
+from xbench.backends.native.demo_session import tensor_files
+from xbench.backends.user import command, readers
+from xbench.backends.user.readers import Reading, Unreadable
+from xbench.backends.user.wall import Slope
+from xbench.errors import Failed, Unsupported
+from xbench.measure.check.checker import Checker
+from xbench.measure.session import Method, Session
+from xbench.measure.timing.quiet import wait_until_quiet
+from xbench.ops.interface import Tensors
+from xbench.processes import MOST_OUTPUT_BYTES, ProgramRun, TimeBudget, ending
+from xbench.schema.config import ProgramConfig
+
+
+class ProgramSession(Session):
+    def __init__(self, table: ProgramConfig, job: Job, warnings: list[str]) -> None:
+        command.refuse_undeclared(table, job)
+        command.refuse_unpassed(table, job)
+        self._table, self._job, self._told = table, job, table.placeholders
+        self.checked = "outputs" in self._told
+        self._values = command.case_values(table, job)
+        self._files = tensor_files(job.context)
+        self._json = job.context.scratch[-1] / "program.json"
+        timeout_s = job.context.settings.timeout
+        self._budget = TimeBudget(timeout_s)
+        self._slope = Slope(lambda iters: self._run(iters).elapsed_s, timeout_s, table.iters)
+        self._warnings = dict.fromkeys([*warnings, *command.unknowns(table)])
+        self._inputs: Tensors = {}
+        self._reading: Reading | None = None
+
+    def run(self, inputs: Tensors) -> Tensors:
+        if not self.checked:
+            raise Unsupported("It gives no outputs: add {inputs} and {outputs} to its command.")
+        self._inputs = inputs
+        self._once()
+        return self._outputs()
+
+    def check(self, checker: Checker) -> None:
+        self._inputs = checker.reference.inputs
+        if self.checked:
+            checker.accept(self.run(self._inputs))
+        elif not (self._job.context.settings.timed and self._job.case.elements):
+            # No sample will show that it runs at all.
+            self._once()
+
+    def start_timing(self, checker: Checker) -> None:
+        if self._table.reads == "wall":
+            with _reading(None):
+                self._slope.calibrate()
+
+    def samples(self, count: int) -> list[float]:
+        return [self._sample() for _ in range(count)]
+
+    def check_sample(self, checker: Checker) -> None:
+        if self.checked:
+            checker.accept_quickly(self._outputs())
+
+    def method(self) -> Method:
+        assert self._reading is not None
+        cache = self._job.context.settings.cache if "cache" in self._told else None
+        cache = self._reading.cache or self._table.cache or cache
+        return Method(self._reading.method, cache, warnings=list(self._warnings))
+
+    def _once(self) -> None:
+        ended = self._run(1 if self._table.reads == "wall" else None)
+        # A program that reports an error and exits 0 has not merely left its outputs unwritten.
+        if self._table.reads != "wall" and self._job.case.elements:
+            self._read(ended)
+
+    def _sample(self) -> float:
+        if self._table.reads == "wall":
+            with _reading(None):
+                reading = self._slope.sample()
+        else:
+            reading = self._read(self._run(None))
+        self._reading, own = reading, self._job.device.record
+        self._warnings.update(dict.fromkeys(reading.warnings))
+        if reading.device is not None and reading.device != own.name:
+            self._warnings[f"It says that it ran on {reading.device}, not {own.name}."] = None
+        return reading.time_us
+
+    def _run(self, iters: int | None) -> ProgramRun:
+        job, files = self._job, self._files
+        if "inputs" in self._told:
+            # Other backends share these files.
+            files.offer(self._inputs, job.op_case.outputs if self.checked else {})
+        self._json.unlink(missing_ok=True)
+        values = {"inputs": files.inputs, "outputs": files.outputs, "json": self._json}
+        counts = {} if iters is None else {"iters": iters}
+        program = command.program_of(self._table, {**self._values, **values, **counts})
+        wait_until_quiet()
+        ended = program.run([], self._budget)
+        # The contract's own line says why it failed.
+        if ended.status != 0 and self._table.reads != "xbench":
+            raise ended.failure(f"it {ending(ended.status)}")
+        return ended
+
+    def _outputs(self) -> Tensors:
+        job = self._job
+        return self._files.collect(job.op_case.outputs, job.device.torch_device)
+
+    def _read(self, ended: ProgramRun) -> Reading:
+        table, values = self._table, self._values
+        if table.reads == "xbench":
+            if ended.status == 0 and last_object(ended.output) is None:
+                raise ended.failure(
+                    "it printed no JSON line of the demo contract: say where its time is with "
+                    '`reads`, as "regex", "gbench", "nvbench" or "wall"'
+                )
+            answer = read_line(ended, Answer)
+            if not answer.samples_us:
+                raise ended.failure("it departs from the demo contract: samples_us is empty")
+            time_us = statistics.median(answer.samples_us)
+            return Reading(time_us, answer.method, warnings=answer.warnings)
+        with _reading(ended):
+            streams = [self._file()] if "json" in self._told else [ended.output, ended.errors]
+            wanted = table.benchmark and command.fill(table.benchmark, values, re.escape)
+            if table.reads == "gbench":
+                return readers.read_gbench(streams[0], wanted)
+            if table.reads == "nvbench":
+                return readers.read_nvbench(streams[0], wanted, self._job.context.settings.cache)
+            iters = int(str(values["iters"]))
+            return readers.read_pattern(streams, str(table.pattern), table.unit, iters)
+
+    def _file(self) -> str:
+        if not self._json.is_file():
+            raise Unreadable("it did not write the file that {json} names")
+        if self._json.stat().st_size > MOST_OUTPUT_BYTES:
+            raise Unreadable(f"its {{json}} is over {MOST_OUTPUT_BYTES >> 20} MiB: run one case")
+        return self._json.read_text("utf-8", errors="replace")
+
+
+@contextmanager
+def _reading(ended: ProgramRun | None) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise (ended.failure if ended else Failed)(str(error)) from None

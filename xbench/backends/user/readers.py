@@ -1,0 +1,231 @@
+"""One figure from what a program printed. Each reader raises Unreadable, or what it was told."""
+
+import json
+import re
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from xbench.backends.native.contract import possible_time
+from xbench.errors import Unsupported, explain
+from xbench.schema.config import MICROSECONDS
+from xbench.schema.result import Cache
+
+Document = TypeVar("Document", bound=BaseModel)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_MOST_DOCUMENTS = 100
+
+
+class Unreadable(Exception):
+    """The output holds no time. The message says why."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    time_us: float
+    method: str
+    cache: Cache | None = None
+    device: str | None = None
+    """The name that the program gave its device."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def _time_us(figure: str | float, unit: str) -> float:
+    if unit not in MICROSECONDS:
+        raise Unreadable(f"it gave the unknown unit {unit[:40]!r}: use ns, us, µs, ms or s")
+    try:
+        number = float(figure)
+    except ValueError:
+        raise Unreadable(f"it gave the time {str(figure)[:40]!r}, which is no number") from None
+    try:
+        return possible_time(number * MICROSECONDS[unit])
+    except ValueError as error:
+        raise Unreadable(f"its time of {error}") from None
+
+
+def read_pattern(streams: Sequence[str], pattern: str, unit: str | None, iters: int) -> Reading:
+    """From the first stream that matches."""
+    for stream in streams:
+        text = _COLOUR.sub("", stream).replace("\r\n", "\n")
+        if matches := list(re.finditer(pattern, text, re.MULTILINE)):
+            break
+    else:
+        raise Unreadable(f"it printed no match for the pattern '{pattern}'")
+    times_us = [_time_us(_whole(found), unit or found["unit"] or "") for found in matches]
+    warnings = []
+    if len(matches) not in (1, iters):
+        warnings.append(
+            f"Its pattern matched {len(matches)} times in a run, and the median was taken. "
+            "Narrow the pattern if they are not all this kernel's."
+        )
+    return Reading(statistics.median(times_us), "regex", warnings=warnings)
+
+
+def _whole(found: re.Match[str]) -> str:
+    """A pattern such as `[0-9.]+` would read 1.5e-3 as 3, or 1,234 as 1, and −2 as 2."""
+    if found["time"] is None:
+        return ""
+    before, after = found.string[: found.start("time")][-8:], found.string[found.end("time") :][:8]
+    lead = re.search(r"(?:[0-9][0-9.,]*(?:[eE][-+]?)?|(?<![\w-])-|\.)\Z", before)
+    rest = re.match(r"(?:[0-9]|[.,][0-9]|[eE][-+]?[0-9])[0-9.]*", after)
+    # A comma that the pattern itself spells out separates fields.
+    if "," in found.re.pattern:
+        lead, rest = (None if m is None or "," in m[0] else m for m in (lead, rest))
+    if lead is not None and lead[0] == "-":
+        return f"-{found['time']}"
+    if (lead is not None and not lead[0].endswith(".")) or rest is not None:
+        whole = f"{lead[0] if lead else ''}{found['time']}{rest[0] if rest else ''}"
+        raise Unreadable(
+            f"its pattern matched only {found['time'][:40]!r} of the number {whole[:60]!r}: "
+            r"use (?P<time>\S+)"
+        )
+    return found["time"]
+
+
+class _Run(BaseModel):
+    name: str
+    run_name: str | None = None
+    run_type: str = "iteration"
+    aggregate_name: str | None = None
+    real_time: float | None = None
+    time_unit: str = "ns"
+    error_occurred: bool = False
+    error_message: str = ""
+    skipped: bool = False
+    skip_message: str = ""
+
+
+class _GoogleBenchmark(BaseModel):
+    benchmarks: list[_Run]
+
+
+def read_gbench(text: str, wanted: str | None) -> Reading:
+    document = _document(text, _GoogleBenchmark, "Google Benchmark", "--benchmark_out={json}")
+    by_name: dict[str, list[_Run]] = {}
+    for run in document.benchmarks:
+        if run.aggregate_name not in ("BigO", "RMS"):
+            by_name.setdefault(run.run_name or run.name, []).append(run)
+    runs = by_name[_choose(list(by_name), wanted)]
+    for run in runs:
+        if run.error_occurred:
+            raise Unreadable(f"{run.name} reported an error: {run.error_message}")
+        if run.skipped:
+            raise Unsupported(f"It skipped {run.name}: {run.skip_message}")
+    choices: list[Callable[[_Run], bool]] = [
+        lambda run: run.run_type == "iteration",
+        lambda run: run.aggregate_name == "median",
+        lambda run: run.aggregate_name == "mean",
+    ]
+    for choice in choices:
+        if chosen := [run for run in runs if choice(run) and run.real_time is not None]:
+            times_us = [_time_us(run.real_time or 0.0, run.time_unit) for run in chosen]
+            return Reading(statistics.median(times_us), "gbench")
+    raise Unreadable(f"{runs[0].name} has no real_time")
+
+
+class _Value(BaseModel):
+    name: str
+    value: str | float
+
+
+class _Summary(BaseModel):
+    tag: str
+    data: list[_Value] | None = None
+
+
+class _State(BaseModel):
+    name: str
+    device: int | None = None
+    summaries: list[_Summary] | None = None
+    is_skipped: bool = False
+    skip_reason: str = ""
+
+
+class _Benchmark(BaseModel):
+    name: str
+    states: list[_State] | None = None
+
+
+class _Device(BaseModel):
+    id: int
+    name: str
+
+
+class _Nvbench(BaseModel):
+    devices: list[_Device] | None = None
+    benchmarks: list[_Benchmark]
+
+
+# Seconds, in order of preference. Its cold runs flush the cache, and its batches do not.
+_NVBENCH_TAGS: Mapping[str, Cache | None] = {
+    "nv/cold/time/gpu/mean": "cold",
+    "nv/batch/time/gpu/mean": "hot",
+    "nv/cpu_only/time/cpu/mean": None,
+}
+
+
+def read_nvbench(text: str, wanted: str | None, cache: Cache) -> Reading:
+    document = _document(text, _Nvbench, "nvbench", '"--json", "{json}"')
+    states = {
+        f"{benchmark.name} {state.name}".strip(): state
+        for benchmark in document.benchmarks
+        for state in benchmark.states or []
+    }
+    name = _choose(list(states), wanted)
+    state = states[name]
+    if state.is_skipped and state.skip_reason.startswith("Unexpected error"):
+        raise Unreadable(f"{name} failed: {state.skip_reason}")
+    if state.is_skipped:
+        raise Unsupported(f"It skipped {name}: {state.skip_reason}")
+    seconds = {
+        summary.tag: value.value
+        for summary in state.summaries or []
+        for value in summary.data or []
+        if value.name == "value"
+    }
+    device = next((each.name for each in document.devices or [] if each.id == state.device), None)
+    for tag in sorted(_NVBENCH_TAGS, key=lambda tag: _NVBENCH_TAGS[tag] != cache):
+        if tag in seconds:
+            return Reading(_time_us(seconds[tag], "s"), "nvbench", _NVBENCH_TAGS[tag], device)
+    raise Unreadable(f"{name} has none of the summaries {', '.join(_NVBENCH_TAGS)}")
+
+
+def _document(text: str, kind: type[Document], tool: str, flags: str) -> Document:
+    """The JSON may stand among other lines."""
+    starts = re.finditer(r"^\ufeff?(\{)", text, re.MULTILINE)
+    for _, start in zip(range(_MOST_DOCUMENTS), starts, strict=False):
+        try:
+            found: dict[str, Any] = json.JSONDecoder().raw_decode(text, start.start(1))[0]
+        except (ValueError, RecursionError):
+            continue
+        if "benchmarks" in found:
+            try:
+                return kind.model_validate(found)
+            except ValidationError as error:
+                raise Unreadable(f"its JSON is not {tool}'s: {explain(error)}") from None
+    raise Unreadable(f"it gave no whole JSON document of {tool}'s: add {flags} to its command")
+
+
+def _choose(names: list[str], wanted: str | None) -> str:
+    """A match may not end inside a number, or 1024 would also pick 10240."""
+    pattern = re.compile(wanted or "")
+    matching = [
+        name
+        for name in names
+        if not wanted
+        or any(not re.match(r"\d\d", name[m.end() - 1 :]) for m in pattern.finditer(name))
+    ]
+    matching = [name for name in matching if wanted and pattern.fullmatch(name)] or matching
+    if len(matching) == 1:
+        return matching[0]
+    listed = "; ".join((matching or names)[:8])
+    if not names:
+        raise Unreadable("it ran no benchmark")
+    if not matching:
+        raise Unsupported(f"None of its benchmarks matches '{wanted}'. It ran: {listed}.")
+    raise Unreadable(
+        f"it ran {len(matching)} benchmarks ({listed}): pick one with the key `benchmark`"
+    )

@@ -1,0 +1,27 @@
+"""A user's lone source file, compiled into a launcher."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from xbench.backends.base import Job
+from xbench.backends.native.launcher import Launcher
+
+
+class SourceFile(Launcher):
+    path: Path
+    ops: tuple[str, ...] | None = None
+    tunable: bool = True
+
+    def takes(self, parameter: str) -> bool:
+        """Nothing says which fields of xbench_args it reads."""
+        return False
+
+    def library(self, job: Job, progress: Callable[[str], None]) -> Path:
+        from xbench.toolchain.source import compile_source
+
+        definitions = {
+            name: str(int(value) if isinstance(value, bool) else value)
+            for name, value in job.variant.items()
+        }
+        arch = job.context.settings.arch
+        return compile_source(self.path, definitions, arch=arch, progress=progress)

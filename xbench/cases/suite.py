@@ -1,0 +1,102 @@
+"""Suites: named sweeps as TOML data, ours and users' in one format."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from xbench.cases.sweep import Shape, distinct, parse_shapes, parse_sizes, product, sweep
+from xbench.cases.text_files import read_toml
+from xbench.errors import UsageError, explain, unknown
+from xbench.ops.registry import find_op, is_op_file
+from xbench.schema.case import Case
+
+FORMAT_VERSION = 1
+_FOLDER = Path(__file__).with_name("suites")
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+Some = Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)]
+
+
+class _Sweep(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    op: str
+    shapes: Some
+    dtypes: Some = ["float16"]
+    params: dict[str, Some] = {}
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    version: int = FORMAT_VERSION
+    description: str = ""
+    sweeps: Annotated[list[_Sweep], BeforeValidator(_listed), Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    description: str
+    cases: list[Case]
+    op_files: list[str]
+
+
+def suite_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+def find_suites(text: str) -> list[Suite]:
+    """A comma list of names and files, or `all`."""
+    suites = []
+    for name in [text] if Path(text).is_file() else [part.strip() for part in text.split(",")]:
+        if name == "all" or name in suite_names():
+            names = suite_names() if name == "all" else [name]
+            suites += [load_suite(_FOLDER / f"{each}.toml") for each in names]
+        elif name.endswith(".toml") or "/" in name or Path(name).is_file():
+            suites.append(load_suite(Path(name)))
+        else:
+            raise unknown("suite", name, [*suite_names(), "all"])
+    return suites
+
+
+def load_suite(path: Path) -> Suite:
+    document = read_toml(path)
+    if isinstance(version := document.get("version"), int) and version > FORMAT_VERSION:
+        raise UsageError(f"{path} has version {version}, from a newer xbench. Upgrade to read it.")
+    try:
+        file = _File.model_validate(document)
+    except ValidationError as error:
+        raise UsageError(
+            f"{path}: {explain(error)}. A suite has a description and [[sweeps]], "
+            "each with op, shapes, dtypes and params."
+        ) from None
+    cases: list[Case] = []
+    op_files = []
+    for number, part in enumerate(file.sweeps, 1):
+        try:
+            name = str(path.parent / part.op) if is_op_file(part.op) else part.op
+            op_files += [name] if is_op_file(name) else []
+            shapes = [shape for written in part.shapes for shape in _shapes(written)]
+            cases = distinct([*cases, *sweep(find_op(name), shapes, part.dtypes, part.params)])
+        except UsageError as error:
+            raise UsageError(f"{path}, sweep {number}: {error}") from None
+    return Suite(path.stem, file.description, cases, op_files)
+
+
+def _shapes(written: object) -> list[Shape]:
+    """Text as for --shape, or a list with each axis's size or sizes."""
+    if isinstance(written, str):
+        return parse_shapes(written)
+    if not isinstance(written, list):
+        raise UsageError(
+            f'{written!r} is not a shape: write "2x64x256" or [2, 64, 256] in the list.'
+        )
+    axes = (axis if isinstance(axis, list) else [axis] for axis in written)
+    return product([[size for each in axis for size in parse_sizes(str(each))] for axis in axes])

@@ -1,0 +1,97 @@
+"""The case that given tensors make: those of `xbench.run`, or of a safetensors file."""
+
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from safetensors import SafetensorError, safe_open
+
+from xbench.cases.sweep import combinations
+from xbench.dtypes import DTYPES, FACTS
+from xbench.errors import UsageError
+from xbench.ops.interface import Operation
+from xbench.schema.case import Case
+
+
+class TensorInfo(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def case_of_tensors(
+    op: Operation,
+    tensors: Mapping[str, TensorInfo],
+    params: Mapping[str, object],
+    *,
+    extra: bool = False,
+) -> Case:
+    """A switch or choice that is not given follows from the tensors, as `residual` does.
+
+    With `extra`, tensors that the case has no use for are let be.
+    """
+    first = next(iter(op.inputs(op.case((1,) * 8, "float32", params))))
+    if first not in tensors:
+        raise UsageError(f"there is no tensor {first!r}, only: {', '.join(tensors) or 'none'}.")
+    shape, dtype = tensors[first]
+    if dtype not in DTYPES:
+        raise UsageError(f"{first} is {dtype}: convert it to one of {', '.join(DTYPES)}.")
+
+    def misfit(case: Case) -> int:
+        return len(set(op.inputs(case)) ^ set(tensors))
+
+    free = {name: values for name, values in _choices(op).items() if name not in params}
+    candidates = (op.case(shape, dtype, {**params, **chosen}) for chosen in combinations(free))
+    case = min(candidates, key=misfit)
+    operands = op.inputs(case)
+    for name, operand in operands.items():
+        if name not in tensors:
+            raise UsageError(f"there is no tensor {name!r}: this case needs {', '.join(operands)}.")
+        if tensors[name].dtype != operand.dtype:
+            raise UsageError(
+                f"{name} has dtype {tensors[name].dtype}, but beside a {dtype} {first} it must be "
+                f"{operand.dtype}: convert it."
+            )
+        if tensors[name].shape != operand.shape:
+            raise UsageError(
+                f"{name} has shape {list(tensors[name].shape)}, but beside {first} of "
+                f"{list(shape)} it must be {list(operand.shape)}."
+            )
+    if not extra and (unused := [name for name in tensors if name not in operands]):
+        raise UsageError(f"this case has no input {unused[0]!r}, only {', '.join(operands)}.")
+    return case
+
+
+def _choices(op: Operation) -> dict[str, list[object]]:
+    """Each switch's and choice's values, the default first."""
+    choices = {}
+    for name, field in op.Parameters.model_fields.items():
+        if field.annotation is bool:
+            choices[name] = [field.default, not field.default]
+        elif typing.get_origin(field.annotation) is typing.Literal:
+            choices[name] = list(dict.fromkeys([field.default, *typing.get_args(field.annotation)]))
+    return choices
+
+
+_DTYPES = {"F64": "float64"} | {facts.safetensors_name: name for name, facts in FACTS.items()}
+
+
+def captured_case(op: Operation, path: Path, params: Mapping[str, object]) -> Case:
+    """Only the file's header is read."""
+    try:
+        with safe_open(str(path), framework="numpy") as file:
+            slices = {name: file.get_slice(name) for name in list(file.keys())}
+            tensors = {
+                name: TensorInfo(
+                    tuple(each.get_shape()), _DTYPES.get(each.get_dtype(), each.get_dtype())
+                )
+                for name, each in slices.items()
+            }
+    except (OSError, SafetensorError) as error:
+        raise UsageError(
+            f"cannot read {path} as safetensors: {error}. Save it with safetensors.torch.save_file."
+        ) from None
+    try:
+        return case_of_tensors(op, tensors, params, extra=True)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None

@@ -1,0 +1,47 @@
+"""Reading a file that a person saved, with whatever editor."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import ftfy
+
+from xbench.errors import UsageError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MOST_BYTES = 16 << 20
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+    if len(data) > MOST_BYTES:
+        raise UsageError(
+            f"{path} is over {MOST_BYTES >> 20} MiB, the most that such a file may be."
+        )
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise UsageError(f"{path} is a workbook or an archive. Save it as plain text, such as CSV.")
+    try:
+        text = ftfy.guess_bytes(data)[0].removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not whole UTF-16 text. Save it again, as UTF-8.") from None
+    if "\0" in text:
+        raise UsageError(
+            f"{path} is not text, or is UTF-16 with no byte order mark. Save it as UTF-8."
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        document: dict[str, Any] = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    return document

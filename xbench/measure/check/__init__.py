@@ -1,0 +1,1 @@
+"""Checking outputs against the float64 reference: docs/checking.md."""

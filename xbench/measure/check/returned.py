@@ -1,0 +1,59 @@
+"""Naming what a launch returned, and checking it against the case's shapes and dtypes."""
+
+from collections.abc import Mapping
+
+import torch
+
+from xbench.dtypes import name_of
+from xbench.errors import Unsupported, Wrong
+from xbench.measure.session import Kernel
+from xbench.ops.interface import Operand, Tensors
+
+
+def name_outputs(
+    returned: object,
+    operands: Tensors,
+    wanted: Mapping[str, Operand],
+    kernel: Kernel,
+    overwrites: Mapping[str, str],
+    device: torch.device,
+) -> Tensors:
+    """The launch's own tensors, not copies, each in the shape that the op gives it."""
+    found: dict[str, object] = {}
+    if kernel.in_place:
+        found.update({new: operands[old] for new, old in overwrites.items() if old in operands})
+    if isinstance(returned, Mapping):
+        found.update({name: value for name, value in returned.items() if value is not None})
+    elif returned is not None:
+        values = returned if isinstance(returned, tuple | list) else [returned]
+        values = [value for value in values if value is not None]
+        unfilled = [name for name in wanted if name not in kernel.buffers]
+        found.update(
+            zip(unfilled if len(values) <= len(unfilled) else wanted, values, strict=False)
+        )
+    found.update({name: operands[name] for name in kernel.buffers})
+
+    if missing := ", ".join(name for name in wanted if name not in found):
+        if kernel.ignored and next(iter(wanted)) in found:
+            raise Unsupported(f"It gives no {missing}, and does not take {kernel.ignored[0]}.")
+        raise Wrong(f"it returned no {missing}: this case's outputs are {', '.join(wanted)}")
+    axes = max((tensor.dim() for tensor in operands.values()), default=0)
+    return {name: _conform(name, found[name], wanted[name], device, axes) for name in wanted}
+
+
+def _conform(
+    name: str, value: object, operand: Operand, device: torch.device, axes: int
+) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        raise Wrong(f"{name} is a {type(value).__name__}, expected a tensor")
+    if value.device != device:
+        raise Wrong(f"{name} is on {value.device}, expected {device}")
+    dtype = name_of(value.dtype)
+    if dtype != operand.dtype:
+        raise Wrong(f"{name} has dtype {dtype}, expected {operand.dtype}")
+    # A reduced output may keep its reduced axis, as with keepdim=True.
+    if value.shape == (*operand.shape, 1) and len(operand.shape) < axes:
+        return value.squeeze(-1)
+    if value.shape != operand.shape:
+        raise Wrong(f"{name} has shape {list(value.shape)}, expected {list(operand.shape)}")
+    return value

@@ -1,0 +1,14 @@
+"""One timer for every backend on a device: docs/method.md. `native/common` has the same rules."""
+
+from xbench.measure.devices.accelerator import Accelerator
+from xbench.measure.devices.base import LiveDevice
+from xbench.measure.timing.clock import ClockTimer
+from xbench.measure.timing.events import EventTimer
+from xbench.measure.timing.rotation import Rotation
+from xbench.measure.timing.timer import Timer
+
+
+def timer_for(rotation: Rotation, device: LiveDevice) -> Timer:
+    if isinstance(device, Accelerator):
+        return EventTimer(rotation, device)
+    return ClockTimer(rotation, device)

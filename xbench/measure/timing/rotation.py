@@ -1,0 +1,200 @@
+"""The copies of a case's operands that launches rotate through, so that the cache is cold."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from xbench.errors import Wrong
+from xbench.measure.check.bits import as_integers, poison, same_bits
+from xbench.measure.check.returned import name_outputs
+from xbench.measure.devices.base import ROTATION_CACHES, LiveDevice
+from xbench.measure.session import Kernel
+from xbench.ops.interface import Operand, Tensors
+from xbench.schema.result import Cache
+
+GUARD_BYTES = 4096
+_ALIGNMENT = 512
+# Reading past an input gives NaN. Beside an output stands a value that no stray NaN can equal.
+INPUT_GUARD, OUTPUT_GUARD = 0xFF, 0xA5
+
+
+class GuardedCopies:
+    """The copies of one operand in one allocation, with guard bands between them."""
+
+    def __init__(self, operand: Operand, copies: int, guard: int, device: torch.device) -> None:
+        size = operand.bytes
+        stride = -(-size // _ALIGNMENT) * _ALIGNMENT + GUARD_BYTES
+        raw = torch.empty(
+            _ALIGNMENT + GUARD_BYTES + copies * stride, dtype=torch.uint8, device=device
+        )
+        start = -raw.data_ptr() % _ALIGNMENT + GUARD_BYTES
+        slots = raw[start : start + copies * stride].view(copies, stride)
+        self._guard = guard
+        self._before, self._after = raw[:start], slots[:, size:]
+        self._before.fill_(guard)
+        self._after.fill_(guard)
+        typed = slots.view(getattr(torch, operand.dtype))
+        self.stacked: Tensor = typed[:, : size // typed.element_size()].view(copies, *operand.shape)
+        """Every copy at once, along a new first axis."""
+        # Detached, so that no library takes a copy for a view of something larger.
+        self.copies: list[Tensor] = [copy.detach() for copy in self.stacked]
+        if device.type == "cpu":
+            # Loops often prefetch past their input's end, which must not warm the next launch's.
+            self.copies.reverse()
+
+    def guards_changed(self) -> bool:
+        return bool((self._before != self._guard).any() | (self._after != self._guard).any())
+
+
+MAX_COPIES = 128
+# An in-place kernel gets one launch a copy in a sample, and needs several to hide the events' cost.
+_IN_PLACE_BYTES = 2 << 30
+_STACKED_BYTES = 4 << 20
+_NOT_LAUNCHED = object()
+
+
+def count_copies(moved_bytes: int, device: LiveDevice, cache: Cache, in_place: bool) -> int:
+    moved_bytes = max(moved_bytes, 1)
+    copies = 1 if cache == "hot" else -(-ROTATION_CACHES * device.cache_bytes // moved_bytes)
+    if in_place:
+        if cache == "hot" and moved_bytes < device.cache_bytes:
+            copies = device.cache_bytes // 2 // moved_bytes
+        elif device.torch_device.type != "cpu":
+            copies = max(copies, _IN_PLACE_BYTES // moved_bytes)
+        copies = max(copies, 2)
+    return max(min(copies, MAX_COPIES), 1)
+
+
+class Rotation:
+    def __init__(
+        self,
+        kernel: Kernel,
+        inputs: Mapping[str, Operand],
+        outputs: Mapping[str, Operand],
+        device: LiveDevice,
+        cache: Cache,
+        overwrites: Mapping[str, str] | None = None,
+    ) -> None:
+        moved_bytes = sum(operand.bytes for operand in (*inputs.values(), *outputs.values()))
+        self.kernel, self.cache, self._overwrites = kernel, cache, overwrites or {}
+        self.copies = count_copies(moved_bytes, device, cache, kernel.in_place)
+        full = cache == "hot" or self.copies * moved_bytes >= ROTATION_CACHES * device.cache_bytes
+        self.repeatable = full and not kernel.in_place
+        """Whether a copy may be launched again without an eviction or a restore in between."""
+
+        self._device, self._inputs, self._outputs = device.torch_device, inputs, outputs
+        self._buffers = {
+            name: GuardedCopies(operand, self.copies, guard, self._device)
+            for operands, guard in (
+                (inputs, INPUT_GUARD),
+                ({name: outputs[name] for name in kernel.buffers}, OUTPUT_GUARD),
+            )
+            for name, operand in operands.items()
+        }
+        self._operands = [
+            {name: buffer.copies[copy] for name, buffer in self._buffers.items()}
+            for copy in range(self.copies)
+        ]
+        self._launches = [kernel.bind(operands) for operands in self._operands]
+        # Holding what each launch returned keeps an allocator from handing the same cached block
+        # to the next one.
+        self._returned: list[object] = [_NOT_LAUNCHED] * self.copies
+        self._named: dict[int, tuple[object, Tensors]] = {}
+        self._loaded: Tensors = {}
+
+    def launch(self, copy: int) -> None:
+        self._returned[copy] = self._launches[copy]()
+
+    def copies_of(self, name: str) -> list[torch.Tensor]:
+        return self._buffers[name].copies
+
+    def load(self, inputs: Tensors) -> None:
+        self._loaded = inputs
+        self.restore()
+
+    def restore(self) -> None:
+        for name, tensor in self._loaded.items():
+            self._buffers[name].stacked.copy_(tensor)
+
+    def poison_inputs(self) -> None:
+        """Until the next restore, so that work which runs out of turn shows in the outputs."""
+        for name in self._inputs:
+            poison(self._buffers[name].stacked)
+
+    def poison_outputs(self, copies: Sequence[int]) -> None:
+        """An in-place kernel's outputs are its inputs, so restore them after this."""
+        everything = len(copies) == self.copies
+        if everything:
+            for name in self.kernel.buffers:
+                poison(self._buffers[name].stacked)
+        for copy in copies:
+            launched = self._returned[copy] is not _NOT_LAUNCHED
+            outputs = self.outputs(copy) if launched else self._operands[copy]
+            for name in self._outputs:
+                if name in outputs and not (everything and name in self.kernel.buffers):
+                    poison(outputs[name])
+
+    def forget(self, copy: int | None = None) -> None:
+        """Let go of what one copy's launch, or every copy's, returned."""
+        self._named.clear()
+        for each in range(self.copies) if copy is None else (copy,):
+            self._returned[each] = _NOT_LAUNCHED
+
+    def outputs(self, copy: int) -> Tensors:
+        returned = self._returned[copy]
+        if copy not in self._named or self._named[copy][0] is not returned:
+            named = name_outputs(
+                returned,
+                self._operands[copy],
+                self._outputs,
+                self.kernel,
+                self._overwrites,
+                self._device,
+            )
+            self._named[copy] = returned, named
+        return self._named[copy][1]
+
+    def share_outputs(self, copy: int, other: int) -> bool:
+        pairs = zip(self.outputs(copy).values(), self.outputs(other).values(), strict=True)
+        return any(a.data_ptr() == b.data_ptr() for a, b in pairs)
+
+    def unpin(self) -> None:
+        """Before more launches: `outputs` would otherwise keep a second set of them alive."""
+        self._named.clear()
+
+    def distinct_outputs(self, copies: Sequence[int], most: int) -> Iterator[Tensors]:
+        """The first copy's outputs, dense, then those of the next copies that differ from it."""
+        named = [self.outputs(copy) for copy in copies]
+        differs = [False] * len(named)
+        for name, operand in self._outputs.items():
+            if len(named) > 1 and not operand.random:
+                tensors = [outputs[name] for outputs in named]
+                differs = [a or b for a, b in zip(differs, _differing(tensors), strict=True)]
+        chosen = [0, *(at for at, differing in enumerate(differs) if differing)]
+        if len(chosen) == 1 < len(named) and any(out.random for out in self._outputs.values()):
+            chosen.append(1)
+        for at in chosen[:most]:
+            yield {name: tensor.contiguous() for name, tensor in named[at].items()}
+
+    def check_bounds(self) -> None:
+        """Raise Wrong if a launch wrote where it should not have."""
+        for name, buffer in self._buffers.items():
+            if buffer.guards_changed():
+                raise Wrong(f"it wrote out of bounds, into the guard band beside {name}")
+        for name, tensor in self._loaded.items():
+            if self.kernel.in_place and not self._inputs[name].shared:
+                continue
+            stacked = self._buffers[name].stacked
+            if not same_bits(stacked, tensor.expand_as(stacked)):
+                raise Wrong(f"it changed its input {name}, and is not declared to work in place")
+
+
+def _differing(tensors: Sequence[torch.Tensor]) -> list[bool]:
+    """Which are not the first, bit for bit. Small ones go together, to spare launches."""
+    if tensors[0].nbytes > _STACKED_BYTES:
+        return [False, *(not same_bits(tensor, tensors[0]) for tensor in tensors[1:])]
+    stacked = as_integers(torch.stack(list(tensors))).reshape(len(tensors), tensors[0].numel())
+    if torch.equal(stacked, stacked[:1].expand_as(stacked)):
+        return [False] * len(tensors)
+    return [bool(differing) for differing in (stacked != stacked[:1]).any(1).tolist()]

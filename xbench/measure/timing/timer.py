@@ -1,0 +1,34 @@
+"""What every timer does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from xbench.measure.timing.rotation import Rotation
+from xbench.ops.interface import Tensors
+
+Accepts = Callable[[Tensors], bool]
+
+
+class Timer(ABC):
+    method: str
+
+    def __init__(self, rotation: Rotation) -> None:
+        self.rotation = rotation
+        self.launches = 1
+        """In one sample."""
+        self.used: Sequence[int] = (0,)
+        """The copies that the last batch wrote, the latest first."""
+        self.wall_us: float | None = None
+        self.warnings: dict[str, None] = {}
+
+    @abstractmethod
+    def start_timing(self, accepts: Accepts | None) -> None:
+        """Fix the batch. `accepts` says whether outputs are right; our own copy needs none."""
+
+    @abstractmethod
+    def sample(self) -> float:
+        """The time of one launch, in µs."""
+
+    @abstractmethod
+    def replay(self) -> None:
+        """Run the very batch that a sample times, once, and wait for it."""

@@ -1,0 +1,1 @@
+"""One file an op. The registry finds every module with an `OP`."""

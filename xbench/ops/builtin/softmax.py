@@ -1,0 +1,69 @@
+"""y = exp(x)/Σ exp(x) along one axis."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from xbench.dtypes import FACTS
+from xbench.ops.bound import EPS32, Expected, half_ulp, rounding_error, sum_error
+from xbench.ops.interface import Function, Operand, Parameters
+from xbench.ops.rowwise.op import Op, Rows, reduced_axis
+from xbench.schema.case import Case
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class SoftmaxParameters(Parameters):
+    axis: int = Field(-1, description="The axis to reduce.")
+
+
+def softmax_steps(x: Tensor, axis: int) -> Tensor:
+    wide = x.float()
+    powers = (wide - wide.amax(axis, keepdim=True)).exp()
+    return (powers / powers.sum(axis, keepdim=True)).to(x.dtype)
+
+
+def expect_softmax(logits: Tensor, size: Tensor, case: Case) -> Expected:
+    """`size` is that of the float32 terms which each logit was summed from."""
+    probs = logits.softmax(-1)
+    # An error in an exponent is a relative error in its power. Kernels that scale by log2(e) do so
+    # before or after subtracting the maximum, so both sizes count.
+    below = logits.amax(-1, keepdim=True) - logits
+    own = (probs * (size + 2 * below)).nan_to_num_(0.0, 0.0, 0.0) * EPS32
+    # A running float32 sum drops a term under half of its last place altogether.
+    dropped = probs.masked_fill(probs > EPS32 / 2, 0.0)
+    whole_row = (own + dropped).sum(-1, keepdim=True) + sum_error(logits.shape[-1])
+    slack = own + probs * whole_row
+    if reduced_axis(case) == len(case.shape) - 1:
+        return Expected(probs, slack=slack)
+    # Down an outer axis, PyTorch's CPU kernel parks the powers in y, which rounds them.
+    powers = below.neg_().exp_()
+    shift = rounding_error(powers, case.dtype) / powers.sum(-1, keepdim=True)
+    rounding = probs * half_ulp(case.dtype) + FACTS[case.dtype].smallest_step
+    return Expected(probs, rounding, slack, (shift,))
+
+
+class Softmax(Op):
+    name = "softmax"
+    Parameters = SoftmaxParameters
+
+    def inputs(self, case: Case) -> dict[str, Operand]:
+        return {"x": Operand(case.shape, case.dtype, fill="logits")}
+
+    def reference(self, case: Case, rows: Rows) -> dict[str, Expected]:
+        x = rows.inputs["x"]
+        return {"y": expect_softmax(x, x.abs(), case)}
+
+    def steps(self, case: Case) -> Function:
+        axis = int(case.params["axis"])
+        return lambda x: softmax_steps(x, axis)
+
+    def fused(self, case: Case) -> Function:
+        axis = int(case.params["axis"])
+        return lambda x: x.softmax(axis)
+
+
+OP = Softmax()

@@ -1,0 +1,111 @@
+"""The op interface, for an op that works on rows."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from xbench.errors import UsageError
+from xbench.ops.bound import Expected, default_bound, float64_device
+from xbench.ops.interface import InputSet, OpCase, OutputPart, ReferenceCache, Tensors
+from xbench.ops.rowwise.blocks import Block, blocks
+from xbench.ops.rowwise.diagnosis import Mismatch, likely_causes
+from xbench.ops.rowwise.inputs import make_tensor, row_descriptions
+from xbench.ops.rowwise.op import Compute, Op, Rows, reduced_axis
+from xbench.schema.case import Case
+
+
+class RowwiseCase(OpCase):
+    op: Op
+    overwrites = {"y": "x", "residual_out": "residual"}
+
+    def __init__(self, op: Op, case: Case) -> None:
+        super().__init__(op, case)
+        self._fold = op.fold(case)
+        self.shrink_steps = 1 + len(case.shape)
+
+    def make_inputs(self, input_set: InputSet, device: torch.device) -> Tensors:
+        maker = float64_device(device)
+        return {k: make_tensor(input_set, k, self._fold, maker).to(device) for k in self.inputs}
+
+    def expected(
+        self,
+        inputs: Tensors,
+        outputs: Tensors,
+        input_set: InputSet | None,
+        habits: frozenset[str],
+        cache: ReferenceCache,
+    ) -> Iterator[OutputPart]:
+        device = float64_device(next(iter(inputs.values())).device)
+        shared = {k: v.to(device).double() for k, v in inputs.items() if self.inputs[k].shared}
+
+        def once(block: Block, compute: Compute) -> Mapping[str, Expected]:
+            if (found := cache.get((block, "part"))) is None:
+                cache.keep_if_room((block, "part"), found := compute())
+            return found
+
+        for block in blocks(self._fold, device):
+            got = {name: block.rows(tensor, device) for name, tensor in outputs.items()}
+            if (found := cache.get(block)) is None:
+                given = {k: block.rows(v, device) for k, v in inputs.items() if k not in shared}
+                rows = Rows({**given, **shared}, got, habits, functools.partial(once, block))
+                found = {
+                    name: self._bounded(value, got[name])
+                    for name, value in self.op.reference(self.case, rows).items()
+                }
+                if not rows.depends_on_backend:
+                    cache.keep_if_room(block, found)
+            for name, expected in found.items():
+                index = functools.partial(block.index, shape=self.outputs[name].shape)
+                hints = functools.partial(self._hints, input_set, block, got[name], expected.value)
+                yield OutputPart(name, got[name], expected, index, hints)
+
+    def _bounded(self, value: Tensor | Expected, got: Tensor) -> Expected:
+        if isinstance(value, Expected):
+            return value
+        return default_bound(value.view_as(got), self.case.dtype, self._fold.width)
+
+    def _hints(self, input_set: InputSet | None, block: Block, *tensors: Tensor) -> list[str]:
+        mismatch = Mismatch(*tensors)
+        row, column = divmod(int(mismatch.share.argmax()), mismatch.share.shape[1])
+        hints = likely_causes(mismatch, row, column)
+        if input_set is not None:
+            # The kind of row points at the step that the kernel skipped.
+            number = int(block.row_numbers(mismatch.got.device).flatten()[row]) + input_set.number
+            kinds = row_descriptions(input_set, self._fold)
+            hints.append(f"that row is {kinds[number % len(kinds)]}")
+        return hints
+
+    def check_random(self, outputs: Tensors, earlier: Sequence[Tensors]) -> None:
+        self.op.check_draw(self.case, outputs, earlier)
+
+    def hard_input_sets(self, seed: int) -> list[InputSet]:
+        kinds = len(row_descriptions(InputSet(self, seed, hard=True), self._fold))
+        rows = self._fold.outer * self._fold.inner
+        return [InputSet(self, seed, number, hard=True) for number in range(0, kinds, rows)]
+
+    def smaller(self, input_set: InputSet, step: int) -> Iterator[InputSet]:
+        shape, reduced = self.case.shape, reduced_axis(self.case)
+        if step == 0:
+            # One row of each kind, alone.
+            row = tuple(size if axis == reduced else 1 for axis, size in enumerate(shape))
+            if self.case.elements and row != shape:
+                for number in range(len(row_descriptions(input_set, self._fold))):
+                    yield from self._reshaped(dataclasses.replace(input_set, number=number), row)
+            return
+        # The reduced axis goes last: a narrower row more often shows a different fault.
+        axis = sorted(range(len(shape)), key=lambda axis: axis == reduced)[step - 1]
+        # Powers of two and the sizes just past them, where a kernel's blocks and limits end.
+        sizes = {2**bit + past for bit in range(shape[axis].bit_length()) for past in (0, 1)}
+        for size in sorted(sizes):
+            if (2 if axis == reduced else 1) <= size < shape[axis]:
+                yield from self._reshaped(input_set, (*shape[:axis], size, *shape[axis + 1 :]))
+
+    def _reshaped(self, input_set: InputSet, shape: tuple[int, ...]) -> Iterator[InputSet]:
+        """Nothing, if the op refuses the shape."""
+        with suppress(UsageError):
+            case = self.op.case(shape, self.case.dtype, self.case.params)
+            yield dataclasses.replace(input_set, op_case=self.op.for_case(case))

@@ -1,0 +1,102 @@
+"""What a worker tells its supervisor, one JSON line each."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from xbench.protocol.plan import Entry, Frozen, Outcome
+from xbench.schema.case import Case
+from xbench.schema.report import Device
+from xbench.schema.result import Result, Status
+
+
+class Turn(Frozen):
+    """From here on, a crash or a hang is blamed on this backend, this op, or else xbench."""
+
+    event: Literal["turn"] = "turn"
+    backend: str | None = None
+    device: str | None = None
+    op_case: Case | None = None
+    """The case whose op is running its own code, such as its reference."""
+
+
+class Building(Frozen):
+    """A compiler is at work, which does not count against `--timeout`, until the next Turn."""
+
+    event: Literal["building"] = "building"
+    text: str
+
+
+class DeviceOpened(Frozen):
+    event: Literal["opened"] = "opened"
+    id: str
+    device: Device
+
+
+class Ready(Frozen):
+    """The backends are loaded, and the cases begin."""
+
+    event: Literal["ready"] = "ready"
+    entries: list[Entry]
+    left_out: dict[str, Outcome] = {}
+    """By label, those that cannot run here."""
+
+
+class CaseFinished(Frozen):
+    """Every row of the next case of the Plan."""
+
+    event: Literal["finished"] = "finished"
+    results: list[Result]
+    excluded: dict[str, Outcome] = {}
+    """By label, backends that no later case runs."""
+    inputs: dict[str, str] = {}
+    """By name, the safetensors files of the rows' reproducers, in base64."""
+
+
+class Refused(Frozen):
+    """The Plan cannot be carried out on this machine."""
+
+    event: Literal["refused"] = "refused"
+    reason: str
+    case: Case | None = None
+    """The one that is too large, where the others may yet fit."""
+    fatal: bool = False
+    """No machine would do better, so the whole run stops."""
+
+
+class Crashed(Frozen):
+    """The worker cannot go on."""
+
+    event: Literal["crashed"] = "crashed"
+    reason: str
+
+
+class Unreachable(Frozen):
+    """Another machine cannot be reached or used, which is not a backend's fault."""
+
+    event: Literal["unreachable"] = "unreachable"
+    status: Status
+    reason: str
+
+
+class Notice(Frozen):
+    """A message about a machine, which no row will hold."""
+
+    event: Literal["notice"] = "notice"
+    text: str
+
+
+Event = Annotated[
+    Turn
+    | Building
+    | DeviceOpened
+    | Ready
+    | CaseFinished
+    | Refused
+    | Crashed
+    | Unreachable
+    | Notice,
+    Field(discriminator="event"),
+]
+Listener = Callable[[Event], None]

@@ -1,0 +1,102 @@
+"""What the runner asks a worker to do."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+
+from xbench.schema.case import Case, Param
+from xbench.schema.config import ProgramConfig
+from xbench.schema.result import Cache, Status
+
+MAX_CASES = 20_000
+MAX_ROUNDS = 10_000
+MAX_THREADS = 1024
+NOT_RUN = "It was not run, after it crashed or hung on an earlier case."
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Settings(Frozen):
+    """How to check and time. Each field is the flag of the same name."""
+
+    baseline: str | None = None
+    device: Annotated[str, Field(pattern=r"^(cpu|(cuda|npu)(:[0-9]{1,3})?)$")] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    warmup: Annotated[int, Field(ge=0, le=MAX_ROUNDS)] | None = None
+    iters: Annotated[int, Field(ge=1, le=MAX_ROUNDS)] | None = None
+    max_time: PositiveFloat = 2.0
+    timeout: Annotated[float, Field(gt=0, le=10**6)] = 300.0
+    cache: Cache = "cold"
+    threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
+    tolerance: PositiveFloat = 1.0
+    profile: bool = False
+    inputs: str | None = None
+    arch: str | None = None
+    run_mode: Literal["npu", "sim"] = "npu"
+    timed: bool = True
+    """False to check only."""
+
+
+class Entry(Frozen):
+    """A backend as the user asked for it."""
+
+    label: str
+    """The row's name."""
+    spec: str
+    """A backend's name, `FILE.py:FUNCTION`, a source file, or a demo's path."""
+    variant: dict[str, Param] = {}
+    """One value for each name of `--set`."""
+    external: ProgramConfig | None = None
+    """The table of xbench.toml that `spec` names."""
+
+
+def file_of(spec: str) -> Path | None:
+    """The file that a spec refers to, unless it is a plain name."""
+    path, colon, attribute = spec.rpartition(":")
+    if colon and path.endswith(".py") and "/" not in attribute:
+        return Path(path)
+    return Path(spec) if Path(spec).suffix or "/" in spec else None
+
+
+class Outcome(Frozen):
+    """Why a backend has no timing."""
+
+    status: Status
+    reason: str
+    device: str | None = None
+
+
+class Fuzzing(Frozen):
+    """What `xbench check` adds to each case: hard values, and a small case for a failure."""
+
+    folder: str
+    """Where the runner saves the inputs of a failure."""
+    flags: list[str] = []
+    """Those that a reproducer's command needs, and the Plan does not otherwise keep."""
+    varied: list[str] = []
+    """Parameters that the user left open. One is varied only for a backend that takes it."""
+    own_shapes: bool = False
+    """The user chose the shapes, so even the large ones get every hard value."""
+
+
+class Plan(Frozen):
+    run: str
+    cases: list[Case]
+    """Empty to find out which backends can run, building nothing."""
+    entries: list[Entry]
+    """Empty for all the backends that can run on the worker's machine."""
+    configured: list[Entry] = []
+    """With no `entries`, the programs of xbench.toml, which join those backends."""
+    fuzzing: Fuzzing | None = None
+    settings: Settings = Field(default_factory=Settings)
+    op_files: list[str] = []
+    """Users' files that define ops which the cases name."""
+    host: str | None = None
+    """What the report calls the worker's machine; by default its own name."""
+    excluded: dict[str, Outcome] = {}
+    """By label, backends to leave out of every case, as they crashed an earlier worker."""
+    crashed: dict[str, Outcome] = {}
+    """By label, backends to leave out of the first case, in which they crashed a worker."""

@@ -1,0 +1,143 @@
+"""The supervisor's end of the pipes to one worker."""
+
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import IO
+
+from pydantic import TypeAdapter, ValidationError
+
+from xbench.processes import Tail, ending, kill_tree, with_output
+from xbench.protocol.bundle import FileBundle, Request
+from xbench.protocol.events import Crashed, Event, Unreachable
+from xbench.protocol.plan import Plan
+from xbench.version import __version__
+
+_STOP_S = 15.0
+_SILENCE_S = 60.0
+_VERSION_LINE = b"xbench-reaper "
+# Not `-m`, which would let a file in the working folder shadow a library. The version line is
+# printed here so that any release gives it, and starts a line in case a login script left one open.
+# No quote or backslash in it means anything to sh, csh or fish once it is in single quotes.
+_BOOT = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), *sys.argv[1:]]; del sys.argv[1:]; "
+    'import xbench; print(); print("xbench-reaper", getattr(xbench, "__version__", "?"), '
+    "flush=True); from xbench.worker.reaper import main; main()"
+)
+
+
+def reaper_command(python: str) -> list[str]:
+    return [python, "-c", _BOOT]
+
+
+def local_command() -> list[str]:
+    return [*reaper_command(sys.executable), str(Path(__file__).parents[2])]
+
+
+def other_version(version: str) -> Unreachable:
+    reason = f"It has xbench {version}, and this machine has {__version__}: install the same one."
+    return Unreachable(status="unavailable", reason=reason)
+
+
+class WorkerConnection(AbstractContextManager["WorkerConnection"]):
+    """`command` starts a reaper. Leaving the block ends it and all that it started.
+
+    With a parcel the reaper is on another machine, so a lost connection is no backend's fault.
+    """
+
+    def __init__(
+        self, command: Sequence[str], plan: Plan, bundle: FileBundle | None = None
+    ) -> None:
+        self.remote, self._program = bundle is not None, command[0]
+        # A session of its own keeps Ctrl-C from reaching it before we have decided what to do.
+        pipe = subprocess.PIPE
+        self._process = process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+        assert process.stdin is not None and process.stderr is not None
+        self._stdin = process.stdin
+        self.output = Tail(process.stderr)
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._started, self._closing = threading.Event(), threading.Event()
+        threading.Thread(target=self._send, args=(plan, bundle), daemon=True).start()
+        threading.Thread(target=self._receive, args=(process.stdout,), daemon=True).start()
+
+    def _send(self, plan: Plan, bundle: FileBundle | None) -> None:
+        """Only this thread touches the pipe, as a write to a stalled machine can block."""
+        with suppress(OSError, ValueError), self._stdin as pipe:
+            request = Request(plan=plan)
+            if bundle is not None:
+                request = Request(
+                    plan=plan, origin=bundle.origin, files=bundle.files, silence_s=_SILENCE_S
+                )
+            self._started.wait()
+            if self._closing.is_set():
+                return
+            pipe.write(request.model_dump_json().encode() + b"\n")
+            pipe.writelines(bundle.contents if bundle else ())
+            pipe.flush()
+            while not self._closing.wait(request.silence_s and request.silence_s / 6):
+                pipe.write(b"\n")
+                pipe.flush()
+
+    def _receive(self, lines: IO[bytes]) -> None:
+        adapter: TypeAdapter[Event] = TypeAdapter(Event)
+        with lines:
+            version_line = next((line for line in lines if line.startswith(_VERSION_LINE)), b"")
+            version = version_line.removeprefix(_VERSION_LINE).decode(errors="replace").strip()
+            if self.remote and version_line and version != __version__:
+                self._events.put(other_version(version))
+                return
+            self._started.set()
+            for line in lines:
+                with suppress(ValidationError):
+                    self._events.put(adapter.validate_json(line))
+        self._events.put(self._last_event(ending(self._process.wait()), bool(version_line)))
+
+    def _last_event(self, how: str, started: bool) -> Crashed | Unreachable:
+        if not self.remote:
+            return Crashed(reason=f"the worker's reaper {how}")
+        output = self.output.text(wait_s=0.2)
+        if "No module named 'xbench" in output:
+            reason = (
+                "xbench is not installed there, or is older: install xbench-harness "
+                f"{__version__}, or name the Python that has it in the host's table of xbench.toml."
+            )
+        elif started:
+            reason = with_output(f"The connection dropped: its command {how}", output)
+            return Unreachable(status="failed", reason=reason)
+        elif self._program == "ssh" and self._process.returncode == 255:
+            reason = with_output("It is unreachable: ssh could not connect or log in", output)
+        else:
+            reason = with_output(f"No worker could start: its command {how}", output)
+        return Unreachable(status="unavailable", reason=reason)
+
+    def next_event(self, timeout_s: float | None) -> Event | None:
+        """None if none came in time. The last is always a Crashed or a Unreachable."""
+        try:
+            return self._events.get(timeout=None if timeout_s is None else max(timeout_s, 0))
+        except queue.Empty:
+            return None
+
+    def close(self) -> None:
+        """Any thread may call it, at any time."""
+        self._closing.set()
+        if not self._started.is_set():
+            self._started.set()
+            # Still connecting, or waiting in a batch queue: nothing is reading the pipe.
+            if self._process.poll() is None:
+                with suppress(OSError):
+                    os.killpg(self._process.pid, signal.SIGTERM)
+        try:
+            self._process.wait(_STOP_S)
+        except subprocess.TimeoutExpired:
+            kill_tree(self._process)
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,1 +1,0 @@
-"""`xbench check`: hard cases and values, and a small case for each failure."""

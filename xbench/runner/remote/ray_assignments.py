@@ -1,0 +1,119 @@
+"""`--ray`: each case once for each vendor, on whichever of that vendor's devices is free."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from xbench.backends.native.launcher import Launcher, vendor_of
+from xbench.backends.own.native import NativeDemo
+from xbench.backends.registry import backend_of
+from xbench.errors import UsageError
+from xbench.protocol.bundle import FileBundle
+from xbench.protocol.plan import Entry, Plan
+from xbench.runner.remote.ray_slot import RaySlot, on_node
+from xbench.runner.remote.slots import Assignment, WorkerSlot
+from xbench.runner.user_files import bundle_of, with_absolute_paths
+from xbench.schema.report import Device
+
+_KINDS = {"nvidia": "cuda", "amd": "cuda", "ascend": "npu", "cpu": "cpu"}
+_PROBE_S = 120.0
+
+
+def assignments_of(plan: Plan) -> list[Assignment]:
+    slots = _slots(ray.put(bundle_of(plan)))
+    plans = divide(with_absolute_paths(plan), slots.keys())
+    final = list(plans)[-1]
+
+    def assignment(vendor: str) -> Assignment:
+        def owns(device: Device) -> bool:
+            return vendor == (device.vendor if device.vendor in plans else final)
+
+        name = f"ray-{vendor}"
+        return Assignment(name, plans[vendor], slots[vendor], owns, vendor, last=vendor == "cpu")
+
+    return [assignment(vendor) for vendor in plans]
+
+
+def divide(plan: Plan, present: Collection[str]) -> dict[str, Plan]:
+    """By vendor. The CPUs take part if a backend needs them, and then run all that they can."""
+    wanted = plan.settings.device
+    if wanted is not None and ":" in wanted:
+        raise UsageError(f"Ray chooses the device: use --device {wanted.partition(':')[0]}.")
+    vendors = [each for each in _KINDS if each in present and wanted in (None, _KINDS[each])]
+    if not vendors:
+        raise UsageError(
+            f"the Ray cluster has no {wanted or 'usable'} device. "
+            f"It has: {', '.join(present) or 'none'}."
+        )
+    runs_on = {entry.label: _vendors_of(entry) for entry in plan.entries}
+    accelerators = [vendor for vendor in vendors if vendor != "cpu"]
+    if plan.entries:
+        left = [each for each in runs_on.values() if not set(each) & set(accelerators)]
+        used = [vendor for vendor in accelerators if any(vendor in v for v in runs_on.values())]
+        on_cpu = "cpu" in present and any("cpu" in each for each in left)
+        vendors = used + ["cpu"] * on_cpu or vendors[-1:]
+    # A worker says why a backend that fits nowhere cannot run.
+    unplaced = {label for label, each in runs_on.items() if not set(each) & set(vendors)}
+    baseline = plan.settings.baseline or next(iter(runs_on), None)
+    plans = {}
+    for vendor in vendors:
+        entries = [
+            entry
+            for entry in plan.entries
+            if vendor in runs_on[entry.label] or (entry.label in unplaced and vendor == vendors[-1])
+        ]
+        settings = plan.settings.model_copy(update={"device": _KINDS[vendor], "baseline": baseline})
+        plans[vendor] = plan.model_copy(update={"entries": entries, "settings": settings})
+    return plans
+
+
+def _vendors_of(entry: Entry) -> tuple[str, ...]:
+    backend = backend_of(entry)
+    if isinstance(backend, Launcher | NativeDemo):
+        return (vendor_of(backend.target),)
+    return backend.vendors
+
+
+def _slots(bundle: "ray.ObjectRef[FileBundle]") -> dict[str, list[WorkerSlot]]:
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    uses = Counter(node["NodeManagerHostname"] for node in nodes)
+    gpu_vendors = _gpu_vendors([node["NodeID"] for node in nodes if node["Resources"].get("GPU")])
+    slots: dict[str, list[WorkerSlot]] = defaultdict(list)
+    for node in nodes:
+        name, node_id, has = node["NodeManagerHostname"], node["NodeID"], node["Resources"]
+        name += f"-{node_id[:6]}" if uses[name] > 1 else ""
+        claims: list[tuple[str, dict[str, Any]]] = []
+        if node_id in gpu_vendors:
+            claims += [(gpu_vendors[node_id], {"num_cpus": 0, "num_gpus": 1})] * int(has["GPU"])
+        claims += [("ascend", {"num_cpus": 0, "resources": {"NPU": 1}})] * int(has.get("NPU", 0))
+        if has.get("CPU"):
+            claims.append(("cpu", {"num_cpus": has["CPU"]}))
+        for vendor, claim in claims:
+            slots[vendor].append(RaySlot(name, node_id, claim, bundle))
+    return dict(slots)
+
+
+def _gpu_vendors(node_ids: list[str]) -> dict[str, str]:
+    """Ray calls every maker's chip a GPU, so each node is asked which driver it has."""
+
+    # Nested, so that it travels whole and the node need not have xbench to answer.
+    def driver() -> str | None:
+        files = {"/dev/nvidiactl": "nvidia", "/dev/kfd": "amd", "/dev/dxg": "nvidia"}
+        return next((vendor for file, vendor in files.items() if Path(file).exists()), None)
+
+    task = ray.remote(driver)
+    answers = {
+        node_id: task.options(num_cpus=0, scheduling_strategy=on_node(node_id)).remote()
+        for node_id in node_ids
+    }
+    vendors = {}
+    for node_id, answer in answers.items():
+        with suppress(RayError):
+            if vendor := ray.get(answer, timeout=_PROBE_S):
+                vendors[node_id] = vendor
+    return vendors

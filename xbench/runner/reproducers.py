@@ -1,0 +1,80 @@
+"""Saving the inputs of `xbench check`'s failures, and the commands that repeat them."""
+
+import base64
+import shlex
+from pathlib import Path
+
+from xbench.ops.registry import find_op
+from xbench.protocol.events import CaseFinished
+from xbench.protocol.plan import NOT_RUN, Entry, Plan, Settings
+from xbench.runner.remote.placement import Placement
+from xbench.schema.case import as_flags
+from xbench.schema.report import Report
+from xbench.schema.result import FAILING, Reproducer, Result
+
+_REPEATED_SETTINGS = ("device", "threads", "seed", "tolerance", "timeout", "arch", "run_mode")
+
+
+def save_inputs(finished: CaseFinished, folder: Path) -> None:
+    for row in finished.results:
+        if (reproducer := Reproducer.of(row)) is None or reproducer.inputs is None:
+            continue
+        path = folder / Path(reproducer.inputs).name
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(base64.b64decode(finished.inputs[reproducer.inputs]))
+            reproducer.inputs = str(path)
+        except OSError as error:
+            reproducer = Reproducer(case=row.case, reason=row.reason or "")
+            row.warnings.append(
+                f"Its inputs could not be saved in {folder}: {error.strerror}. "
+                "Choose another folder with --save-inputs."
+            )
+        reproducer.attach(row)
+
+
+def by_backend_and_host(report: Report) -> dict[tuple[str, str | None], list[Result]]:
+    """The host is None without --hosts."""
+    on_hosts = any("hosts" in run.settings for run in report.runs.values())
+    rows: dict[tuple[str, str | None], list[Result]] = {}
+    for result in report.results:
+        device = report.devices.get(result.device or "")
+        host = device.host if device and on_hosts else None
+        rows.setdefault((result.backend, host), []).append(result)
+    return rows
+
+
+def add_commands(report: Report, plan: Plan, placement: Placement) -> None:
+    assert plan.fuzzing is not None
+    entries = {entry.label: entry for entry in plan.entries}
+    op_files = {find_op(file).name: file for file in plan.op_files}
+    for (label, host), rows in by_backend_and_host(report).items():
+        where = {k: v for k, v in (("hosts", host), ("ray", placement.ray)) if v is not None}
+        failing = [row for row in rows if row.status in FAILING and row.reason != NOT_RUN]
+        # After a crash the backend is not run again, so that failure was not shrunk.
+        last = failing[-1:] if any(row.reason == NOT_RUN for row in rows) else []
+        for row in [row for row in failing if Reproducer.of(row)] + failing[:1] + last:
+            reproducer = Reproducer.of(row) or Reproducer(
+                case=row.case, reason=row.reason or "", inputs=plan.settings.inputs
+            )
+            entry = entries.get(label) or Entry(label=label, spec=label)
+            words = _words(op_files.get(row.case.op, row.case.op), reproducer, entry, plan.settings)
+            reproducer.command = shlex.join([*words, *plan.fuzzing.flags, *as_flags(where)])
+            reproducer.attach(row)
+
+
+def _words(op: str, reproducer: Reproducer, entry: Entry, settings: Settings) -> list[str]:
+    case = reproducer.case
+    words = ["xbench", "check", op, "--backends", entry.spec]
+    for name, value in entry.variant.items():
+        words += ["--set", f"{name}={value}"]
+    if reproducer.inputs is not None:
+        words += ["--inputs", reproducer.inputs]
+    else:
+        words += ["--shape", "x".join(map(str, case.shape)), "--dtype", case.dtype]
+    changed = {
+        name: value
+        for name in _REPEATED_SETTINGS
+        if (value := getattr(settings, name)) != Settings.model_fields[name].default
+    }
+    return words + as_flags({**find_op(case.op).changed(case), **changed})

@@ -1,0 +1,115 @@
+"""The user's files that a Plan names, and the files that they import or include."""
+
+import ast
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from xbench.errors import UsageError
+from xbench.protocol.bundle import BundledFile, FileBundle, with_paths
+from xbench.protocol.plan import Plan
+
+MOST_FILES = 10_000
+_C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".asc", ".h", ".hpp", ".cuh")
+_INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n\0]+)[">]', re.M)
+
+
+def absolute(path: str | Path) -> str:
+    """Python looks for a module's neighbours beside a link's target, and C beside the link."""
+    path = Path(path)
+    if path.suffix == ".py" and path.resolve().suffix == ".py":
+        return str(path.resolve())
+    return os.path.normpath(path.absolute())
+
+
+def with_absolute_paths(plan: Plan) -> Plan:
+    """With paths that mean the same whatever the working folder."""
+    return with_paths(plan, lambda path: absolute(path) if Path(path).is_file() else path)
+
+
+def bundle_of(plan: Plan) -> FileBundle:
+    bundle = FileBundle(str(Path.cwd()), [], [])
+    for path in files_of(plan):
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+        executable = os.access(path, os.X_OK)
+        bundle.files.append(
+            BundledFile(path=str(path), size_bytes=len(data), executable=executable)
+        )
+        bundle.contents.append(data)
+    return bundle
+
+
+def files_of(plan: Plan) -> list[Path]:
+    """Absolute paths, in an order that depends only on the Plan and the files' contents."""
+    waiting: list[tuple[Path, Path]] = []
+
+    def note(text: str) -> str:
+        path = Path(absolute(text))
+        waiting.append((path, path.parent))
+        return text
+
+    with_paths(plan, note)
+    found: dict[Path, None] = {}
+    for path, root in waiting:
+        if path in found or not _is_file(path):
+            continue
+        found[path] = None
+        if len(found) > MOST_FILES:
+            raise UsageError(
+                f"the kernels use over {MOST_FILES} files in {root}, the most that can be sent. "
+                "Install them as a package."
+            )
+        with suppress(OSError):
+            waiting += [(Path(os.path.normpath(each)), root) for each in _used_by(path, root)]
+    return list(found)
+
+
+def _is_file(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return path.is_file()
+    return False
+
+
+def _used_by(path: Path, root: Path) -> Iterator[Path]:
+    """Candidates, most of which do not exist. `root` holds the file that the user named."""
+    if path.suffix == ".py":
+        yield from _used_by_python(path, root)
+    elif path.suffix in (*_C_FAMILY, ".hh", ".hxx", ".inc", ".inl", ".ipp", ".tpp"):
+        for name in map(os.fsdecode, _INCLUDE.findall(path.read_bytes())):
+            if not name.startswith("/"):
+                yield path.parent / name
+
+
+def _used_by_python(path: Path, root: Path) -> Iterator[Path]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError, RecursionError):
+        return  # The worker says what is wrong with it.
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from _modules(root, alias.name)
+        elif isinstance(node, ast.ImportFrom):
+            base = path.joinpath(*[".."] * node.level) if node.level else root
+            for alias in node.names:
+                yield from _modules(base, f"{node.module or ''}.{alias.name}")
+        elif isinstance(node, ast.Constant) and isinstance(text := node.value, str):
+            # A source that it compiles itself, as with torch.utils.cpp_extension.
+            is_source = text.endswith(_C_FAMILY) and not text.startswith("/")
+            if is_source:
+                yield path.parent / text
+
+
+def _modules(folder: Path, dotted: str) -> Iterator[Path]:
+    for part in filter(None, dotted.split(".")):
+        yield folder / f"{part}.py"
+        folder /= part
+        yield folder / "__init__.py"

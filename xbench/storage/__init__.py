@@ -1,0 +1,1 @@
+"""Reading and writing reports and journals."""

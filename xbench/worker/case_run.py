@@ -1,0 +1,213 @@
+"""One case: check every backend, time them in rounds, and check what was timed."""
+
+import dataclasses
+import functools
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import torch
+from safetensors import safe_open
+
+from xbench.backends.base import Context, Job
+from xbench.measure import advice
+from xbench.measure.check.bits import digest
+from xbench.measure.check.checker import Checker
+from xbench.measure.check.reference import Reference
+from xbench.measure.devices.base import LiveDevice
+from xbench.measure.session import Session
+from xbench.measure.timing.results import Ceilings, Measured, add_speedups, add_timing
+from xbench.measure.timing.rounds import Sampler, run_rounds
+from xbench.ops.interface import InputSet, OpCase, ReferenceCache
+from xbench.schema.result import Check, Result
+from xbench.worker.blame import BackendSlot, Blame
+from xbench.worker.ceilings import ceilings_for
+
+_UNCHECKED = "It gives no outputs, so nothing shows that it is right."
+# The share of a device's spare memory that the reference's results for one input set may take.
+_CACHE_SHARE = 1 / 16
+
+
+def needed_bytes(op_case: OpCase, backends: int, timed: bool) -> int:
+    """The least that a case holds at once, leaving out what is small beside a large one."""
+    inputs = sum(operand.bytes for operand in op_case.inputs.values())
+    outputs = sum(operand.bytes for operand in op_case.outputs.values())
+    # Two sets of inputs; for each backend its operands, and its accepted outputs for each set.
+    return 2 * inputs + backends * (inputs + 3 * outputs) + (inputs + outputs if timed else 0)
+
+
+@dataclass
+class _Row(BackendSlot):
+    """A slot's copy for this case."""
+
+    session: Session | None = None
+    checker: Checker | None = None
+    measured: Measured | None = None
+
+
+class CaseRun:
+    def __init__(self, first: InputSet, context: Context, blame: Blame) -> None:
+        """`first` is the input set to time. `--inputs` takes its place."""
+        self._first, self._context, self._blame = first, context, blame
+        self._op_case, self._case = first.op_case, first.op_case.case
+        self._settings = context.settings
+        self._references: dict[tuple[torch.device, InputSet], Reference] = {}
+        self._digest: str | None = None
+        self._rows: list[_Row] = []
+        self.last_inputs: dict[str, InputSet] = {}
+        """By label, the inputs that a backend ran last: those that it failed on, if it did."""
+
+    def run(
+        self, run: str, slots: Sequence[BackendSlot], further: Sequence[InputSet] = ()
+    ) -> list[Result]:
+        """Each backend is also checked once on each of the `further` input sets."""
+        self._rows = [_Row(**vars(slot)) for slot in slots]
+        with ExitStack() as sessions:
+            for row in self._rows:
+                if row.outcome is None:
+                    self._check_first(row, sessions)
+            if self._settings.timed and self._case.elements:
+                self._time()
+            self._check_second()
+            for input_set in further:
+                self._check_further(input_set)
+        results = [self._result(run, row) for row in self._rows]
+        if results:
+            add_speedups(results, self._settings.baseline or results[0].backend)
+        return results
+
+    def _running(self) -> Iterator[tuple[_Row, Session, Checker]]:
+        for row in self._rows:
+            if row.outcome is not None:
+                row.session = row.checker = None
+            elif row.session is not None and row.checker is not None:
+                yield row, row.session, row.checker
+
+    def _reference(self, row: _Row, input_set: InputSet) -> Reference:
+        assert row.device is not None and row.backend is not None
+        self.last_inputs[row.entry.label] = input_set
+        if (key := (row.device.torch_device, input_set)) not in self._references:
+            self._references[key] = self._new_reference(row.device, input_set)
+        habits = frozenset(row.backend.habits_for(self._case))
+        return dataclasses.replace(self._references[key], habits=habits)
+
+    def _new_reference(self, device: LiveDevice, input_set: InputSet) -> Reference:
+        op_case, settings, place = self._op_case, self._settings, device.torch_device
+        blame_op = functools.partial(self._blame.op, self._case)
+        if settings.inputs is not None and input_set is self._first:
+            with safe_open(settings.inputs, framework="pt") as file:
+                inputs = {k: file.get_tensor(k).to(place, copy=True) for k in op_case.inputs}
+            source = None
+        else:
+            with blame_op():
+                source, inputs = input_set, input_set.tensors(place)
+        self._digest = self._digest or digest(inputs)
+        cache = ReferenceCache()
+        if (backends := sum(row.outcome is None for row in self._rows)) > 1:
+            spare_bytes = device.free_bytes() - needed_bytes(op_case, backends, settings.timed)
+            cache = ReferenceCache(int(spare_bytes * _CACHE_SHARE))
+        return Reference(
+            op_case, inputs, source, settings.tolerance, cache=cache, blame_op=blame_op
+        )
+
+    def _check_first(self, row: _Row, sessions: ExitStack) -> None:
+        assert row.device is not None and row.backend is not None
+        label, variant = row.entry.label, row.entry.variant
+        job = Job(self._op_case, row.device, self._context, label, self._settings.seed, variant)
+        with self._blame.backend(row):
+            row.backend.check_op(self._case.op)
+            row.session = sessions.enter_context(row.backend.prepare(job))
+        if row.session is None:
+            return
+        row.checker = Checker(self._reference(row, self._first))
+        with self._blame.backend(row):
+            row.session.check(row.checker)
+
+    def _time(self) -> None:
+        for row, session, checker in self._running():
+            if session.timed:
+                with self._blame.backend(row):
+                    session.start_timing(checker)
+        timed = [running for running in self._running() if running[1].timed]
+        ceilings: dict[str | None, Ceilings] = {}
+        conditions = {}
+        samplers = {id(row): self._sampler(row, s, c) for row, s, c in timed if s.interleaved}
+        with ExitStack() as watches:
+            for row, _, _ in timed:
+                if row.device is not None and (place := row.device_id) not in ceilings:
+                    ceilings[place] = ceilings_for(row, self._op_case.bytes_moved, self._context)
+                    conditions[place] = watches.enter_context(row.device.watch())
+            extra = [sampler for each in ceilings.values() for sampler in each.samplers()]
+            for sampler in extra:
+                # With no backend in the rounds, the ceilings decide how many there are.
+                sampler.is_ceiling = bool(samplers)
+            shuffler = random.Random(f"{self._settings.seed} {self._case.key}")
+            rounds = run_rounds([*samplers.values(), *extra], self._settings, shuffler)
+
+        for row, session, _ in timed:
+            if row.outcome is None:
+                with self._blame.backend(row):
+                    own = samplers.get(id(row))
+                    row.measured = Measured(
+                        own.samples_us if own else session.samples(rounds),
+                        session.method(),
+                        session.interleaved,
+                        ceilings[row.device_id],
+                        conditions[row.device_id],
+                    )
+
+    def _sampler(self, row: _Row, session: Session, checker: Checker) -> Sampler:
+        def take() -> float | None:
+            with self._blame.backend(row):
+                (time_us,) = session.samples(1)
+                session.check_sample(checker)
+            return time_us if row.outcome is None else None
+
+        return Sampler(take)
+
+    def _check_second(self) -> None:
+        input_set = InputSet(self._op_case, self._settings.seed, 1)
+        for row, session, first in self._running():
+            if session.checked:
+                second = Checker(self._reference(row, input_set), earlier=first)
+                with self._blame.backend(row):
+                    session.recheck(second)
+        for row, session, _ in self._running():
+            if self._settings.profile and row.measured is not None:
+                with self._blame.backend(row):
+                    session.profile(f"xbench {row.entry.label} {self._case.op}")
+
+    def _check_further(self, input_set: InputSet) -> None:
+        self._references.clear()
+        for row, session, _ in self._running():
+            if session.checked:
+                checker = Checker(self._reference(row, input_set))
+                with self._blame.backend(row):
+                    checker.accept(session.run(checker.reference.inputs))
+
+    def _result(self, run: str, row: _Row) -> Result:
+        result = Result(
+            run=run,
+            case=self._case,
+            backend=row.entry.label,
+            device=row.device_id,
+            status="ok",
+            bytes=self._op_case.bytes_moved,
+        )
+        if row.outcome is not None:
+            result.status, result.reason = row.outcome.status, row.outcome.reason
+            if result.status == "wrong":
+                result.check = Check(inputs_digest=self._digest)
+            return result
+        assert row.session is not None and row.checker is not None and row.backend is not None
+        if row.session.checked:
+            errors, habits = row.checker.errors, list(row.backend.habits_for(self._case))
+            result.check = Check(inputs_digest=self._digest, outputs=errors, habits=habits)
+        else:
+            result.status, result.reason = "unchecked", _UNCHECKED
+        if row.measured is not None:
+            add_timing(result, row.measured, self._settings)
+        elif self._settings.timed:
+            result.warnings.append(advice.NO_ELEMENTS if row.session.timed else advice.EMULATED)
+        return result

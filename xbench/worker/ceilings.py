@@ -1,0 +1,64 @@
+"""The copy and the empty launch of each device, as samplers in a case's rounds."""
+
+from collections.abc import Callable
+
+from xbench.backends.base import Context
+from xbench.backends.native.demo import DemoBackend
+from xbench.backends.native.demo_session import optional_flags, take_samples
+from xbench.measure.ceilings.copy import CopyCeiling
+from xbench.measure.devices.base import DemoDevice, LiveDevice
+from xbench.measure.timing.results import Ceilings
+from xbench.measure.timing.rounds import Sampler
+from xbench.user_code import describe
+from xbench.worker.blame import BackendSlot
+
+
+def ceilings_for(slot: BackendSlot, moved_bytes: int, context: Context) -> Ceilings:
+    """For the slot's device. Their failure costs a row only its share of the copy."""
+    device, ceilings = slot.device, Ceilings()
+    assert device is not None
+    # A sampler that held `ceilings` would make a cycle, and keep the copy's rotation alive.
+    problems = ceilings.problems
+
+    def sampler(sample: Callable[[], float]) -> Sampler:
+        def take() -> float | None:
+            try:
+                device.select()
+                return sample()
+            except Exception as error:
+                problems.append(describe(error))
+                return None
+
+        return Sampler(take, is_ceiling=True)
+
+    try:
+        if isinstance(device, DemoDevice):
+            functions = _of_demo(slot, device, moved_bytes, context)
+        else:
+            device.select()
+            ceiling = context.kept((CopyCeiling, device.id), lambda: CopyCeiling(device))
+            copy = ceiling.copy(moved_bytes, context.settings.cache)
+            functions = [copy.sample, ceiling.empty.sample]
+    except Exception as error:
+        functions = []
+        problems.append(describe(error))
+    if functions:
+        ceilings.copy, ceilings.empty = map(sampler, functions)
+    return ceilings
+
+
+def _of_demo(
+    slot: BackendSlot, device: LiveDevice, moved_bytes: int, context: Context
+) -> list[Callable[[], float]]:
+    backend = slot.backend
+    if not isinstance(backend, DemoBackend):
+        return []
+
+    def sampler(op: str) -> Callable[[], float]:
+        client = backend.client(context, f"{op} on {device.id}")
+        flags = ["--op", op, "--bytes", str(moved_bytes)]
+        flags += optional_flags(client, context, device.record.vendor, context.settings.seed)
+        return lambda: take_samples(client, flags, 1).samples_us[0]
+
+    taken = backend.client(context, slot.entry.label).description.flags
+    return [sampler("copy"), sampler("empty")] if {"--bytes", "--serve"} <= set(taken) else []

@@ -1,0 +1,169 @@
+"""What a worker does with a Plan, in its own process or in the caller's."""
+
+import socket
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from xbench.backends.base import Backend, Context
+from xbench.backends.registry import backend_of, loaded, named_backends
+from xbench.backends.user.plugin import BrokenPlugin
+from xbench.errors import Unavailable, UsageError
+from xbench.measure.devices.base import LiveDevice
+from xbench.measure.devices.cpu import keeping_freed_memory
+from xbench.measure.devices.pool import KIND_OF_VENDOR, DevicePool
+from xbench.ops.interface import InputSet, OpCase
+from xbench.ops.registry import find_op
+from xbench.protocol.events import CaseFinished, DeviceOpened, Listener, Ready
+from xbench.protocol.plan import NOT_RUN, Entry, Outcome, Plan, Settings
+from xbench.schema.case import Case
+from xbench.schema.result import Result
+from xbench.worker.blame import BackendSlot, Blame
+from xbench.worker.case_run import CaseRun, needed_bytes
+from xbench.worker.fuzzer import Fuzzer
+
+
+class TooLarge(UsageError):
+    """A case does not fit in a device's memory."""
+
+    def __init__(self, case: Case, message: str) -> None:
+        super().__init__(message)
+        self.case = case
+
+
+def new_context(settings: Settings, scratch: list[Path], host: str | None = None) -> Context:
+    threads = settings.threads or torch.get_num_threads()
+    devices = DevicePool(host or socket.gethostname(), settings.device, threads)
+    return Context(settings.model_copy(update={"threads": threads}), devices, scratch)
+
+
+def run_plan(
+    plan: Plan, emit: Listener, scratch: list[Path], given: Mapping[str, Backend] | None = None
+) -> None:
+    """`given` has, by label, backends that no text can name.
+
+    Raises UsageError, OpError or DeviceFault.
+    """
+    for file in plan.op_files:
+        find_op(file)
+    context, blame = new_context(plan.settings, scratch, plan.host), Blame(emit)
+    context.announce_build = blame.announce_build
+    with closing(context), _threads(context.settings), keeping_freed_memory(), torch.no_grad():
+        op_cases = []
+        for case in plan.cases:
+            op = find_op(case.op)
+            with blame.op(case):
+                op_cases.append(op.for_case(case))
+        # The fuzzer leaves out any case that it chose itself and that does not fit.
+        must_fit = op_cases if plan.fuzzing is None or plan.fuzzing.own_shapes else []
+        # A rough check comes before the builds, so that nobody waits for them in vain.
+        with suppress(Unavailable):
+            if must_fit:
+                both = context.devices.of("cpu"), context.devices.chosen(*KIND_OF_VENDOR)
+                _check_fits(must_fit, max(both, key=lambda d: d.free_bytes()), 1, plan.settings)
+        slots = _load(plan, context, blame, given or {})
+        devices = Counter(slot.device for slot in slots if slot.device and slot.outcome is None)
+        for device, backends in devices.items() if must_fit else ():
+            _check_fits(must_fit, device, backends, plan.settings)
+        for device in dict.fromkeys(slot.device for slot in slots if slot.device):
+            emit(DeviceOpened(id=device.id, device=device.record))
+        left_out = {slot.entry.label: slot.outcome for slot in slots if slot.outcome is not None}
+        emit(Ready(entries=[slot.entry for slot in slots], left_out=left_out))
+
+        fuzzer = Fuzzer(plan.fuzzing, plan.run, context, blame) if plan.fuzzing else None
+        crashed = plan.crashed
+        for op_case in op_cases:
+            own = [replace(s, outcome=crashed.get(s.entry.label, s.outcome)) for s in slots]
+            if fuzzer is None:
+                first = InputSet(op_case, plan.settings.seed)
+                emit(CaseFinished(results=CaseRun(first, context, blame).run(plan.run, own)))
+            else:
+                finished = fuzzer.run(op_case, own)
+                finished.excluded.update(_exclude(slots, finished.results, crashed))
+                emit(finished)
+            crashed = {}
+            for device in devices:
+                device.release()
+
+
+def _exclude(
+    slots: list[BackendSlot], results: list[Result], crashed: Mapping[str, Outcome]
+) -> dict[str, Outcome]:
+    """A crash or a hang takes seconds, so `xbench check` allows each backend only one."""
+    excluded = {
+        row.backend: Outcome(status=row.status, reason=NOT_RUN, device=row.device)
+        for row in results
+        if row.status == "timeout" or row.backend in crashed
+    }
+    for slot in slots:
+        if slot.outcome is None and slot.entry.label in excluded:
+            slot.backend, slot.outcome = None, excluded[slot.entry.label]
+    return {slot.entry.label: slot.outcome for slot in slots if slot.outcome and not slot.backend}
+
+
+def _load(
+    plan: Plan, context: Context, blame: Blame, given: Mapping[str, Backend]
+) -> list[BackendSlot]:
+    everything = [Entry(label=name, spec=name) for name in named_backends()] + plan.configured
+    slots = []
+    for entry in plan.entries or everything:
+        slot, broken = BackendSlot(entry, outcome=plan.excluded.get(entry.label)), False
+        if slot.outcome is None:
+            with blame.backend(slot):
+                try:
+                    _open(slot, given.get(entry.label), plan, context)
+                except BrokenPlugin:
+                    broken = True
+                    raise
+        absent = slot.outcome is not None and slot.outcome.status == "unavailable"
+        if plan.entries or broken or not absent:
+            slots.append(slot)
+    return slots
+
+
+def _open(slot: BackendSlot, given: Backend | None, plan: Plan, context: Context) -> None:
+    try:
+        backend = slot.backend = given or loaded(backend_of(slot.entry))
+    except UsageError as error:
+        raise Unavailable(str(error)) from None
+    if not plan.cases:
+        backend.require(context)
+        return
+    if not plan.entries and not _wanted(backend, plan):
+        raise Unavailable("It runs other ops, or on another kind of device.")
+    slot.device = backend.device(context)
+    slot.device.record.software.update(backend.software(context))
+
+
+def _wanted(backend: Backend, plan: Plan) -> bool:
+    kinds, device = {KIND_OF_VENDOR.get(vendor) for vendor in backend.vendors}, plan.settings.device
+    has_op = backend.ops is None or any(case.op in backend.ops for case in plan.cases)
+    return has_op and (device is None or device.partition(":")[0] in kinds)
+
+
+@contextmanager
+def _threads(settings: Settings) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(settings.threads or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _check_fits(
+    op_cases: Sequence[OpCase], device: LiveDevice, backends: int, settings: Settings
+) -> None:
+    needs = {each.case: needed_bytes(each, backends, settings.timed) for each in op_cases}
+    case = max(needs, key=needs.__getitem__)
+    if needs[case] > (free := device.free_bytes()):
+        fewer = ", or fewer backends" if backends > 1 else ""
+        raise TooLarge(
+            case,
+            f"{case} is too large for memory: it needs about {needs[case] / 1e9:,.1f} GB, and "
+            f"{device.record.name} has {free / 1e9:,.1f} GB free. Use a smaller shape{fewer}.",
+        )

@@ -1,0 +1,109 @@
+"""The worker's parent, on the worker's machine.
+
+It reads an Request from standard input and forks the worker. When the worker ends, or standard
+input does, it kills whatever is left and removes the temporary files. So a supervisor stops a
+worker by closing a pipe, wherever it runs and however stuck it is, and one that is itself killed
+leaves nothing behind.
+"""
+
+import ctypes
+import os
+import select
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, NoReturn
+
+import psutil
+
+from xbench.processes import ending, kill_descendants
+from xbench.protocol.bundle import Request, unpack
+from xbench.protocol.events import Crashed
+from xbench.protocol.plan import Plan
+from xbench.worker.main import run_worker, write_event
+from xbench.worker.scratch import scratch_folders
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_GRACE_S = 1.0
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def main() -> None:
+    line = sys.stdin.buffer.readline()
+    if not line.endswith(b"\n"):
+        return
+    request = Request.model_validate_json(line)
+    events = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    # Orphans of a crashed worker then become our children, and can be found.
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    with scratch_folders() as scratch:
+        try:
+            plan = unpack(request, sys.stdin.buffer, scratch[-1] / "files")
+        except EOFError:
+            return
+        except OSError as error:
+            reason = f"your files cannot be written in {scratch[-1].parent}: {error.strerror}"
+            write_event(events, Crashed(reason=reason))
+            return
+        if (pid := os.fork()) == 0:
+            _be_worker(plan, events, scratch)
+        try:
+            status = _wait(pid, request.silence_s)
+        finally:
+            kill_descendants(os.getpid())
+            # LLVM's OpenMP runtime removes its file only at an orderly exit.
+            for left in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_{pid}_*"):
+                left.unlink(missing_ok=True)
+    if status is not None:
+        with suppress(OSError):
+            # The worker may have died in the middle of a line.
+            events.write(b"\n")
+            write_event(events, Crashed(reason=f"the worker {ending(status)}"))
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def _be_worker(plan: Plan, events: IO[bytes], scratch: list[Path]) -> NoReturn:
+    status = 1
+    try:
+        os.setsid()
+        # With its reaper killed, nobody else would stop it.
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        run_worker(plan, events, scratch)
+        status = 0
+    except Exception:
+        traceback.print_exc()
+    finally:
+        if plan.settings.profile:
+            # A profiler writes its trace from the C library's exit handlers.
+            ctypes.PyDLL(None).exit(status)
+        os._exit(status)
+
+
+def _wait(pid: int, silence_s: float | None) -> int | None:
+    """The worker's exit status, or None if we were told to stop it."""
+    signalled, write_end = os.pipe()
+    os.set_blocking(write_end, False)
+    signal.set_wakeup_fd(write_end)
+    for number in (*_STOPS, signal.SIGCHLD):
+        signal.signal(number, lambda *_: None)
+    while (ended := os.waitpid(pid, os.WNOHANG))[0] == 0:
+        readable = select.select([0, signalled], [], [], silence_s)[0]
+        if (
+            not readable
+            or (0 in readable and not os.read(0, 4096))
+            or (signalled in readable and set(os.read(signalled, 4096)) & set(_STOPS))
+        ):
+            # An interrupt first, so that a build in progress clears its folder away.
+            with suppress(psutil.Error):
+                psutil.Process(pid).send_signal(signal.SIGINT)
+                psutil.Process(pid).wait(_GRACE_S)
+            return None
+    return os.waitstatus_to_exitcode(ended[1])
