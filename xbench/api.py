@@ -27,7 +27,7 @@ from xbench.runner.config import load_config
 from xbench.runner.remote.placement import place
 from xbench.runner.run import Runner
 from xbench.schema import report
-from xbench.schema.case import Param
+from xbench.schema.case import Param, as_list
 from xbench.schema.config import ProgramConfig
 from xbench.storage import reports as files
 from xbench.worker.scratch import scratch_folders
@@ -88,14 +88,14 @@ def compare(
     selection = Selection(
         op=op if isinstance(op, str) else _op(op).name,
         shapes=_shapes(shape),
-        dtypes=_listed(dtype),
-        params={name: _listed(value) for name, value in params.items() if name not in _SETTINGS},
+        dtypes=as_list(dtype),
+        params={name: as_list(value) for name, value in params.items() if name not in _SETTINGS},
     )
     cases, op_files = select(selection)
     tables = load_config(None if config is None else Path(config))
     entries, objects = _entries(backends, variants or {}, tables.backends)
     plan = planning.make_plan(cases, entries, settings, op_files, tables.backends)
-    placement = place([str(name) for name in _listed(hosts or ())], ray, tables.hosts)
+    placement = place([str(name) for name in as_list(hosts or ())], ray, tables.hosts)
     runner = Runner(plan, placement, output and Path(output), bool(resume))
     if not objects and isinstance(op, str):
         return _displayable(runner.run())
@@ -183,10 +183,6 @@ def _entries(
     tunable = [(objects.get(e.spec) or backend_of(e, programs)).tunable for e in entries]
     entries = planning.with_variants(entries, tunable, variants)
     return entries, {entry.label: objects[entry.spec] for entry in entries if entry.spec in objects}
-
-
-def _listed(value: object) -> Sequence[object]:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 def _shapes(shape: Any) -> list[Shape]:

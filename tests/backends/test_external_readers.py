@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xbench.backends.user.readers import Unreadable, read_pattern
-from xbench.backends.user.wall import NOT_LINEAR, Slope
+from xbench.backends.user.readers import NOT_LINEAR, Slope, Unreadable, read_pattern
 
 DIGITS = r"(?P<time>[0-9.]+) (?P<unit>\w+)"
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.report_commands import saved, xbench
 from tests.support.reports import report, timed, untimed
-from xbench.cli.percent import Percent
+from xbench.cli.options import Percent
 
 
 def test_a_slowdown_fails_unless_the_threshold_allows_it(tmp_path):

@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-from xbench.measure.ceilings.copy import CopyCeiling
-from xbench.measure.ceilings.native_copy import native_copies
+from xbench.measure.ceilings.copy import CopyCeiling, native_copies
 from xbench.measure.devices.cpu import Cpu
 
 # The elementwise kernel negates what it moves.

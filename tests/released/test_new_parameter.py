@@ -31,10 +31,8 @@ def test_diff_pairs_the_old_rows_with_those_at_the_new_default(tmp_path):
     assert xbench("compare", *flags, cwd=tmp_path, env=later).returncode == 0
     (tmp_path / "old.json").write_text(json.dumps({**old, "results": [row]}))
 
-    for files, unpaired in (
-        (("old.json", "new.json"), "added"),
-        (("new.json", "old.json"), "vanished"),
-    ):
+    both = ["old.json", "new.json"]
+    for files, unpaired in ((both, "added"), (both[::-1], "vanished")):
         rows = strict_json(xbench("diff", *files, "--json", cwd=tmp_path).stdout)["rows"]
         paired = [each for each in rows if each["old_us"] and each["new_us"]]
         assert [each["case"]["params"].get("group", 128) for each in paired] == [128]

@@ -10,17 +10,13 @@ from xbench.cases.sweep import Shape, distinct, parse_shapes, parse_sizes, produ
 from xbench.cases.text_files import read_toml
 from xbench.errors import UsageError, explain, unknown
 from xbench.ops.registry import find_op, is_op_file
-from xbench.schema.case import Case
+from xbench.schema.case import Case, as_list
 
 FORMAT_VERSION = 1
 _FOLDER = Path(__file__).with_name("suites")
 
 
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-Some = Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)]
+Some = Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]
 
 
 class _Sweep(BaseModel):
@@ -37,7 +33,7 @@ class _File(BaseModel):
 
     version: int = FORMAT_VERSION
     description: str = ""
-    sweeps: Annotated[list[_Sweep], BeforeValidator(_listed), Field(min_length=1)]
+    sweeps: Annotated[list[_Sweep], BeforeValidator(as_list), Field(min_length=1)]
 
 
 @dataclass(frozen=True)

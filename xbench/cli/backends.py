@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from xbench.cli.formats import format_options
-from xbench.cli.run_options import config_option
+from xbench.cli.options import config_option
 
 _VERIFIED = (
     "verified: hardware = ran on its device. The rest have never run on theirs: emulated = ran on "

@@ -1,7 +1,10 @@
 """`xbench build native`."""
 
+from functools import partial
+
 import click
 
+from xbench.cli.formats import format_options, show_json, show_table
 from xbench.toolchain.target import RUN_MODES
 
 
@@ -29,21 +32,35 @@ def command() -> None:
     show_default=True,
     help="Build ascendc for the device, or for CANN's simulator.",
 )
-@click.option(
-    "--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True
-)
-@click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
-def native(targets: str | None, arch: str | None, run_mode: str, form: str, as_json: bool) -> None:
+@format_options(["table", "json"])
+def native(targets: str | None, arch: str | None, run_mode: str, format_name: str) -> None:
     """Build each target's demo and launcher into the cache, whether or not its device is here."""
-    import dataclasses
-    import json
+    from xbench.errors import Failed, Unavailable
+    from xbench.toolchain.build import build
+    from xbench.toolchain.targets import archs_for, find_target, target_names
 
-    from xbench.toolchain.outcomes import build_targets, exit_status, outcome_table
-
-    names = None if targets is None else [name.strip() for name in targets.split(",")]
-    outcomes = build_targets(names, arch, run_mode, lambda line: click.echo(line, err=True))
-    if as_json or form == "json":
-        click.echo(json.dumps([dataclasses.asdict(outcome) for outcome in outcomes], indent=2))
+    names = target_names() if targets is None else [name.strip() for name in targets.split(",")]
+    # A misspelt name stops it before any build.
+    for name in names:
+        archs_for(find_target(name), arch)
+    rows = []
+    for name in dict.fromkeys(names):
+        row = {"target": name, "status": "built", "reason": None, "demo": None, "library": None}
+        try:
+            built = build(
+                name, arch=arch, run_mode=run_mode, progress=partial(click.echo, err=True)
+            )
+            row.update(demo=str(built.demo), library=str(built.library))
+        except (Unavailable, Failed) as error:
+            row.update(
+                status="failed" if isinstance(error, Failed) else "skipped", reason=str(error)
+            )
+        rows.append(row)
+    if format_name == "json":
+        show_json(rows)
     else:
-        click.echo(outcome_table(outcomes))
-    click.get_current_context().exit(exit_status(outcomes))
+        cells = [(row["target"], row["status"], row["demo"] or "–") for row in rows]
+        reasons = ["{target}: {status}. {reason}".format(**row) for row in rows if row["reason"]]
+        show_table(cells, ["target", "status", "demo"], *reasons)
+    statuses = {row["status"] for row in rows}
+    click.get_current_context().exit(1 if "failed" in statuses else 0 if "built" in statuses else 3)

@@ -6,7 +6,7 @@ import click
 
 from xbench.cli.case_options import CaseCommand
 from xbench.cli.formats import format_options
-from xbench.cli.run_options import run_options
+from xbench.cli.options import run_options
 
 
 @click.command("check", cls=CaseCommand)

@@ -6,8 +6,7 @@ import click
 
 from xbench.cli.case_options import CaseCommand
 from xbench.cli.formats import format_options, show
-from xbench.cli.percent import Percent
-from xbench.cli.run_options import run_options
+from xbench.cli.options import Percent, run_options
 from xbench.report.formats import FORMATS
 
 

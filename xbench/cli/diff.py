@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from xbench.cli.formats import format_options, pause_garbage_collector, show_text
-from xbench.cli.percent import Percent
+from xbench.cli.options import Percent
 
 
 @click.command("diff")

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from xbench.measure.check.checker import Checker
 from xbench.ops.interface import Tensors
 from xbench.schema.result import Cache
 
@@ -67,6 +67,9 @@ class Session(AbstractContextManager["Session"], ABC):
     def __exit__(self, *exception: object) -> None:
         return None
 
+
+if TYPE_CHECKING:
+    from xbench.measure.check.checker import Checker
 
 Launch = Callable[[], object]
 """Returns a tensor, a tuple or dict of them, or None when its outputs are in its buffers."""

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "table": "terminal",
     "markdown": "markdown",
-    "csv": "spreadsheet",
+    "csv": "rows",
     "gbench": "gbench",
     "html": "page",
 }

@@ -1,7 +1,10 @@
 """A Report as flat dicts, for a data frame or a spreadsheet."""
 
+import csv
+import io
 from typing import Any
 
+from xbench.report.blocks import printable
 from xbench.schema.report import Report
 from xbench.schema.result import Result
 
@@ -65,3 +68,20 @@ def _flatten(report: Report, result: Result) -> dict[str, Any]:
     if result.speedup:
         row |= {key: getattr(result.speedup, field) for key, field in _SPEEDUP.items()}
     return row
+
+
+def render(report: Report) -> str:
+    """CSV, with one line a result."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, columns(report)))
+    writer.writerows(map(_cell, row.values()) for row in rows(report))
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if not isinstance(value, str):
+        return value
+    text = "\n".join(map(printable, value.split("\n")))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

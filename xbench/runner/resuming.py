@@ -7,7 +7,6 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -15,13 +14,12 @@ from pydantic import JsonValue
 from xbench.errors import UsageError
 from xbench.protocol.events import DeviceOpened
 from xbench.protocol.plan import Plan, Settings
-from xbench.runner.remote.gathering import has_no_device, owners
+from xbench.runner.remote.assignments import Assignment, has_no_device, owners
 from xbench.runner.remote.placement import Placement
-from xbench.runner.remote.slots import Assignment
 from xbench.runner.user_files import files_of
 from xbench.schema.report import Report
-from xbench.storage.journal import file_digest
 from xbench.storage.reports import load
+from xbench.toolchain.cache import file_digest
 from xbench.version import __version__
 
 _PARTS = {
@@ -35,10 +33,7 @@ _AFRESH = "Repeat its command exactly, or leave out --resume to start again."
 
 def fingerprint(plan: Plan, placement: Placement) -> dict[str, JsonValue]:
     """Digests, as a config can hold secrets. A Ray cluster may come back at another address."""
-    contents = []
-    for path in files_of(plan):
-        with suppress(OSError):
-            contents.append(file_digest(path))
+    contents = [digest for path in files_of(plan) if (digest := file_digest(path))]
     hosts = {name: host.model_dump() for name, host in placement.hosts.items()}
     parts = {
         "cases": sorted(case.key for case in plan.cases),

@@ -13,8 +13,8 @@ from xbench.ops.registry import find_op
 from xbench.protocol.events import CaseFinished, DeviceOpened, Event, Listener, Ready
 from xbench.protocol.plan import Plan
 from xbench.runner import reproducers, resuming
+from xbench.runner.remote.assignments import tidy
 from xbench.runner.remote.dispatch import dispatch
-from xbench.runner.remote.gathering import tidy
 from xbench.runner.remote.placement import Placement
 from xbench.runner.supervisor import supervise
 from xbench.schema.case import Case

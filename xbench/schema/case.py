@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
@@ -65,3 +66,8 @@ def as_flags(values: Mapping[str, object]) -> list[str]:
         else:
             words += [f"--{flag}", str(value)]
     return words
+
+
+def as_list(value: object) -> list[Any]:
+    """Wherever a list is taken, one value may stand alone."""
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -15,7 +15,7 @@ from pydantic import (
 
 from xbench.dtypes import DType, parse_dtype
 from xbench.errors import unknown
-from xbench.schema.case import Param
+from xbench.schema.case import Param, as_list
 from xbench.schema.result import Cache
 
 # `{{name}}` is the text `{name}`, and `${name}` belongs to a shell.
@@ -112,7 +112,7 @@ class ProgramConfig(_Table):
     def _lists(cls, given: Any, info: ValidationInfo) -> Any:
         if given is None:
             return None
-        if not (values := _listed(given)):
+        if not (values := as_list(given)):
             raise ValueError("it is empty, so nothing could run: fill it in, or leave it out")
         return [parse_dtype(v) for v in values] if info.field_name == "dtypes" else values
 
@@ -121,7 +121,7 @@ class ProgramConfig(_Table):
     def _values(cls, params: Any) -> Any:
         if not isinstance(params, dict):
             raise ValueError("give a table, as { eps = 1e-5, residual = true }")
-        return {name: _listed(value) for name, value in params.items()}
+        return {name: as_list(value) for name, value in params.items()}
 
     @field_validator("reads", "unit", "device")
     @classmethod
@@ -168,10 +168,6 @@ class ProgramConfig(_Table):
 
 def _names(*texts: str) -> list[str]:
     return [found[2] for text in texts for found in PLACEHOLDER.finditer(text) if found[2]]
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _text(value: Any) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from xbench.schema.result import Timing, Verdict
 from xbench.stats.intervals import CONFIDENCE
-from xbench.stats.spread import MEDIAN_ERROR, relative_spread
+from xbench.stats.rounds import MEDIAN_ERROR, relative_spread
 
 DRIFT_US = 0.4
 DRIFT_SHARE = 0.02

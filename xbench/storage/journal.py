@@ -4,8 +4,6 @@ The first line has the digest that FILE had. Each other line is a Report, and th
 journal stands for FILE only while FILE is unchanged, so whatever replaces FILE retires it.
 """
 
-import hashlib
-import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,9 +15,9 @@ from xbench.errors import UsageError, explain
 from xbench.schema.report import Report
 from xbench.schema.result import Result
 from xbench.storage.atomic import write_text
+from xbench.toolchain.cache import file_digest
 
 _MARK = b'{"xbench_journal": 1, '
-_CHUNK_BYTES = 1 << 20
 
 
 def journal_of(path: Path) -> Path:
@@ -27,25 +25,15 @@ def journal_of(path: Path) -> Path:
     return target.with_name(f"{target.name}.journal")
 
 
-def file_digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
 def _header(path: Path) -> bytes:
-    return _MARK + f'"stands_for": {json.dumps(file_digest(path))}}}\n'.encode()
+    if (digest := file_digest(path)) is None:
+        raise UsageError(f"cannot read {path}: check its permissions.")
+    return _MARK + f'"stands_for": "{digest}"}}\n'.encode()
 
 
 def begin(path: Path, report: Report) -> None:
     """FILE must exist, and is not touched. Raises UsageError."""
-    try:
-        header = _header(path).decode()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
-    write_text(f"{header}{report.model_dump_json()}\n", journal_of(path))
+    write_text(f"{_header(path).decode()}{report.model_dump_json()}\n", journal_of(path))
 
 
 def append(path: Path, report: Report, results: Sequence[Result]) -> None:

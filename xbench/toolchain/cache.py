@@ -35,10 +35,14 @@ def digest(*parts: object) -> str:
 
 def file_digest(path: Path) -> str | None:
     """A key for a file's contents, or None if it cannot be read."""
+    digest = hashlib.sha256()
     try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
+        with path.open("rb") as file:
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
     except OSError:
         return None
+    return digest.hexdigest()
 
 
 def entry(name: str, key: str) -> Path:

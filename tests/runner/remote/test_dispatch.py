@@ -10,9 +10,8 @@ from tests.support.needs import needs
 from xbench.errors import UsageError
 from xbench.protocol.events import CaseFinished, DeviceOpened, Ready, Unreachable
 from xbench.protocol.plan import Entry, Plan, Settings
+from xbench.runner.remote.assignments import Assignment, WorkerSlot, tidy
 from xbench.runner.remote.dispatch import dispatch
-from xbench.runner.remote.gathering import tidy
-from xbench.runner.remote.slots import Assignment, WorkerSlot
 from xbench.runner.run import Runner
 from xbench.schema.case import Case
 from xbench.schema.report import Device
@@ -136,7 +135,7 @@ def test_two_vendors_do_not_both_report_a_program_that_chose_the_cpu():
 )
 def test_ray_gives_each_vendor_all_of_its_backends(backends, device, expected):
     needs(importlib.util.find_spec("ray"), "Ray")
-    from xbench.runner.remote.ray_assignments import divide
+    from xbench.runner.remote.ray_slots import divide
 
     plans = divide(plan_of(backends.split(), device=device), ["cpu", "nvidia", "ascend"])
     assert {v: " ".join(e.label for e in plan.entries) for v, plan in plans.items()} == expected

@@ -9,8 +9,7 @@ from xbench.backends.base import Job
 from xbench.backends.native.contract import Answer, last_object, read_line
 from xbench.backends.native.demo_session import tensor_files
 from xbench.backends.user import command, readers
-from xbench.backends.user.readers import Reading, Unreadable
-from xbench.backends.user.wall import Slope
+from xbench.backends.user.readers import Reading, Slope, Unreadable
 from xbench.errors import Failed, Unsupported
 from xbench.measure.check.checker import Checker
 from xbench.measure.session import Method, Session

@@ -5,9 +5,10 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+import psutil
 import torch
 
-from xbench.measure.devices import nvml
+from xbench.measure import advice
 from xbench.measure.devices.accelerator import Accelerator, physical_index
 from xbench.measure.devices.base import Conditions
 
@@ -44,7 +45,7 @@ class Gpu(Accelerator):
             )
             self._monitor = None
         else:
-            self._monitor = nvml.monitor(f"GPU-{properties.uuid}")
+            self._monitor = _monitor(f"GPU-{properties.uuid}")
             vendor, software = "nvidia", {"cuda": str(torch.version.cuda)}
             software.update({"driver": self._monitor.driver} if self._monitor else {})
             number = physical_index(index, "CUDA_VISIBLE_DEVICES")
@@ -100,3 +101,62 @@ class Gpu(Accelerator):
     def _cycles_per_us(self) -> float:
         elapsed_us = self._duration_us(lambda: torch.cuda._sleep(_CALIBRATION_CYCLES))
         return _CALIBRATION_CYCLES / elapsed_us
+
+
+# nvmlClocksEventReasons. Idling and the user's own clock settings are no throttling.
+_THROTTLES = {
+    0x04: "power cap",
+    0x08: "hardware slowdown",
+    0x20: "temperature",
+    0x40: "temperature",
+    0x80: "power brake",
+}
+
+
+class Monitor:
+    """Reads an NVIDIA GPU's clocks, power and processes. It changes no setting."""
+
+    def __init__(self, library: Any, uuid: str) -> None:
+        library.nvmlInit()
+        self._nvml = library
+        self._handle = library.nvmlDeviceGetHandleByUUID(uuid)
+        self.driver = str(library.nvmlSystemGetDriverVersion())
+
+    def read(self, conditions: Conditions) -> None:
+        nvml, handle = self._nvml, self._handle
+        readers = {
+            "clock_mhz": lambda: nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": lambda: nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_MEM),
+            "temperature_c": lambda: nvml.nvmlDeviceGetTemperature(handle, 0),
+            "power_w": lambda: nvml.nvmlDeviceGetPowerUsage(handle) / 1000,
+        }
+        for name, reader in readers.items():
+            with suppress(nvml.NVMLError):
+                conditions.sensors[name] = float(reader())  # type: ignore[no-untyped-call]
+        with suppress(nvml.NVMLError):
+            reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+            if causes := sorted({cause for bit, cause in _THROTTLES.items() if reasons & bit}):
+                conditions.warnings.append(advice.throttled(", ".join(causes)))
+        with suppress(nvml.NVMLError):
+            if _has_other_processes(
+                [p.pid for p in nvml.nvmlDeviceGetComputeRunningProcesses(handle)]
+            ):
+                conditions.warnings.append(advice.SHARED_DEVICE)
+
+
+def _has_other_processes(pids: list[int]) -> bool:
+    if len(pids) <= 1:
+        return False
+    me = psutil.Process()
+    ours = {me.pid, *(child.pid for child in me.children(recursive=True))}
+    # In a container the driver gives the host's process numbers, and only counting is left.
+    return bool(set(pids) - ours) if me.pid in pids else len(pids) > len(ours)
+
+
+def _monitor(uuid: str) -> Monitor | None:
+    try:
+        import pynvml
+
+        return Monitor(pynvml, uuid)
+    except Exception:
+        return None

@@ -17,7 +17,7 @@ from xbench.protocol.events import (
     Turn,
     Unreachable,
 )
-from xbench.runner.remote.slots import Assignment, WorkerSlot
+from xbench.runner.remote.assignments import Assignment, WorkerSlot
 from xbench.runner.supervisor import PLACEHOLDER_ENTRIES, WorkerStopped
 from xbench.schema.case import Case
 from xbench.schema.result import Result, Status

@@ -7,7 +7,7 @@ from pathlib import Path
 from xbench.errors import UsageError
 from xbench.protocol.plan import Plan
 from xbench.runner.connection import local_command, reaper_command
-from xbench.runner.remote.slots import Assignment, CommandSlot
+from xbench.runner.remote.assignments import Assignment, CommandSlot
 from xbench.runner.user_files import bundle_of, with_absolute_paths
 from xbench.schema.config import LOCAL, HostConfig, check_destination
 

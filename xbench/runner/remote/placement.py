@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from xbench.errors import UsageError
 from xbench.protocol.plan import Plan
 from xbench.runner.remote import hosts, ray_connection
-from xbench.runner.remote.slots import Assignment
+from xbench.runner.remote.assignments import Assignment
 from xbench.schema.config import HostConfig
 
 
@@ -25,7 +25,7 @@ class Placement:
             yield hosts.assignments_of(plan, self.hosts)
             return
         with ray_connection.connected(self.ray):
-            from xbench.runner.remote import ray_assignments as ray_shares
+            from xbench.runner.remote import ray_slots as ray_shares
 
             yield ray_shares.assignments_of(plan)
 

@@ -7,7 +7,7 @@ from xbench.protocol.bundle import FileBundle
 from xbench.protocol.events import Event, Turn, Unreachable
 from xbench.protocol.plan import Plan
 from xbench.runner.connection import local_command
-from xbench.runner.remote.slots import CommandSlot
+from xbench.runner.remote.assignments import CommandSlot
 from xbench.user_code import describe
 from xbench.version import __version__
 
