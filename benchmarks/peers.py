@@ -31,12 +31,12 @@ def write_suite(path: Path, cases: Sequence[Case]) -> Path:
 
 def _fill_compile_caches(bench: Bench, cases: Sequence[Case]) -> None:
     """Compiling is most of the work and needs no quiet device, so every core does some first."""
-    shares = min(max((os.cpu_count() or 1) - 2, 1), len(cases), 14)
+    jobs = min(max((os.cpu_count() or 1) - 2, 1), len(cases), 14)
     inductor = cache_dir() / "benchmarks-inductor"
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(inductor)
     processes = []
-    for share in range(shares):
-        suite = write_suite(bench.scratch / f"compile-{share}.toml", cases[share::shares])
+    for job in range(jobs):
+        suite = write_suite(bench.scratch / f"compile-{job}.toml", cases[job::jobs])
         words = command("compare", "--suite", suite, "--backends", _COMPILED_ONCE, *_BRIEFLY)
         processes.append(
             subprocess.Popen(
@@ -60,10 +60,10 @@ def against_peers(bench: Bench, name: str, cases: Sequence[Case]) -> None:
         bench.note(f"{name_of(row.case)}, {row.backend}: {row.status}: {row.reason}")
     for group in GROUPS:
         if rows := [own for case, own in by_case(report).items() if group.holds(case)]:
-            _judge(bench, group, rows)
+            _check_targets(bench, group, rows)
 
 
-def _judge(bench: Bench, group: Group, cases: list[dict[str, Result]]) -> None:
+def _check_targets(bench: Bench, group: Group, cases: list[dict[str, Result]]) -> None:
     ratios, ceilings, behind, triton = [], [], [], []
     for rows in cases:
         times_us = {name: row.timing.median_us for name, row in rows.items() if row.timing}

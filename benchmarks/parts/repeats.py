@@ -1,4 +1,4 @@
-"""The intervals mean what they say: twins, ten separate runs, and `diff` between them."""
+"""The intervals are valid: one backend under two names, ten runs, and `diff` between them."""
 
 import itertools
 import statistics

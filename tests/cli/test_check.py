@@ -10,7 +10,7 @@ from tests.support.programs import script
 KERNELS = """
 import os, torch
 
-def sound(x):
+def correct(x):
     return x.softmax(-1)
 
 def no_maximum(x):
@@ -53,11 +53,11 @@ def check(*args, cwd, status):
 
 
 @pytest.fixture(scope="module")
-def hunt(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("hunt")
+def fuzzed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fuzzed")
     (folder / "my k.py").write_text(KERNELS)
     backends = ",".join(
-        f"my k.py:{name}" for name in ("sound", "no_maximum", "grid_limit", "raises", "dies")
+        f"my k.py:{name}" for name in ("correct", "no_maximum", "grid_limit", "raises", "dies")
     )
     return folder, check("softmax", "--dtype", "bf16", "--backends", backends, cwd=folder, status=1)
 
@@ -66,15 +66,15 @@ def repeats(rows):
     return [row["repeat"] for row in rows if "repeat" in row]
 
 
-def test_a_sound_kernel_passes_every_hard_shape_untimed(hunt):
-    rows = hunt[1]["sound"]
+def test_a_correct_kernel_passes_every_hard_shape_untimed(fuzzed):
+    rows = fuzzed[1]["correct"]
     assert {(row["status"], row["timing"]) for row in rows} == {("ok", None)}
     shapes = {tuple(row["case"]["shape"]) for row in rows}
     assert shapes >= {(0, 4096), (70_000, 8), (1, 1_000_003), (13, 1), (13, 4099)}
 
 
-def test_a_failure_is_shrunk_and_its_command_repeats_it(hunt):
-    folder, rows = hunt
+def test_a_failure_is_shrunk_and_its_command_repeats_it(fuzzed):
+    folder, rows = fuzzed
     repeat = repeats(rows["no_maximum"])[0]
     assert repeat["case"]["shape"] == [1, 1] and (folder / repeat["inputs"]).is_file()
     done = xbench(*shlex.split(repeat["command"])[1:], cwd=folder)
@@ -82,15 +82,15 @@ def test_a_failure_is_shrunk_and_its_command_repeats_it(hunt):
     assert repeat["reason"].partition(";")[0] in " ".join(done.stdout.split())
 
 
-def test_shrinking_finds_the_size_at_which_it_breaks(hunt):
-    assert [r["case"]["shape"] for r in repeats(hunt[1]["grid_limit"])] == [[65536, 2]]
+def test_shrinking_finds_the_size_at_which_it_breaks(fuzzed):
+    assert [r["case"]["shape"] for r in repeats(fuzzed[1]["grid_limit"])] == [[65536, 2]]
 
 
-def test_a_crash_ends_only_that_backends_hunt(hunt):
-    rows = hunt[1]["dies"]
+def test_a_crash_ends_the_fuzzing_of_only_that_backend(fuzzed):
+    rows = fuzzed[1]["dies"]
     assert [row["status"] for row in rows[:3]] == ["ok", "ok", "failed"]
     assert all("not run" in row["reason"] for row in rows[3:])
-    assert [row["status"] for row in hunt[1]["raises"]].count("failed") == 1
+    assert [row["status"] for row in fuzzed[1]["raises"]].count("failed") == 1
     assert "--shape 13x3 --dtype bfloat16" in repeats(rows)[0]["command"]
 
 

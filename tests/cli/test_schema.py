@@ -7,7 +7,7 @@ from tests.support.reports import varied
 from xbench.report.formats import render
 
 
-def test_the_schema_takes_a_report_and_refuses_a_spoiled_one():
+def test_the_schema_takes_a_report_and_refuses_an_invalid_one():
     schema = json.loads(xbench("schema", "--json").stdout)
     jsonschema.Draft202012Validator.check_schema(schema)
     validator = jsonschema.Draft202012Validator(schema)

@@ -19,9 +19,9 @@ def test_a_report_against_itself():
 
 @pytest.mark.parametrize("status", ["wrong", "unsupported", "unavailable", "failed", "timeout"])
 def test_an_ok_row_that_takes_another_status_is_a_regression(status):
-    sound, other = report(timed("a", 20)), report(untimed("a", status, "Why."))
-    assert verdicts(sound, other) == (["broken"], True)
-    assert verdicts(other, sound) == (["fixed"], False)
+    correct, other = report(timed("a", 20)), report(untimed("a", status, "Why."))
+    assert verdicts(correct, other) == (["broken"], True)
+    assert verdicts(other, correct) == (["fixed"], False)
     assert verdicts(other, other) == (["untimed"], False)
 
 

@@ -8,7 +8,7 @@ def columns(*places):
     return [(series.device, len(series.results)) for series in Grid(made).series]
 
 
-def test_like_devices_that_share_the_cases_out_make_one_column():
+def test_like_devices_that_divide_the_cases_make_one_column():
     assert columns((1, "gpu"), (2, "twin"), (3, "gpu")) == [("NVIDIA H200 (2 devices)", 3)]
 
 

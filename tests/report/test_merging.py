@@ -9,7 +9,7 @@ def test_the_same_report_twice_is_that_report():
     assert merge([varied(), varied()]) == varied()
 
 
-def test_an_interrupted_run_and_its_finished_self_are_one():
+def test_a_run_saved_before_and_after_it_finished_is_one_run():
     part, whole = report(timed("a", 1), complete=False), report(timed("a", 1), timed("b", 2))
     assert merge([part, whole]) == merge([whole, part]) == whole
 

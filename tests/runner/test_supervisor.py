@@ -14,18 +14,18 @@ from tests.support.command import COMMAND, QUICK, compare, environment, strict_j
 KERNELS = """
 import ctypes, os, pathlib, subprocess, sys, time, torch
 
-def sound(x, weight, eps):
+def correct(x, weight, eps):
     return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
 
 def crashes_on_two_rows(x, weight, eps):
-    return ctypes.string_at(0) if len(x) == 2 else sound(x, weight, eps)
+    return ctypes.string_at(0) if len(x) == 2 else correct(x, weight, eps)
 
 def hangs_on_three_rows(x, weight, eps):
     if len(x) == 3:
         subprocess.Popen(["sleep", "600"], start_new_session=True)
         pathlib.Path("hanging").touch()
         ctypes.PyDLL(None).sleep(600)
-    return sound(x, weight, eps)
+    return correct(x, weight, eps)
 
 def raises(x, weight):
     raise ValueError("no good")
@@ -35,7 +35,7 @@ def exits(x, weight):
 
 def prints(x, weight, eps):
     os.write(1, b'{"event": "crashed", "reason": "\\xff"}\\n')
-    return sound(x, weight, eps)
+    return correct(x, weight, eps)
 """
 
 

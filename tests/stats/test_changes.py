@@ -6,7 +6,7 @@ from tests.support.reports import steady, timed
 from xbench.stats.changes import change, student_quantile
 
 
-def judge(old, new, rows=14, threshold=0.05, before=None, after=None):
+def compare(old, new, rows=14, threshold=0.05, before=None, after=None):
     one, other = timed("k", old, **before or {}), timed("k", new, **after or {})
     return change(one.timing, other.timing, threshold, rows)
 
@@ -34,18 +34,18 @@ def test_student_quantiles_are_near_the_tables_and_err_on_the_safe_side(tail, fr
     ],
 )
 def test_verdicts(old, new, verdict):
-    assert judge(old, new) == (verdict, False)
+    assert compare(old, new) == (verdict, False)
 
 
 def test_drift_is_allowed_even_with_no_threshold():
-    assert judge(100, 101.9, threshold=0).verdict == "same"
-    assert judge(100, 104, threshold=0).verdict == "slower"
+    assert compare(100, 101.9, threshold=0).verdict == "same"
+    assert compare(100, 104, threshold=0).verdict == "slower"
 
 
 def test_more_rows_need_more_evidence_but_six_steady_rounds_still_suffice():
     old, new = steady(100, 2), steady(109, 2)
-    assert [judge(old, new, rows).verdict for rows in (1, 5000)] == ["slower", "noisy"]
-    assert judge(100, 110, rows=5000).verdict == "slower"
+    assert [compare(old, new, rows).verdict for rows in (1, 5000)] == ["slower", "noisy"]
+    assert compare(100, 110, rows=5000).verdict == "slower"
 
 
 @pytest.mark.parametrize(
@@ -55,19 +55,19 @@ def test_more_rows_need_more_evidence_but_six_steady_rounds_still_suffice():
         ("copy_us", 92, 80, 115, 100, ("noisy", True)),
         ("empty_us", 0.6, 1.6, 3, 4, ("noisy", True)),
         ("copy_us", 80, 92, 100, 130, ("slower", False)),
-        ("copy_us", 1.3, 1.6, 30, 33.3, ("slower", False)),  # A tiny copy excuses little.
-        ("copy_us", 80, 60, 100, 100, ("same", False)),  # A faster copy accuses no one.
+        ("copy_us", 1.3, 1.6, 30, 33.3, ("slower", False)),  # A tiny copy explains little.
+        ("copy_us", 80, 60, 100, 100, ("same", False)),  # A faster copy adds no change.
     ],
 )
 def test_a_shift_of_the_whole_device_is_not_the_kernels(field, was, now, old, new, expected):
-    assert judge(old, new, before={field: was}, after={field: now}) == expected
+    assert compare(old, new, before={field: was}, after={field: now}) == expected
 
 
 TIMES_US = (2, 2.2, 2.6, 3, 3.6, 4.7, 6, 8, 12, 16, 20, 28, 40, 60)
 
 
 def simulated_run(rng, slowed=None):
-    """Each run drifts as a whole, each row has few rounds, and some have a wild one."""
+    """Each run drifts as a whole, each row has few rounds, and some have an outlier."""
     offset_us, scale = rng.choice([(0, 1), (0.4, 1), (0, 1.02)])
     timings = []
     for time_us in TIMES_US:

@@ -12,9 +12,9 @@ def test_six_rounds_at_the_least(pilots):
 
 
 @pytest.mark.parametrize("count", [3, 4, 5])
-@pytest.mark.parametrize("wild", [10, 5000])
-def test_one_wild_pilot_changes_nothing(count, wild):
-    assert rounds_needed([[wild, *STEADY[: count - 1]], STEADY]) == 6
+@pytest.mark.parametrize("outlier", [10, 5000])
+def test_one_outlier_among_the_pilots_changes_nothing(count, outlier):
+    assert rounds_needed([[outlier, *STEADY[: count - 1]], STEADY]) == 6
 
 
 def test_the_noisiest_pair_decides():

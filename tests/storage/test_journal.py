@@ -45,7 +45,7 @@ def test_a_cut_at_any_byte_loses_only_the_case_being_written(tmp_path):
         assert load(tmp_path / "a.json").results == report.results[:finished]
 
 
-def test_whatever_replaces_the_file_retires_its_journal(tmp_path):
+def test_whatever_replaces_the_file_invalidates_its_journal(tmp_path):
     write(tmp_path / "a.json", 1)
     save(Report(), tmp_path / "a.json")
     assert load(tmp_path / "a.json") == Report()

@@ -48,7 +48,7 @@ def read_model(path: Path) -> ModelNorm:
         raise UsageError(f"{file} is not valid JSON: {error}.") from None
     if not isinstance(outer, dict):
         raise UsageError(f"{file} is not a model's config: it holds no JSON object.")
-    # In a model that also sees or hears, the language model's norm is the one that matters.
+    # In a multimodal model, the language model's norm is the one that matters.
     config = next((outer[key] for key in _TEXT_KEYS if isinstance(outer.get(key), dict)), outer)
 
     width = _first(config, _WIDTH_KEYS)

@@ -88,7 +88,7 @@ def select_hard(selection: Selection) -> tuple[list[Case], list[str]]:
         for given in combinations(selection.params)
         for case in find_op(selection.op).hard_cases(selection.dtypes, given, selection.varied)
     )
-    # Small ones first. A backend is dropped once it crashes, which no rows often causes.
+    # Small cases first, but empty ones last: they often crash a backend, which is then dropped.
     return sorted(cases, key=lambda case: case.elements or INDEX_LIMIT), op_files
 
 

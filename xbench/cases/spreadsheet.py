@@ -40,7 +40,7 @@ class Line:
 
 
 def read_shapes(path: Path, parameters: Collection[str]) -> list[Line]:
-    """Columns of other names, such as notes, are let be."""
+    """Columns with other names, such as notes, are ignored."""
     text = read_text(path)
     try:
         columns, rows = _find_table(text, parameters)
@@ -53,9 +53,7 @@ def read_shapes(path: Path, parameters: Collection[str]) -> list[Line]:
         try:
             if any(cells[len(columns) :]):
                 raise UsageError("it has more cells than the header. Quote any that hold a comma.")
-            named = {
-                name: cell for name, cell in zip(columns, cells, strict=False) if name and cell
-            }
+            named = {key: cell for key, cell in zip(columns, cells, strict=False) if key and cell}
             shapes = _shapes(named, columns)
         except UsageError as error:
             raise UsageError(f"{path}, line {number}: {error}") from None
@@ -70,10 +68,8 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
     for cells in reader:
         # Excel keeps a cell as text by writing ="4096" or '4096.
-        yield (
-            reader.line_num,
-            [re.sub(r"""^="(.*)"$|^'""", r"\1", c.strip(" \t\n\xa0\u200b\ufeff")) for c in cells],
-        )
+        stripped = (cell.strip(" \t\n\xa0\u200b\ufeff") for cell in cells)
+        yield reader.line_num, [re.sub(r"""^="(.*)"$|^'""", r"\1", cell) for cell in stripped]
 
 
 def _header(cells: list[str], parameters: Collection[str]) -> list[str | None]:
@@ -125,7 +121,7 @@ def _whole_number(cell: str) -> str:
     """A size is whole, so `4,096` and `4.096` can only be thousands. `1.000` could be either."""
     if re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", cell):
         raise UsageError(
-            f"{cell!r} may be {cell[:-4]} or {cell[:-4]}000: write it without the mark."
+            f"{cell!r} may be {cell[:-4]} or {cell[:-4]}000: write it without the separator."
         )
     if re.fullmatch(r"[1-9][0-9]{0,2}([,. '’_\xa0\u202f][0-9]{3})+([.,]0{1,2})?", cell):  # noqa: RUF001
         return re.sub(r"[^0-9]", "", re.sub(r"[.,]0{1,2}$", "", cell))

@@ -16,16 +16,16 @@ FORMAT_VERSION = 1
 _FOLDER = Path(__file__).with_name("suites")
 
 
-Some = Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]
+_OneOrMore = Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]
 
 
 class _Sweep(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     op: str
-    shapes: Some
-    dtypes: Some = ["float16"]
-    params: dict[str, Some] = {}
+    shapes: _OneOrMore
+    dtypes: _OneOrMore = ["float16"]
+    params: dict[str, _OneOrMore] = {}
 
 
 class _File(BaseModel):
@@ -44,21 +44,18 @@ class Suite:
     op_files: list[str]
 
 
-def suite_names() -> list[str]:
-    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
-
-
 def find_suites(text: str) -> list[Suite]:
     """A comma list of names and files, or `all`."""
+    standard = sorted(path.stem for path in _FOLDER.glob("*.toml"))
     suites = []
     for name in [text] if Path(text).is_file() else [part.strip() for part in text.split(",")]:
-        if name == "all" or name in suite_names():
-            names = suite_names() if name == "all" else [name]
+        if name == "all" or name in standard:
+            names = standard if name == "all" else [name]
             suites += [load_suite(_FOLDER / f"{each}.toml") for each in names]
         elif name.endswith(".toml") or "/" in name or Path(name).is_file():
             suites.append(load_suite(Path(name)))
         else:
-            raise unknown("suite", name, [*suite_names(), "all"])
+            raise unknown("suite", name, [*standard, "all"])
     return suites
 
 

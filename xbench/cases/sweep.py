@@ -60,7 +60,7 @@ def product(axes: Sequence[Sequence[int]]) -> list[Shape]:
 
 
 def parse_shapes(text: str) -> list[Shape]:
-    """Commas part shapes, and each axis may be a range."""
+    """Commas separate shapes, and each axis may be a range."""
     shapes: list[Shape] = []
     for part in _split(text):
         shapes += product([parse_range(axis) for axis in re.split(r"[xX×]", part)])
@@ -71,7 +71,7 @@ def parse_shapes(text: str) -> list[Shape]:
 def _split(text: str) -> list[str]:
     # A zero after the comma makes it a thousands separator, as no size starts with one.
     if re.search(r"[0-9],0[0-9]{2}(?![0-9])", text):
-        raise UsageError(f"{text!r} has a thousands separator, but a comma parts sizes: remove it.")
+        raise UsageError(f"{text!r} has a thousands separator: remove it, as commas split sizes.")
     return text.split(",")
 
 

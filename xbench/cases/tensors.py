@@ -28,7 +28,7 @@ def case_of_tensors(
 ) -> Case:
     """A switch or choice that is not given follows from the tensors, as `residual` does.
 
-    With `extra`, tensors that the case has no use for are let be.
+    With `extra`, tensors that the case does not use are ignored.
     """
     first = next(iter(op.inputs(op.case((1,) * 8, "float32", params))))
     if first not in tensors:
@@ -37,12 +37,12 @@ def case_of_tensors(
     if dtype not in DTYPES:
         raise UsageError(f"{first} is {dtype}: convert it to one of {', '.join(DTYPES)}.")
 
-    def misfit(case: Case) -> int:
+    def mismatches(case: Case) -> int:
         return len(set(op.inputs(case)) ^ set(tensors))
 
     free = {name: values for name, values in _choices(op).items() if name not in params}
     candidates = (op.case(shape, dtype, {**params, **chosen}) for chosen in combinations(free))
-    case = min(candidates, key=misfit)
+    case = min(candidates, key=mismatches)
     operands = op.inputs(case)
     for name, operand in operands.items():
         if name not in tensors:
@@ -80,13 +80,11 @@ def captured_case(op: Operation, path: Path, params: Mapping[str, object]) -> Ca
     """Only the file's header is read."""
     try:
         with safe_open(str(path), framework="numpy") as file:
-            slices = {name: file.get_slice(name) for name in list(file.keys())}
-            tensors = {
-                name: TensorInfo(
-                    tuple(each.get_shape()), _DTYPES.get(each.get_dtype(), each.get_dtype())
-                )
-                for name, each in slices.items()
-            }
+            tensors = {}
+            for name in list(file.keys()):
+                info = file.get_slice(name)
+                dtype = _DTYPES.get(info.get_dtype(), info.get_dtype())
+                tensors[name] = TensorInfo(tuple(info.get_shape()), dtype)
     except (OSError, SafetensorError) as error:
         raise UsageError(
             f"cannot read {path} as safetensors: {error}. Save it with safetensors.torch.save_file."

@@ -31,7 +31,7 @@ def read_text(path: Path) -> str:
     try:
         text = ftfy.guess_bytes(data)[0].removeprefix("\ufeff")
     except UnicodeDecodeError:
-        raise UsageError(f"{path} is not whole UTF-16 text. Save it again, as UTF-8.") from None
+        raise UsageError(f"{path} is not valid UTF-16 text. Save it again, as UTF-8.") from None
     if "\0" in text:
         raise UsageError(
             f"{path} is not text, or is UTF-16 with no byte order mark. Save it as UTF-8."
@@ -41,7 +41,6 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        document: dict[str, Any] = tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    return document

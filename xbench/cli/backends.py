@@ -1,10 +1,8 @@
-"""`xbench backends`."""
-
 from pathlib import Path
 
 import click
 
-from xbench.cli.formats import format_options
+from xbench.cli.formats import format_options, show_json, show_table
 from xbench.cli.options import config_option
 
 _VERIFIED = (
@@ -20,7 +18,6 @@ def command(config: Path | None, format_name: str) -> None:
     """List the backends, which can run here, and why not."""
     import textwrap
 
-    from xbench.cli.formats import show_json, show_table
     from xbench.protocol.plan import Settings
     from xbench.runner.availability import availability
     from xbench.runner.config import load_config
@@ -29,15 +26,10 @@ def command(config: Path | None, format_name: str) -> None:
     if format_name == "json":
         show_json(found)
         return
-    rows = [
-        (
-            each["name"],
-            "yes" if each["available"] else "no",
-            each["verified"] or "–",
-            ", ".join(each["ops"]),
-        )
-        for each in found
-    ]
+    rows = []
+    for each in found:
+        runs_here = "yes" if each["available"] else "no"
+        rows.append((each["name"], runs_here, each["verified"] or "–", ", ".join(each["ops"])))
     notes = [f"{each['name']}: {each['reason']}" for each in found if each["reason"]]
     wrapped = [textwrap.fill(note, 100, subsequent_indent="  ") for note in [*notes, "", _VERIFIED]]
     show_table(rows, ["backend", "runs here", "verified", "ops"], *wrapped)

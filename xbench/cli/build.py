@@ -1,5 +1,3 @@
-"""`xbench build native`."""
-
 from functools import partial
 
 import click
@@ -43,18 +41,15 @@ def native(targets: str | None, arch: str | None, run_mode: str, format_name: st
     # A misspelt name stops it before any build.
     for name in names:
         archs_for(find_target(name), arch)
-    rows = []
+    rows, progress = [], partial(click.echo, err=True)
     for name in dict.fromkeys(names):
         row = {"target": name, "status": "built", "reason": None, "demo": None, "library": None}
         try:
-            built = build(
-                name, arch=arch, run_mode=run_mode, progress=partial(click.echo, err=True)
-            )
+            built = build(name, arch=arch, run_mode=run_mode, progress=progress)
             row.update(demo=str(built.demo), library=str(built.library))
         except (Unavailable, Failed) as error:
-            row.update(
-                status="failed" if isinstance(error, Failed) else "skipped", reason=str(error)
-            )
+            status = "failed" if isinstance(error, Failed) else "skipped"
+            row.update(status=status, reason=str(error))
         rows.append(row)
     if format_name == "json":
         show_json(rows)

@@ -1,4 +1,4 @@
-"""The flags that say which cases to run. An op's parameters become flags by themselves."""
+"""The flags that say which cases to run. An op's parameters become flags automatically."""
 
 from __future__ import annotations
 
@@ -76,16 +76,18 @@ class CaseCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         fixed = _case_options()
         options = [p for p in (*fixed, *self._own) if isinstance(p, click.Option)]
-        valued = {name for option in options if not option.is_flag for name in option.opts}
+        takes_value = {name for option in options if not option.is_flag for name in option.opts}
         # A user's op brings flags of its own, so it is loaded before the others are read.
         named = {
             find_op(word).name
             for before, word in zip(["", *args], args, strict=False)
-            if before not in valued and word[:1] != "-" and (is_op_file(word) or word in all_ops())
+            if before not in takes_value
+            and word[:1] != "-"
+            and (is_op_file(word) or word in all_ops())
         }
-        won = _NEWER_FLAGS & {f"--{name}" for op in named for name in find_op(op).defaults()}
-        own = [option for option in self._own if won.isdisjoint(option.opts)]
-        taken = {name for option in options for name in option.opts} - won
+        overridden = _NEWER_FLAGS & {f"--{name}" for op in named for name in find_op(op).defaults()}
+        own = [option for option in self._own if overridden.isdisjoint(option.opts)]
+        taken = {name for option in options for name in option.opts} - overridden
         self.params = [*fixed, *_parameter_options(taken, named), *own]
         return super().parse_args(ctx, args)
 
@@ -95,7 +97,7 @@ class CaseCommand(click.Command):
 
 
 def _selection(flags: dict[str, Any]) -> Selection:
-    """Takes its flags out of `flags`."""
+    """Removes the case flags from `flags`."""
     from xbench.cases.selection import Selection
     from xbench.cases.sweep import parse_shapes, parse_sizes
 

@@ -1,5 +1,3 @@
-"""`xbench check`."""
-
 from typing import Any
 
 import click

@@ -11,7 +11,7 @@ from xbench.ops.registry import find_op
 from xbench.protocol.plan import NOT_RUN
 from xbench.report.blocks import printable
 from xbench.runner.reproducers import by_backend_and_host
-from xbench.schema.case import Case, as_flags
+from xbench.schema.case import as_flags
 from xbench.schema.report import Report
 from xbench.schema.result import FAILING, Reproducer, Result, symptom
 
@@ -45,7 +45,9 @@ def _counts(report: Report, rows: list[Result]) -> tuple[object, ...]:
 def _paragraphs(label: str, rows: list[Result], varied: Sequence[str]) -> Iterator[str]:
     for row in rows:
         if (found := Reproducer.of(row)) is not None:
-            text = _wrapped(f"{label}: {row.status} on {_named(found.case)}. {found.reason}")
+            flags = as_flags(find_op(found.case.op).changed(found.case))
+            case = " ".join([str(found.case), *flags])
+            text = _wrapped(f"{label}: {row.status} on {case}. {found.reason}")
             # The command is not wrapped, so that it can be pasted.
             yield text + (f"\n  To repeat it:\n    {found.command}" if found.command else "")
     gaps = [row for row in rows if row.reason == NOT_RUN or row.status not in ("ok", *FAILING)]
@@ -63,7 +65,3 @@ def _paragraphs(label: str, rows: list[Result], varied: Sequence[str]) -> Iterat
 def _wrapped(text: str) -> str:
     first, *rest = map(printable, text.splitlines())
     return "\n  ".join([textwrap.fill(first, 100, subsequent_indent="  "), *rest])
-
-
-def _named(case: Case) -> str:
-    return " ".join([str(case), *as_flags(find_op(case.op).changed(case))])

@@ -1,5 +1,3 @@
-"""`xbench compare`."""
-
 from typing import Any
 
 import click

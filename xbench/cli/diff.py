@@ -1,5 +1,3 @@
-"""`xbench diff`."""
-
 from pathlib import Path
 
 import click

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from xbench.schema.case import Case
     from xbench.schema.report import Report
 
-# One for one, so that columns stay in line.
+# Each replacement is one character, so that columns stay aligned.
 _PLAIN = str.maketrans({"×": "x", "–": "-", "−": "-", "µ": "u", "μ": "u", "·": "*"})
 
 
@@ -69,7 +69,7 @@ def show_text(text: str, format_name: str) -> None:
 def _write(text: str, format_name: str) -> None:
     encoding = codecs.lookup(sys.stdout.encoding or "utf-8").name
     if encoding != "utf-8" and format_name == "table":
-        text = _within(text, encoding)
+        text = _fit_to_encoding(text, encoding)
     elif encoding != "utf-8" and format_name in ("json", "gbench"):
         text = json.dumps(json.loads(text), indent=1) + "\n"  # ASCII reads the same in any locale.
     elif encoding != "utf-8":  # The other formats are files, and those are always UTF-8.
@@ -80,7 +80,7 @@ def _write(text: str, format_name: str) -> None:
     sys.stdout.flush()
 
 
-def _within(text: str, encoding: str) -> str:
+def _fit_to_encoding(text: str, encoding: str) -> str:
     lacking = {
         code: plain for code, plain in _PLAIN.items() if not chr(code).encode(encoding, "ignore")
     }
@@ -106,17 +106,11 @@ def show_cases(cases: Sequence[Case], format_name: str) -> None:
     if format_name == "json":
         show_json([case.model_dump(mode="json") for case in cases])
         return
-    rows = [
-        (
-            case.op,
-            "×".join(map(str, case.shape)),
-            case.dtype,
-            " ".join(
-                k if v is True else f"{k}={v}" for k, v in find_op(case.op).changed(case).items()
-            ),
-        )
-        for case in cases
-    ]
+    rows = []
+    for case in cases:
+        changed = find_op(case.op).changed(case)
+        parameters = " ".join(k if v is True else f"{k}={v}" for k, v in changed.items())
+        rows.append((case.op, "×".join(map(str, case.shape)), case.dtype, parameters))
     count = f"{len(cases)} case" + "s" * (len(cases) != 1)
     show_table(rows, ["op", "shape", "dtype", "parameters"], count)
 

@@ -1,5 +1,3 @@
-"""`xbench report`."""
-
 from pathlib import Path
 
 import click

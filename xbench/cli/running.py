@@ -84,5 +84,5 @@ def _interrupt_on_signals() -> None:
 
 
 def _progress(cases: list[Case]) -> RunProgress:
-    _interrupt_on_signals()  # Ray has put in a handler of its own.
+    _interrupt_on_signals()  # Ray installs its own handler, so replace it.
     return RunProgress(cases)

@@ -1,10 +1,6 @@
-"""`xbench schema`."""
-
-import json
-
 import click
 
-from xbench.cli.formats import format_options, show_text
+from xbench.cli.formats import format_options, show_json
 
 
 @click.command("schema")
@@ -14,4 +10,4 @@ def command(format_name: str) -> None:
     from xbench.schema.report import Report
 
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    show_text(json.dumps(schema | Report.model_json_schema(), indent=1) + "\n", format_name)
+    show_json(schema | Report.model_json_schema())

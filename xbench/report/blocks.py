@@ -54,7 +54,7 @@ def _printable_character(char: str) -> str:
 
 
 def note_lines(note: str) -> list[str]:
-    """A note's printable lines. A very long one loses its middle: errors stand at either end."""
+    """A note's printable lines. A very long one loses its middle: errors are at either end."""
     lines = note.strip().replace("\r\n", "\n").expandtabs(4).split("\n")
     if len(lines) > _MOST_LINES + 1:
         half = _MOST_LINES // 2

@@ -33,7 +33,7 @@ class Row(BaseModel):
     old_us: float | None
     new_us: float | None
     change: float | None = None
-    """The new time over the old, less 1."""
+    """The new time divided by the old, minus 1."""
     device_moved: bool = False
     reason: str | None = None
 
@@ -80,14 +80,14 @@ def _latest(report: Report, defaults: Defaults) -> _Latest:
     found: dict[tuple[str, str], dict[object, Result]] = defaultdict(dict)
     for result in sorted(report.results, key=lambda result: created.get(result.run, "")):
         # A merge gives one device a second ID (`ID~2`) when its software has changed.
-        place = result.device and result.device.partition("~")[0]
-        found[result.case.key_with(defaults), result.backend][place] = result
+        device_id = result.device and result.device.partition("~")[0]
+        found[result.case.key_with(defaults), result.backend][device_id] = result
     return {key: list(rows.values()) for key, rows in found.items()}
 
 
 def _pairs(old: Report, olds: _Latest, new: Report, news: _Latest) -> Iterator[_Pair]:
-    """Rows of one case and backend pair up on the most alike devices: CI's hosts come and go."""
-    likeness: list[Callable[[Result, Device | None], object]] = [
+    """Rows of one case and backend pair up on the most similar devices, as CI hosts change."""
+    match_keys: list[Callable[[Result, Device | None], object]] = [
         lambda row, device: (row.device, device and (device.name, device.host)),
         lambda _, device: device and (device.name, device.host),
         lambda _, device: device and device.name,
@@ -96,13 +96,13 @@ def _pairs(old: Report, olds: _Latest, new: Report, news: _Latest) -> Iterator[_
     ]
     for key in olds | news:
         left, right = olds.get(key, []), list(news.get(key, []))
-        for trait in likeness:
+        for match_key in match_keys:
             unpaired = []
             for before in left:
-                wanted = trait(before, old.devices.get(before.device or ""))
-                traits = [trait(row, new.devices.get(row.device or "")) for row in right]
-                if wanted in traits:
-                    yield before, right.pop(traits.index(wanted))
+                wanted = match_key(before, old.devices.get(before.device or ""))
+                candidates = [match_key(row, new.devices.get(row.device or "")) for row in right]
+                if wanted in candidates:
+                    yield before, right.pop(candidates.index(wanted))
                 else:
                     unpaired.append(before)
             left = unpaired
@@ -117,11 +117,11 @@ def _row(
     either = after or before
     assert either
     old, new = (row and figures.ranked_timing(row) for row in pair)
-    places = [known.get(row.device or "") for row, known in zip(pair, names, strict=True) if row]
+    devices = [known.get(row.device or "") for row, known in zip(pair, names, strict=True) if row]
     row = Row(
         case=either.case,
         backend=either.backend,
-        device=places[-1] or places[0],
+        device=devices[-1] or devices[0],
         verdict=_status_outcome(before, after),
         old_status=before.status if before else None,
         new_status=after.status if after else None,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xbench.report.blocks import GAP
 from xbench.schema.result import Result, Timing, Verdict
 from xbench.stats.intervals import CONFIDENCE, Interval
-from xbench.stats.verdicts import judge
+from xbench.stats.verdicts import verdict_of
 
 METHODS = {
     "graph": "graph replay",
@@ -21,20 +21,19 @@ UNCHECKED_MARK = "!"
 
 
 def ranked_timing(result: Result) -> Timing | None:
-    """The timing of a row that may be ranked. How fast a wrong answer came is of no interest."""
+    """The timing of a row that may be ranked. A wrong row has none, however fast it was."""
     return result.timing if result.status in ("ok", "unchecked") else None
 
 
 def verdict(result: Result) -> Verdict | None:
-    """How a ranked row stands against the baseline. The baseline itself has no verdict."""
+    """How a ranked row compares with the baseline. The baseline itself has no verdict."""
     speedup = result.speedup
     if not ranked_timing(result) or speedup is None:
         return None
     if speedup.baseline == result.backend and speedup.ratio == 1:
         return None
-    return speedup.verdict or judge(
-        Interval(speedup.ratio, speedup.ci_low, speedup.ci_high, CONFIDENCE)
-    )
+    ratios = Interval(speedup.ratio, speedup.ci_low, speedup.ci_high, CONFIDENCE)
+    return speedup.verdict or verdict_of(ratios)
 
 
 def slow_caller_us(result: Result) -> float | None:
@@ -65,7 +64,7 @@ def span(values: Sequence[float]) -> str:
 
 
 def time_and_error(timing: Timing) -> tuple[str, str]:
-    """The median, to the first digit that its interval disturbs, and that interval's longer arm.
+    """The median, up to its first uncertain digit, and the larger half-width of its interval.
 
     The median keeps two to four digits. The error is rounded up, and one round has none.
     """

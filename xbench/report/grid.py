@@ -44,7 +44,7 @@ class Grid:
 
     @property
     def checks_only(self) -> bool:
-        """Whether nothing was timed, though something was checked or no timing was asked for."""
+        """Whether nothing was timed, though something was checked or no timing was order for."""
         results, runs = self.report.results, self.report.runs.values()
         return not any(result.timing for result in results) and (
             any(result.status == "ok" for result in results)
@@ -52,32 +52,32 @@ class Grid:
         )
 
     def _arrange(self, keyed: list[tuple[str, Result]]) -> list[Series]:
-        homes: dict[tuple[str, str], set[str]] = defaultdict(set)
+        devices_used: dict[tuple[str, str], set[str]] = defaultdict(set)
         taken = {(key, r.run, r.backend) for key, r in keyed if r.device}
         for _, result in keyed:
             if result.device:
-                homes[result.run, result.backend].add(result.device)
+                devices_used[result.run, result.backend].add(result.device)
         labels = self.devices | self._pooled(keyed)
         groups: dict[tuple[str, str | None], list[tuple[str, Result]]] = defaultdict(list)
         for key, result in keyed:
-            device, home = result.device, homes[result.run, result.backend]
+            device, used = result.device, devices_used[result.run, result.backend]
             # A case that was refused before any device was chosen is a gap in its backend's column.
-            if device is None and len(home) == 1 and (key, result.run, result.backend) not in taken:
-                (device,) = home
+            if device is None and len(used) == 1 and (key, result.run, result.backend) not in taken:
+                (device,) = used
             label = None if device is None else labels[device]
             groups[result.backend, label].append((key, result))
-        asked = _asked(self.report, (backend for backend, _ in groups))
+        order = _backend_order(self.report, (backend for backend, _ in groups))
         found = [s for group, rows in groups.items() for s in self._by_run(*group, rows)]
-        return sorted(found, key=lambda series: asked[series.backend])
+        return sorted(found, key=lambda series: order[series.backend])
 
     def _pooled(self, keyed: list[tuple[str, Result]]) -> dict[str, str]:
-        """One label for devices of a model that shared a run's cases out, as under Ray."""
-        places: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        """One label for devices of the same model that each ran part of a run, as under Ray."""
+        pools: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for key, result in keyed:
             if result.device in self.report.devices:
-                places[result.run, self.report.devices[result.device].name][key].add(result.device)
+                pools[result.run, self.report.devices[result.device].name][key].add(result.device)
         labels = {}
-        for (_, model), by_case in places.items():
+        for (_, model), by_case in pools.items():
             pool = set().union(*by_case.values())
             if len(pool) > 1 and all(len(devices) == 1 for devices in by_case.values()):
                 labels.update(dict.fromkeys(pool, f"{model} ({len(pool)} devices)"))
@@ -98,14 +98,14 @@ class Grid:
         return list(found.values())
 
 
-def _asked(report: Report, backends: Iterable[str]) -> dict[str, int]:
-    """The place of each backend, in the order that the user gave them."""
+def _backend_order(report: Report, backends: Iterable[str]) -> dict[str, int]:
+    """The position of each backend, in the order that the user gave them."""
     lists = (run.settings.get("backends") for run in report.runs.values())
     typed = [str(name) for names in lists if isinstance(names, list) for name in names]
     present = dict.fromkeys(backends)
-    if not present.keys() <= set(typed):  # Labels and variants: the rows' own order is the guide.
+    if not present.keys() <= set(typed):  # With labels or variants, use the rows' order.
         typed = list(present)
-    return {name: place for place, name in enumerate(dict.fromkeys(typed))}
+    return {name: index for index, name in enumerate(dict.fromkeys(typed))}
 
 
 def baselines(results: Iterable[Result]) -> list[str]:

@@ -37,9 +37,9 @@ def merge(reports: Iterable[Report]) -> Report:
             runs[key] = _add_run(merged, kept, free, report.runs.get(key), own)
         for row, result in rows:
             result = _with(result, "run", runs[result.run])
-            twins = kept[result.run].setdefault(row, [])
-            if result not in twins:
-                twins.append(result)
+            same_key = kept[result.run].setdefault(row, [])
+            if result not in same_key:
+                same_key.append(result)
                 merged.results.append(result)
         for key, value in (report.model_extra or {}).items():
             extras[next(k for k in _names(key) if extras.get(k, value) == value)] = value
@@ -59,9 +59,8 @@ def _add_device(merged: Report, key: str, device: Device) -> str:
     name = next(name for name in _names(key) if _agree(merged.devices.get(name, device), device))
     known = merged.devices.setdefault(name, device)
     if known != device:
-        merged.devices[name] = known.model_copy(
-            update={"software": known.software | device.software}
-        )
+        software = known.software | device.software
+        merged.devices[name] = known.model_copy(update={"software": software})
     return name
 
 
@@ -82,7 +81,7 @@ def _add_run(
 ) -> str:
     def fits(name: str) -> bool:
         known = merged.runs.get(name)
-        # An interrupted run and its finished self are one run.
+        # A run saved once while interrupted and again when finished is one run.
         if known and run and known != run.model_copy(update={"complete": known.complete}):
             return False
         held = kept[name]

@@ -83,7 +83,7 @@ def warnings(grid: Grid) -> list[str]:
 
 
 def _once_each(grid: Grid, remarks: Callable[[Result], Iterable[_Remark]]) -> list[str]:
-    """One note for what is said of several cases or backends, even with other figures in it."""
+    """One note for a remark that several cases or backends have, even if its numbers differ."""
     kinds: dict[_Remark, dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
     for series in grid.series:
         for key, result in series.results.items():
@@ -132,7 +132,7 @@ def _slow_callers(grid: Grid) -> list[str]:
 
 
 def _mixed_timers(grid: Grid) -> list[str]:
-    """Timers differ by microseconds, and a hot cache by more: such rows are not like for like."""
+    """Timers differ by microseconds, and a hot cache by more: such rows are not comparable."""
     used: dict[str | None, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for series in grid.series:
         for result in series.results.values():

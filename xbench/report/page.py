@@ -47,7 +47,7 @@ def _asset(name: str) -> str:
 
 def _data(grid: Grid) -> dict[str, Any]:
     """Figures come with their text, so that the page rounds as the terminal does."""
-    places = {key: place for place, key in enumerate(grid.cases)}
+    indices = {key: index for index, key in enumerate(grid.cases)}
     return {
         "cases": [
             {
@@ -64,8 +64,8 @@ def _data(grid: Grid) -> dict[str, Any]:
             for series in grid.series
         ],
         "rows": [
-            {"case": place, "series": column, **_row(series.results[key])}
-            for key, place in places.items()
+            {"case": index, "series": column, **_row(series.results[key])}
+            for key, index in indices.items()
             for column, series in enumerate(grid.series)
             if key in series.results
         ],
@@ -103,7 +103,7 @@ def _row(result: Result) -> dict[str, Any]:
 
 
 def _gaps(grid: Grid) -> list[tuple[tuple[str, str, str], list[str]]]:
-    """The cases of each status, backend and reason, faults first."""
+    """The cases of each status, backend and reason, failures first."""
     found: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for series in grid.series:
         for result in series.results.values():

@@ -33,7 +33,7 @@ def columns(report: Report) -> list[str]:
 
 
 def rows(report: Report) -> list[dict[str, Any]]:
-    """One dict a result, all with the same keys and only scalar values. None was not measured."""
+    """One dict per result, all with the same keys and scalar values. None means not measured."""
     blank = dict.fromkeys(columns(report))
     return [blank | _flatten(report, result) for result in report.results]
 

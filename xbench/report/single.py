@@ -21,7 +21,10 @@ def blocks(grid: Grid) -> list[Block]:
     subject = "  ".join([case.op, labels.shape(case), case.dtype, *grid.labels.shared(case)])
     remarks = [how_timed(results)]
 
-    measured = _errors(results) if grid.checks_only else _times(results, remarks)
+    if grid.checks_only:
+        measured = {"error / bound": [figures.worst_error([result]) for result in results]}
+    else:
+        measured = _times(results, remarks)
     measured["check"] = [_check(result) for result in results]
     named = {
         "backend": [series.backend_and_run for series in order],
@@ -30,7 +33,7 @@ def blocks(grid: Grid) -> list[Block]:
     devices = {series.device for series in order if series.device}
     room = _ROOM_FOR_LABELS - _WALL_WIDTH * ("wall (µs)" in measured)
     if len(devices) == 1 and sum(max(map(len, cells)) for cells in named.values()) > room:
-        del named["device"]  # Better said once in the title than folded in every row.
+        del named["device"]  # Name it once in the title, or it would wrap in every row.
         remarks.insert(0, *devices)
     columns = named | measured
     rows = [list(cells) for cells in zip(*columns.values(), strict=True)]
@@ -43,10 +46,6 @@ def blocks(grid: Grid) -> list[Block]:
 def _rank(result: Result) -> tuple[float, int]:
     timing = figures.ranked_timing(result)
     return timing.median_us if timing else math.inf, _ORDER.index(result.status)
-
-
-def _errors(results: list[Result]) -> dict[str, list[str]]:
-    return {"error / bound": [figures.worst_error([result]) for result in results]}
 
 
 def _times(results: list[Result], remarks: list[str]) -> dict[str, list[str]]:

@@ -21,7 +21,7 @@ def blocks(grid: Grid) -> list[Block]:
 
 
 def speedups(grid: Grid) -> Table:
-    """Best first. A win is a case in which the backend was faster than the baseline, with 95%."""
+    """Best first. A win is a case that was faster than the baseline, with 95% confidence."""
     groups: dict[tuple[str, str], list[tuple[float, Result]]] = defaultdict(list)
     for series in grid.series:
         for result in series.results.values():

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from xbench.report import figures, labels
 from xbench.report.blocks import GAP, Block, Notes, Table, Title
-from xbench.report.grid import Grid, Series, baselines
+from xbench.report.grid import Grid, baselines
 from xbench.report.notes import how_timed
 from xbench.schema.case import Case
 from xbench.schema.result import Result
@@ -24,7 +24,7 @@ def _op_blocks(grid: Grid, cases: dict[str, Case]) -> list[Block]:
     shown.sort(key=lambda series: [*devices, None].index(series.device))
     ranked = [result for result in results if figures.ranked_timing(result)]
     against = baselines(ranked)
-    # Between devices, and with nothing to compare with, the share of the copy is the figure.
+    # With several devices, or with no speedups, rows are compared by their share of the copy.
     with_share = len(devices) > 1 or not any(map(figures.verdict, ranked))
 
     first = next(iter(cases.values()))
@@ -39,21 +39,19 @@ def _op_blocks(grid: Grid, cases: dict[str, Case]) -> list[Block]:
 
     columns = [_column([series.results.get(key) for key in cases], with_share) for series in shown]
     headers: list[tuple[str, ...]] = [(header,) for header in named]
-    headers += [_header(series, len(devices) > 1) for series in shown]
+    for series in shown:
+        device = series.device if len(devices) > 1 else None
+        headers.append((series.backend, *filter(None, (device, series.run))))
     rows = [list(cells) for cells in zip(*named.values(), *columns, strict=True)]
     remarks = [*(devices if len(devices) == 1 else ()), how_timed(results)]
     return [
         Title("  ".join(subject + grid.labels.shared(first)), ", ".join(filter(None, remarks))),
         Table(headers, rows, labels=len(named), splits=True),
-        Notes([_key(ranked, against, with_share)] if ranked else []),
+        Notes([_cell_legend(ranked, against, with_share)] if ranked else []),
     ]
 
 
-def _header(series: Series, with_device: bool) -> tuple[str, ...]:
-    return series.backend, *filter(None, (series.device if with_device else None, series.run))
-
-
-def _key(ranked: list[Result], against: list[str], with_share: bool) -> str:
+def _cell_legend(ranked: list[Result], against: list[str], with_share: bool) -> str:
     parts = ["time in µs"]
     if with_share and any(result.ceiling_share is not None for result in ranked):
         parts.append("share of the copy")
@@ -65,25 +63,25 @@ def _key(ranked: list[Result], against: list[str], with_share: bool) -> str:
 def _column(results: list[Result | None], with_share: bool) -> list[str]:
     """Cells whose parts line up down the column. A part that no cell has takes no room."""
     parts = {
-        place: _parts(result, with_share)
-        for place, result in enumerate(results)
+        row: _parts(result, with_share)
+        for row, result in enumerate(results)
         if result and figures.ranked_timing(result)
     }
     # Times have as many decimals as were measured, so they line up on the point.
-    tails = {place: len("".join(time.partition(".")[1:])) for place, (time, _, _) in parts.items()}
+    tails = {row: len("".join(time.partition(".")[1:])) for row, (time, _, _) in parts.items()}
     longest = max(tails.values(), default=0)
-    for place, (time, share, speedup) in parts.items():
-        parts[place] = (time + " " * (longest - tails[place]), share, speedup)
+    for row, (time, share, speedup) in parts.items():
+        parts[row] = (time + " " * (longest - tails[row]), share, speedup)
     widths = [max(map(len, part)) for part in zip(*parts.values(), strict=True)]
     return [
         "  ".join(
             (part or GAP).rjust(width)
-            for part, width in zip(parts[place], widths, strict=True)
+            for part, width in zip(parts[row], widths, strict=True)
             if width
         )
-        if place in parts
+        if row in parts
         else _outcome(result)
-        for place, result in enumerate(results)
+        for row, result in enumerate(results)
     ]
 
 

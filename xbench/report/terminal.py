@@ -23,7 +23,7 @@ def render(report: Report) -> str:
 
 
 def as_text(blocks: Iterable[Block]) -> str:
-    """A title's remark is set flush with the right edge of what follows it."""
+    """A title's remark is aligned with the right edge of what follows it."""
     parts: list[str] = []
     margin = _MARGIN
     for block in reversed(list(blocks)):
@@ -43,17 +43,17 @@ def _title(title: Title, margin: int) -> str:
     subject, remark = printable(title.subject), printable(title.remark)
     used = wcswidth(subject) + wcswidth(remark)
     if used + 4 > WIDTH:
-        return "\n".join(_fold(subject, WIDTH) + _fold(remark, WIDTH))
+        return "\n".join(_wrap(subject, WIDTH) + _wrap(remark, WIDTH))
     return subject + " " * max(4, margin - used) + remark
 
 
 def _note(note: str) -> list[str]:
     first, *rest = note_lines(note)
-    lines = _fold(first, WIDTH, indent="  ")
-    return lines + [f"    {part}" for line in rest for part in _fold(line, WIDTH - 4)]
+    lines = _wrap(first, WIDTH, indent="  ")
+    return lines + [f"    {part}" for line in rest for part in _wrap(line, WIDTH - 4)]
 
 
-def _fold(text: str, width: int, indent: str = "") -> list[str]:
+def _wrap(text: str, width: int, indent: str = "") -> list[str]:
     if wcswidth(text) <= width:
         return [text]
     # Only at spaces where it can, so that a path or a flag can still be copied.
@@ -63,7 +63,7 @@ def _fold(text: str, width: int, indent: str = "") -> list[str]:
 
 def _tables(table: Table) -> Iterator[str]:
     headers = [
-        [part for line in header for part in _fold(printable(line), _WIDEST_HEADER)]
+        [part for line in header for part in _wrap(printable(line), _WIDEST_HEADER)]
         for header in table.headers
     ]
     rows = [[printable(cell) for cell in row] for row in table.rows]
@@ -76,7 +76,7 @@ def _tables(table: Table) -> Iterator[str]:
         fitted = _narrow([widths[i] for i in shown], words)
         sized = list(zip(shown, fitted, strict=True))
         yield tabulate(
-            [["\n".join(_fold(row[i], width)) for i, width in sized] for row in rows],
+            [["\n".join(_wrap(row[i], width)) for i, width in sized] for row in rows],
             [_header(headers[i], width) for i, width in sized],
             colalign=["left" if is_words else "right" for is_words in words] if rows else None,
             disable_numparse=True,
@@ -85,7 +85,7 @@ def _tables(table: Table) -> Iterator[str]:
 
 
 def _header(lines: list[str], width: int) -> str:
-    return "\n".join(part for line in lines for part in _fold(line, width - _HEADER_PADDING))
+    return "\n".join(part for line in lines for part in _wrap(line, width - _HEADER_PADDING))
 
 
 def _span(widths: list[int]) -> int:
@@ -106,7 +106,7 @@ def _split(table: Table, widths: list[int]) -> Iterator[list[int]]:
 
 
 def _narrow(widths: list[int], words: list[bool]) -> list[int]:
-    """Fold the widest columns of words, and only then anything else, until the table fits."""
+    """Wrap the widest columns of words, and only then anything else, until the table fits."""
     for candidates in ([i for i, is_words in enumerate(words) if is_words], range(len(widths))):
         while candidates and _span(widths) > WIDTH:
             widest = max(candidates, key=widths.__getitem__)

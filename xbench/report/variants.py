@@ -13,7 +13,7 @@ _VARIANT = re.compile(r"(.+)\[(\w+=.*)\]")
 
 
 def blocks(grid: Grid) -> list[Block]:
-    """A win needs the evidence that a speedup does, so rivals that may be as fast are named."""
+    """A win needs the same evidence as a speedup, so variants that may be as fast are named."""
     groups: defaultdict[tuple[object, ...], dict[str, Result]] = defaultdict(dict)
     for row in grid.report.results:
         if named := _VARIANT.fullmatch(row.backend):

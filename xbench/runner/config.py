@@ -37,16 +37,15 @@ def load_config(path: Path | None) -> Config:
 
 
 def _resolved(path: Path, name: str, table: ProgramConfig) -> ProgramConfig:
-    """Held to the ops that exist, and with nothing left that depends on where the file is."""
+    """The table, checked against the known ops, with its folder made absolute."""
 
     @contextmanager
     def key(key_name: str) -> Iterator[None]:
         try:
             yield
         except UsageError as error:
-            raise UsageError(
-                f"{path}: backends.{name}{key_name and '.'}{key_name}: {error}"
-            ) from None
+            dot = "." if key_name else ""
+            raise UsageError(f"{path}: backends.{name}{dot}{key_name}: {error}") from None
 
     with key(""):
         if name in named_backends():
@@ -61,8 +60,8 @@ def _resolved(path: Path, name: str, table: ProgramConfig) -> ProgramConfig:
                 raise unknown("op", op, all_ops())
     ops = [op for op in all_ops().values() if table.ops is None or op.name in table.ops]
     parameters = {parameter: op for op in ops for parameter in op.defaults()}
-    for placeholder, holder in table.placeholders.items():
-        with key(holder):
+    for placeholder, table_key in table.placeholders.items():
+        with key(table_key):
             if placeholder not in (*PLACEHOLDERS, *parameters) and not unknown_names:
                 error = unknown("placeholder", placeholder, [*PLACEHOLDERS, *parameters])
                 raise UsageError(f"{error} For the text itself, double the braces.")

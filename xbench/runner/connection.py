@@ -1,4 +1,4 @@
-"""The supervisor's end of the pipes to one worker."""
+"""The command that starts a worker, and the supervisor's end of the pipes to it."""
 
 import os
 import queue
@@ -48,7 +48,7 @@ def other_version(version: str) -> Unreachable:
 class WorkerConnection(AbstractContextManager["WorkerConnection"]):
     """`command` starts a reaper. Leaving the block ends it and all that it started.
 
-    With a parcel the reaper is on another machine, so a lost connection is no backend's fault.
+    With a bundle the reaper is on another machine, so no backend is blamed for a disconnect.
     """
 
     def __init__(
@@ -119,7 +119,7 @@ class WorkerConnection(AbstractContextManager["WorkerConnection"]):
         return Unreachable(status="unavailable", reason=reason)
 
     def next_event(self, timeout_s: float | None) -> Event | None:
-        """None if none came in time. The last is always a Crashed or a Unreachable."""
+        """None if none came in time. The last is always a Crashed or an Unreachable."""
         try:
             return self._events.get(timeout=None if timeout_s is None else max(timeout_s, 0))
         except queue.Empty:

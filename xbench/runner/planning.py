@@ -21,7 +21,7 @@ _LABELLED = re.compile(r"([^=/]+)=(.+)", re.DOTALL)
 
 
 def make_settings(values: Mapping[str, object]) -> Settings:
-    """Those that are None keep their defaults."""
+    """A setting whose value is None keeps its default."""
     try:
         return Settings.model_validate({k: v for k, v in values.items() if v is not None})
     except ValidationError as error:
@@ -32,7 +32,7 @@ def make_settings(values: Mapping[str, object]) -> Settings:
 
 
 def split_backends(text: str) -> list[str]:
-    """At commas, except for those inside the path of a file that exists."""
+    """Split at commas, except for those inside the path of a file that exists."""
     pieces, items = text.split(","), []
     while pieces:
         count = next((n for n in range(len(pieces), 1, -1) if _is_file(",".join(pieces[:n]))), 1)

@@ -58,12 +58,13 @@ def add_commands(report: Report, plan: Plan, placement: Placement) -> None:
                 case=row.case, reason=row.reason or "", inputs=plan.settings.inputs
             )
             entry = entries.get(label) or Entry(label=label, spec=label)
-            words = _words(op_files.get(row.case.op, row.case.op), reproducer, entry, plan.settings)
+            op = op_files.get(row.case.op, row.case.op)
+            words = _check_command(op, reproducer, entry, plan.settings)
             reproducer.command = shlex.join([*words, *plan.fuzzing.flags, *as_flags(where)])
             reproducer.attach(row)
 
 
-def _words(op: str, reproducer: Reproducer, entry: Entry, settings: Settings) -> list[str]:
+def _check_command(op: str, reproducer: Reproducer, entry: Entry, settings: Settings) -> list[str]:
     case = reproducer.case
     words = ["xbench", "check", op, "--backends", entry.spec]
     for name, value in entry.variant.items():

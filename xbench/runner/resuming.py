@@ -22,13 +22,13 @@ from xbench.storage.reports import load
 from xbench.toolchain.cache import file_digest
 from xbench.version import __version__
 
-_PARTS = {
+_DIFFERENCES = {
     "cases": "it has other cases",
     "backends": "it has other backends, variants or tables of xbench.toml",
     "files": "a kernel, header, op or inputs file has changed since",
     "machines": "it has other --hosts or --ray",
 }
-_AFRESH = "Repeat its command exactly, or leave out --resume to start again."
+_ADVICE = "Repeat its command exactly, or leave out --resume to start again."
 
 
 def fingerprint(plan: Plan, placement: Placement) -> dict[str, JsonValue]:
@@ -58,7 +58,7 @@ def earlier_run(path: Path, plan: Plan, digests: dict[str, JsonValue]) -> Report
         raise UsageError(f"cannot resume {path}: it is not a plain file.")
     report = load(path)
     if (problem := _difference(report, plan, digests)) is not None:
-        raise UsageError(f"cannot resume {path}: {problem}. {_AFRESH}")
+        raise UsageError(f"cannot resume {path}: {problem}. {_ADVICE}")
     return report
 
 
@@ -80,8 +80,8 @@ def _difference(report: Report, plan: Plan, digests: dict[str, JsonValue]) -> st
             return f"--{name.replace('_', '-')} was {was}, and is now {value}"
     cases = {case.key for case in plan.cases}
     if any(row.run != key or row.case.key not in cases for row in report.results):
-        return _PARTS["cases"]
-    return next((text for name, text in _PARTS.items() if saved.get(name) != digests[name]), None)
+        return _DIFFERENCES["cases"]
+    return next((why for key, why in _DIFFERENCES.items() if saved.get(key) != digests[key]), None)
 
 
 def what_is_left(plan: Plan, report: Report) -> Plan:
@@ -90,7 +90,7 @@ def what_is_left(plan: Plan, report: Report) -> Plan:
 
 
 def assignments_left(assignments: Sequence[Assignment], report: Report) -> list[Assignment]:
-    """A case that never reached a device is tried again, and its rows are taken from `report`."""
+    """A case that reached no device is tried again, and its rows are removed from `report`."""
     owner = owners(report, assignments)
     done = {
         (owner.get(row.device), row.case.key) for row in report.results if not has_no_device(row)
@@ -101,18 +101,15 @@ def assignments_left(assignments: Sequence[Assignment], report: Report) -> list[
         if row.device not in owner or (owner[row.device], row.case.key) in done
     ]
     left = []
-    for place, assignment in enumerate(assignments):
-        cases = [case for case in assignment.plan.cases if (place, case.key) not in done]
-        left.append(
-            dataclasses.replace(
-                assignment, plan=assignment.plan.model_copy(update={"cases": cases})
-            )
-        )
+    for index, assignment in enumerate(assignments):
+        cases = [case for case in assignment.plan.cases if (index, case.key) not in done]
+        plan = assignment.plan.model_copy(update={"cases": cases})
+        left.append(dataclasses.replace(assignment, plan=plan))
     return left
 
 
 def check_same_device(report: Report, event: DeviceOpened) -> None:
-    """One record describes a device for all of a run's rows, so it must hold for them all."""
+    """One record describes a device for all of a run's rows, so the device must not change."""
     if (known := report.devices.get(event.id)) is None:
         return
     was, now = (

@@ -13,7 +13,7 @@ from xbench.ops.registry import find_op
 from xbench.protocol.events import CaseFinished, DeviceOpened, Event, Listener, Ready
 from xbench.protocol.plan import Plan
 from xbench.runner import reproducers, resuming
-from xbench.runner.remote.assignments import tidy
+from xbench.runner.remote.assignments import sort_and_prune
 from xbench.runner.remote.dispatch import dispatch
 from xbench.runner.remote.placement import Placement
 from xbench.runner.supervisor import supervise
@@ -88,7 +88,7 @@ class Runner:
                 assignments = resuming.assignments_left(assignments, self.report)
                 with progress([case for each in assignments for case in each.plan.cases]) as show:
                     dispatch(assignments, listen)
-                tidy(self.report, self._plan, assignments)
+                sort_and_prune(self.report, self._plan, assignments)
             elif (plan := resuming.what_is_left(self._plan, self.report)).cases:
                 with progress(plan.cases) as show:
                     run_here(plan, listen)
@@ -127,7 +127,7 @@ class Runner:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Only the main thread gets signals, or may set their handlers."""
+    """Ignore Ctrl-C and SIGTERM. Only the main thread gets signals, or may set their handlers."""
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
     try:

@@ -1,6 +1,6 @@
 """Watching workers, from a process that never touches a device.
 
-When a worker crashes or hangs, that is recorded against the backend whose turn it was, and a new
+When a worker crashes or hangs, that is recorded against the backend that was running, and a new
 worker starts the case again without it.
 """
 
@@ -26,12 +26,12 @@ from xbench.runner.connection import WorkerConnection, local_command
 from xbench.schema.case import Case
 from xbench.schema.result import Result
 
-# Importing a large library is slow, however short a --timeout its kernels deserve.
+# Importing a large library is slow, so a short --timeout does not apply to it.
 _LOADING_S = 60.0
-# The harness's own work has no flag, but a device that hangs must not hold a run for ever.
+# No flag limits the harness's own work, but a device that hangs must not block a run for ever.
 _HARNESS_S = 1800.0
 _EXIT_S = 30.0
-# With no backends named, the one that every machine should have carries the reason.
+# If no backend was named, a machine's failure is reported on `torch`, which all should have.
 PLACEHOLDER_ENTRIES = [Entry(label="torch", spec="torch")]
 
 
@@ -43,19 +43,19 @@ class WorkerStopped(UsageError):
         self.event = event
 
 
-def start_here(plan: Plan) -> WorkerConnection:
+def _start_local(plan: Plan) -> WorkerConnection:
     return WorkerConnection(local_command(), plan)
 
 
 def supervise(
-    plan: Plan, listener: Listener, start: Callable[[Plan], WorkerConnection] = start_here
+    plan: Plan, listener: Listener, start: Callable[[Plan], WorkerConnection] = _start_local
 ) -> None:
     """The listener gets a CaseFinished for every case, once and in order. Raises WorkerStopped."""
     remaining: Plan | None = plan
     while remaining is not None:
         with start(remaining) as connection:
             supervisor = _Supervisor(remaining, connection, listener)
-            outcome = supervisor.until_it_ends()
+            outcome = supervisor.watch()
             remaining = None if outcome is None else supervisor.plan_after(outcome)
 
 
@@ -70,7 +70,7 @@ class _Supervisor:
         self._turn = Turn()
         self._spent_s: defaultdict[str, float] = defaultdict(float)
 
-    def until_it_ends(self) -> Outcome | None:
+    def watch(self) -> Outcome | None:
         """What went wrong, unless it finished the Plan."""
         building = False
         while self._ready is None or self._finished < len(self._plan.cases):
@@ -86,12 +86,12 @@ class _Supervisor:
             if isinstance(event, Refused | Unreachable):
                 raise WorkerStopped(event)
             if isinstance(event, Crashed):
-                # A worker that never reached a backend says something about its machine.
+                # If the worker died before it reached any backend, the machine is the cause.
                 status = "failed" if self._ready or label else "unavailable"
                 reason = with_output(event.reason.rstrip("."), self._last_output())
                 return Outcome(status=status, reason=reason, device=self._turn.device)
             building = isinstance(event, Building)
-            self._note(event)
+            self._track(event)
             self._listener(event)
         self._connection.next_event(_EXIT_S)
         return None
@@ -102,7 +102,7 @@ class _Supervisor:
             return max(timeout_s, _HARNESS_S)
         return timeout_s if self._ready else max(timeout_s, _LOADING_S)
 
-    def _note(self, event: Event) -> None:
+    def _track(self, event: Event) -> None:
         if isinstance(event, Turn):
             self._turn = event
         elif isinstance(event, Ready | CaseFinished):
@@ -115,13 +115,10 @@ class _Supervisor:
 
     def _last_output(self) -> str:
         """What it printed; of a fatal error's traceback, only the innermost frame."""
-        before, marker, dump = self._connection.output.text(wait_s=0.2).partition(
-            "Fatal Python error:"
-        )
+        output = self._connection.output.text(wait_s=0.2)
+        before, marker, dump = output.partition("Fatal Python error:")
         lines = dump.splitlines()
-        current = next(
-            (at for at, line in enumerate(lines) if line.startswith("Current thread")), 0
-        )
+        current = next((i for i, line in enumerate(lines) if line.startswith("Current thread")), 0)
         return before + marker + "\n".join(lines[:1] + lines[current + 1 : current + 2])
 
     def plan_after(self, outcome: Outcome) -> Plan | None:
@@ -134,16 +131,16 @@ class _Supervisor:
                 return plan.model_copy(update={"excluded": {**plan.excluded, label: outcome}})
             if self._connection.remote:
                 raise WorkerStopped(Unreachable(status=outcome.status, reason=outcome.reason))
-            self._give_up(plan.cases, plan.entries, outcome)
+            self._report_not_run(plan.cases, plan.entries, outcome)
             return None
         cases = plan.cases[self._finished :]
         crashed = {} if self._finished else plan.crashed
         if label is not None:
             crashed = {**crashed, label: outcome}
         else:
-            self._give_up(cases[:1], self._ready.entries, outcome)
+            self._report_not_run(cases[:1], self._ready.entries, outcome)
             cases, crashed = cases[1:], {}
-        # Prefer our own entries: a remote worker's name its copies of the user's files.
+        # Prefer our own entries, since a remote worker's entries point to its temporary files.
         own = {entry.label: entry for entry in (*plan.configured, *plan.entries)}
         entries = [own.get(entry.label, entry) for entry in self._ready.entries]
         update = {
@@ -154,7 +151,7 @@ class _Supervisor:
         }
         return plan.model_copy(update=update) if cases else None
 
-    def _give_up(self, cases: list[Case], entries: list[Entry], outcome: Outcome) -> None:
+    def _report_not_run(self, cases: list[Case], entries: list[Entry], outcome: Outcome) -> None:
         entries = entries or PLACEHOLDER_ENTRIES
         known = self._ready.left_out if self._ready else {}
         outcomes = {entry.label: known.get(entry.label, outcome) for entry in entries}

@@ -18,7 +18,7 @@ _INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*["<]([^">\r
 
 
 def absolute(path: str | Path) -> str:
-    """Python looks for a module's neighbours beside a link's target, and C beside the link."""
+    """Python looks for imports beside a symlink's target, and C for headers beside the link."""
     path = Path(path)
     if path.suffix == ".py" and path.resolve().suffix == ".py":
         return str(path.resolve())
@@ -38,9 +38,8 @@ def bundle_of(plan: Plan) -> FileBundle:
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}.") from None
         executable = os.access(path, os.X_OK)
-        bundle.files.append(
-            BundledFile(path=str(path), size_bytes=len(data), executable=executable)
-        )
+        file = BundledFile(path=str(path), size_bytes=len(data), executable=executable)
+        bundle.files.append(file)
         bundle.contents.append(data)
     return bundle
 
@@ -49,12 +48,12 @@ def files_of(plan: Plan) -> list[Path]:
     """Absolute paths, in an order that depends only on the Plan and the files' contents."""
     waiting: list[tuple[Path, Path]] = []
 
-    def note(text: str) -> str:
+    def collect(text: str) -> str:
         path = Path(absolute(text))
         waiting.append((path, path.parent))
         return text
 
-    with_paths(plan, note)
+    with_paths(plan, collect)
     found: dict[Path, None] = {}
     for path, root in waiting:
         if path in found or not _is_file(path):

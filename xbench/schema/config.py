@@ -218,7 +218,7 @@ class HostConfig(_Table):
     launcher: list[Word] = []
     """Put before the worker's command, to which it must pass standard input and output."""
     folder: Name | None = None
-    """The working folder. By default the one with our own's path, if the host has it."""
+    """The working folder. By default the same path as here, if the host has it."""
     setup: Name | None = None
     """A script on the host, sourced by bash before Python starts."""
     python: Name | None = None

@@ -33,7 +33,7 @@ class Run(Record):
     """ISO 8601, in UTC."""
     settings: dict[str, JsonValue] = {}
     complete: bool
-    """False when it was interrupted: its rows are sound, but some are missing."""
+    """False when it was interrupted: its rows are valid, but some are missing."""
     git_commit: str | None = None
     """The commit of the working folder, with `-dirty` if tracked files had changed."""
     defaults: Defaults = {}

@@ -1,9 +1,9 @@
 """Whether a row changed between two runs, whose rounds cannot be paired.
 
-Order statistics will not do here. Six rounds against six can never be rarer than 1 in 924, which
-says nothing once hundreds of rows are compared, and one wild round hides any change. So the
+Order statistics do not work here. With six rounds against six, the smallest p-value is 1 in 924,
+which proves nothing once hundreds of rows are compared, and one outlier hides any change. So the
 medians get a robust standard error and Student's t, and the threshold and the drift allowance
-absorb what is not normal about the noise.
+cover noise that is not normally distributed.
 """
 
 import math
@@ -16,10 +16,10 @@ from xbench.stats.rounds import MEDIAN_ERROR, relative_spread
 
 DRIFT_US = 0.4
 DRIFT_SHARE = 0.02
-"""An idle card moves by itself, between runs, by the larger of these two."""
+"""Between runs, times on an idle card drift by the larger of these two."""
 
 _EFFICIENCY = 0.86
-"""What a round is worth to the robust spread, against a standard deviation."""
+"""The statistical efficiency of the robust spread, relative to a standard deviation."""
 _LEAST_SPREAD = 0.001
 """Rounds that agree exactly show the timer's resolution, not the absence of noise."""
 
@@ -31,31 +31,31 @@ class Change(NamedTuple):
 
 
 def change(old: Timing, new: Timing, threshold: float, rows: int) -> Change:
-    """Judge one of `rows` comparisons, so that all together err at most 5% of the time."""
+    """One of `rows` comparisons. The chance of a false change in any of them is at most 5%."""
     margin_us = _margin_us(old, new, (1 - CONFIDENCE) / rows)
     drift_us = max(DRIFT_US, DRIFT_SHARE * old.median_us)
     allowed_us = max(threshold * old.median_us, drift_us)
 
-    def stands_out(size_us: float) -> bool:
+    def is_significant(size_us: float) -> bool:
         return size_us > allowed_us and size_us - margin_us > drift_us
 
     moved_us = abs(new.median_us - old.median_us)
     direction = 1 if new.median_us > old.median_us else -1
-    if stands_out(moved_us - _device_shift_us(old, new, direction)):
+    if is_significant(moved_us - _device_shift_us(old, new, direction)):
         return Change("slower" if direction > 0 else "faster", device_moved=False)
     if max(moved_us, margin_us) <= allowed_us:
         return Change("same", device_moved=False)
-    return Change("noisy", device_moved=stands_out(moved_us))
+    return Change("noisy", device_moved=is_significant(moved_us))
 
 
 def _device_shift_us(old: Timing, new: Timing, direction: int) -> float:
-    """How far the whole device carried this row in that direction. It can only excuse a change."""
+    """How much of a change in that direction the whole device explains. Never negative."""
     shifts = [0.0]
     if old.empty_us is not None and new.empty_us is not None:
         shifts.append(direction * (new.empty_us - old.empty_us))
     if old.copy_us and new.copy_us and old.copy_us > 0:
         copy_shift_us = direction * (new.copy_us - old.copy_us)
-        # A tiny copy's 0.2 µs is 15% of it, but is launch cost, and must not excuse 15% of a long
+        # A tiny copy's 0.2 µs is 15% of it, but is launch cost, and cannot explain 15% of a long
         # kernel. Only what exceeds the ordinary drift is taken to scale with time.
         scaling = max(0.0, copy_shift_us - DRIFT_US) / old.copy_us
         shifts.append(copy_shift_us + scaling * (old.median_us - old.copy_us))

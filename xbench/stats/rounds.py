@@ -19,7 +19,7 @@ def relative_spread(samples: Sequence[float]) -> float:
     """The standard deviation of the logarithms, from the median gap between two samples.
 
     This is Shamos's estimator. On five or six samples it varies far less than the median absolute
-    deviation does. Under two positive samples give 0.
+    deviation does. Fewer than two positive samples give 0.
     """
     logs = sorted(math.log(sample) for sample in samples if sample > 0)
     if len(logs) > _MOST_SAMPLES:  # Evenly spaced quantiles keep the cost from being quadratic.
@@ -27,9 +27,9 @@ def relative_spread(samples: Sequence[float]) -> float:
     gaps = sorted(high - low for low, high in itertools.combinations(logs, 2))
     if not gaps:
         return 0.0
-    # Under five samples, half of the gaps can involve the one wild sample: stay below those.
-    tame = max(1, math.comb(len(logs) - 1, 2))
-    return gaps[min(len(gaps) // 2, tame - 1)] / _MEDIAN_GAP_IN_SIGMAS
+    # Under five samples, half of the gaps can involve a single outlier: stay below those.
+    without_outlier = max(1, math.comb(len(logs) - 1, 2))
+    return gaps[min(len(gaps) // 2, without_outlier - 1)] / _MEDIAN_GAP_IN_SIGMAS
 
 
 FEWEST_ROUNDS = 6
@@ -37,7 +37,7 @@ FEWEST_ROUNDS = 6
 MOST_ROUNDS = 1000
 PRECISION = 0.01
 
-# Above the normal 1.96: whole ranks overshoot 95%, and five pilots often understate the noise.
+# Above the normal 1.96: integer ranks overshoot 95%, and five pilots often understate the noise.
 _STANDARD_ERRORS = 2.8
 
 

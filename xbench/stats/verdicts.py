@@ -6,7 +6,7 @@ from xbench.schema.result import Speedup, Verdict
 from xbench.stats.intervals import CONFIDENCE, Interval, median_interval
 from xbench.stats.rounds import PRECISION
 
-_APART = 1.01
+_LEAST_RATIO = 1.01
 """Rows closer than this are not told apart, however tight the interval."""
 
 
@@ -21,17 +21,17 @@ def speedup(baseline: str, baseline_us: Sequence[float], row_us: Sequence[float]
         ratio=ratios.median,
         ci_low=ratios.low,
         ci_high=ratios.high,
-        verdict=judge(ratios),
+        verdict=verdict_of(ratios),
     )
 
 
-def judge(ratios: Interval) -> Verdict:
+def verdict_of(ratios: Interval) -> Verdict:
     """`same` needs evidence too: a wide interval around 1 is only `noisy`."""
     if ratios.confidence < CONFIDENCE:
         return "noisy"
-    if ratios.low > 1 and ratios.median > _APART:
+    if ratios.low > 1 and ratios.median > _LEAST_RATIO:
         return "faster"
-    if ratios.high < 1 and ratios.median < 1 / _APART:
+    if ratios.high < 1 and ratios.median < 1 / _LEAST_RATIO:
         return "slower"
-    near = _APART + PRECISION
+    near = _LEAST_RATIO + PRECISION
     return "same" if 1 / near <= ratios.low and ratios.high <= near else "noisy"

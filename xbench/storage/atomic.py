@@ -1,4 +1,4 @@
-"""Writing a file so that no reader, crash or full disk ever leaves half of it."""
+"""Atomic writes: no reader sees half a file, and no crash or full disk leaves half of one."""
 
 import contextlib
 import errno
@@ -30,7 +30,7 @@ def _write(data: bytes, path: Path) -> None:
             stream.write(data)
     elif not stat.S_ISREG(existing.st_mode):
         path.write_bytes(data)
-    elif not os.access(path, os.W_OK):  # A rename would not ask.
+    elif not os.access(path, os.W_OK):  # A rename would ignore the permissions.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     else:
         _replace(data, path, stat.S_IMODE(existing.st_mode))
@@ -45,15 +45,15 @@ def _standard_stream(file: os.stat_result) -> int | None:
 
 
 def _replace(data: bytes, path: Path, mode: int | None) -> None:
-    target = path.resolve()  # A symlink stays one.
-    draft = target.with_name(f".xbench-{secrets.token_hex(6)}.tmp")
+    target = path.resolve()  # So that a symlink is not replaced.
+    temporary = target.with_name(f".xbench-{secrets.token_hex(6)}.tmp")
     try:
-        with draft.open("xb") as file:  # Not tempfile, whose files ignore the umask.
+        with temporary.open("xb") as file:  # Not tempfile, whose files ignore the umask.
             if mode is not None:
-                draft.chmod(mode)
+                temporary.chmod(mode)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

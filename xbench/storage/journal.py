@@ -1,7 +1,7 @@
 """The rows of a run in progress, in `FILE.journal`, to which each case adds one line.
 
 The first line has the digest that FILE had. Each other line is a Report, and they add up. The
-journal stands for FILE only while FILE is unchanged, so whatever replaces FILE retires it.
+journal is read instead of FILE only while FILE is unchanged, so replacing FILE invalidates it.
 """
 
 import os
@@ -42,7 +42,7 @@ def append(path: Path, report: Report, results: Sequence[Result]) -> None:
     devices = {key: report.devices[key] for key in keys if key and key in report.devices}
     line = Report(runs=report.runs, devices=devices, results=list(results)).model_dump_json()
     try:
-        # Not made anew if it has been deleted: its first lines would be missing.
+        # Not created again if it has been deleted: its first lines would be missing.
         with os.fdopen(os.open(journal_of(path), os.O_WRONLY | os.O_APPEND), "ab") as file:
             file.write(line.encode() + b"\n")
             file.flush()

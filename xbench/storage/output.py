@@ -41,20 +41,16 @@ class Output:
         if self._is_stream:
             return
         try:
-            self._keep(results)
+            if self._begun:
+                journal.append(self._path, self._report, results)
+            else:
+                if not self._path.exists():
+                    save(self._report, self._path)
+                journal.begin(self._path, self._report)
+                self._begun = True
         except UsageError as error:
-            raise UsageError(
-                f"{error} The run has stopped. Fix that, and add --resume to go on."
-            ) from None
-
-    def _keep(self, results: list[Result]) -> None:
-        if self._begun:
-            journal.append(self._path, self._report, results)
-            return
-        if not self._path.exists():
-            save(self._report, self._path)
-        journal.begin(self._path, self._report)
-        self._begun = True
+            advice = "The run has stopped. Fix that, and add --resume to go on."
+            raise UsageError(f"{error} {advice}") from None
 
     def close(self) -> None:
         """On failure, what is on disk stays as it is."""

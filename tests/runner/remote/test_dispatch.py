@@ -10,14 +10,14 @@ from tests.support.needs import needs
 from xbench.errors import UsageError
 from xbench.protocol.events import CaseFinished, DeviceOpened, Ready, Unreachable
 from xbench.protocol.plan import Entry, Plan, Settings
-from xbench.runner.remote.assignments import Assignment, WorkerSlot, tidy
+from xbench.runner.remote.assignments import Assignment, WorkerSlot, sort_and_prune
 from xbench.runner.remote.dispatch import dispatch
 from xbench.runner.run import Runner
 from xbench.schema.case import Case
 from xbench.schema.report import Device
 from xbench.schema.result import Result
 
-LOST = Unreachable(status="failed", reason="gone")
+DISCONNECTED = Unreachable(status="failed", reason="gone")
 
 
 def plan_of(backends, cases=1, **settings):
@@ -30,7 +30,7 @@ def plan_of(backends, cases=1, **settings):
 
 
 class Scripted(WorkerSlot):
-    """It runs the backends in `can`, and is lost wherever `fails` says. None is its start."""
+    """It runs the backends in `can`, and disconnects where `fails` is true. None means at start."""
 
     def __init__(self, name, vendor, can, fails=lambda case: False):
         self.name, self._can, self._fails = name, can, fails
@@ -38,12 +38,12 @@ class Scripted(WorkerSlot):
 
     def run(self, plan, listener):
         if self._fails(None):
-            return LOST
+            return DISCONNECTED
         listener(DeviceOpened(id=self.name, device=self._device))
         listener(Ready(entries=plan.entries))
         for case in plan.cases:
             if self._fails(case):
-                return LOST
+                return DISCONNECTED
             rows = [
                 Result(run="r", case=case, backend=entry.label, status="ok", device=self.name)
                 if entry.label in self._can
@@ -60,7 +60,7 @@ class Scripted(WorkerSlot):
 def gathered(plan, assignments):
     runner = Runner(plan)
     dispatch(assignments, runner.record)
-    tidy(runner.report, plan, assignments)
+    sort_and_prune(runner.report, plan, assignments)
     return runner.report.results
 
 

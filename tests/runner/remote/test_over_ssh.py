@@ -107,7 +107,7 @@ def norm(x, weight, eps):
 """
 
 
-def test_the_users_files_travel_with_the_plan(sshd, tmp_path):
+def test_the_users_files_are_sent_with_the_plan(sshd, tmp_path):
     files = {
         "my op.py": OP,
         "it's.py": KERNEL,
@@ -139,7 +139,7 @@ def test_the_users_files_travel_with_the_plan(sshd, tmp_path):
     assert not list(home.iterdir())
 
 
-def test_a_source_file_travels_with_its_headers(sshd, tmp_path):
+def test_a_source_file_is_sent_with_its_headers(sshd, tmp_path):
     for name, text in {
         "src/k.cpp": '#include "../include/outer.h"',
         "include/outer.h": '#include "inner.h"',

@@ -1,4 +1,4 @@
-"""A place where one worker at a time can run, and the share of a run that such places do."""
+"""Worker slots, which run one worker at a time, and the part of a run assigned to them."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ from xbench.schema.report import Device, Report
 from xbench.schema.result import Result
 
 NO_DEVICE = "/none"
-"""Ends the ID of what stands in for a device, so that a row without one still names its machine."""
+"""The suffix of a placeholder device's ID, so that a row with no device still names its machine."""
 
 
 class WorkerSlot(ABC):
@@ -23,7 +23,7 @@ class WorkerSlot(ABC):
     """What the report calls its machine."""
 
     def acquire(self, wanted: Callable[[], bool], listener: Listener) -> Unreachable | None:
-        """Wait to have it to ourselves, for as long as it is wanted."""
+        """Wait for exclusive use of the device, but only while `wanted()` is true."""
         return None
 
     def release(self) -> None:
@@ -31,7 +31,7 @@ class WorkerSlot(ABC):
 
     @abstractmethod
     def run(self, plan: Plan, listener: Listener) -> Refused | Unreachable | None:
-        """As `supervise`. Gives what stopped it short."""
+        """Like `supervise`, but returns the event that stopped it early, if any."""
 
     @abstractmethod
     def stop(self) -> None:
@@ -39,10 +39,10 @@ class WorkerSlot(ABC):
 
 
 class CommandSlot(WorkerSlot):
-    """A command starts its reapers. With a parcel, they are on another machine."""
+    """Starts each worker with a command. With a bundle, the worker is on another machine."""
 
     def __init__(self, name: str, command: Sequence[str], bundle: FileBundle | None) -> None:
-        self.name, self._command, self._parcel = name, command, bundle
+        self.name, self._command, self._bundle = name, command, bundle
         self._lock = threading.Lock()
         self._connection: WorkerConnection | None = None
         self._stopped = False
@@ -50,8 +50,8 @@ class CommandSlot(WorkerSlot):
     def run(self, plan: Plan, listener: Listener) -> Refused | Unreachable | None:
         try:
             supervise(plan, listener, self._start)
-        except WorkerStopped as halted:
-            return halted.event
+        except WorkerStopped as stopped:
+            return stopped.event
         return None
 
     def _start(self, plan: Plan) -> WorkerConnection:
@@ -59,7 +59,7 @@ class CommandSlot(WorkerSlot):
             if self._stopped:
                 raise WorkerStopped(Unreachable(status="failed", reason="The run was stopped."))
             try:
-                self._connection = WorkerConnection(self._command, plan, self._parcel)
+                self._connection = WorkerConnection(self._command, plan, self._bundle)
             except OSError as error:
                 reason = f"{self._command[0]} could not start: {error.strerror}."
                 raise WorkerStopped(Unreachable(status="unavailable", reason=reason)) from None
@@ -74,21 +74,16 @@ class CommandSlot(WorkerSlot):
 
 @dataclass(frozen=True)
 class Assignment:
-    """Each case of its Plan is run once, with all of its backends, at one of its stations."""
+    """Each case of its Plan is run once, with all of its backends, in one of its slots."""
 
     name: str
     plan: Plan
     slots: Sequence[WorkerSlot]
     owns: Callable[[Device], bool]
-    """True of each device for one share of a run, which alone gives rows on it."""
+    """Each device belongs to exactly one assignment, and only that one reports rows on it."""
     vendor: str = "none"
     last: bool = False
-    """It waits for the other shares, as it needs their machines quiet."""
-
-    @property
-    def placeholder_device(self) -> tuple[str, Device]:
-        device = Device(name=self.name, vendor=self.vendor, host=self.name)
-        return self.name + NO_DEVICE, device
+    """It runs after the other assignments, because it needs their machines to be idle."""
 
 
 def has_no_device(result: Result) -> bool:
@@ -96,41 +91,41 @@ def has_no_device(result: Result) -> bool:
 
 
 def owners(report: Report, assignments: Sequence[Assignment]) -> dict[str | None, int]:
-    """By a device's ID, the place of its share. Only a lone share's rows lack a device."""
+    """Each device ID's assignment, by index. The ID is None only if there is one assignment."""
     owner: dict[str | None, int] = {None: len(assignments) - 1}
     return owner | {
-        key: place
+        key: index
         for key, device in report.devices.items()
-        for place, assignment in enumerate(assignments)
+        for index, assignment in enumerate(assignments)
         if assignment.owns(device)
     }
 
 
-def tidy(report: Report, plan: Plan, assignments: Sequence[Assignment]) -> None:
-    """Put the rows in the Plan's order, less those that only say that hosts differ in their chips.
+def sort_and_prune(report: Report, plan: Plan, assignments: Sequence[Assignment]) -> None:
+    """Sort the rows in the Plan's order, and drop those that only say that hosts' vendors differ.
 
-    A working NVIDIA host needs no row for a backend that an Ascend host ran. One that lacks what
-    another of its own vendor ran keeps its row, which says what to install.
+    A working NVIDIA host needs no row for a backend that an Ascend host ran. A host that lacks a
+    backend which another host of the same vendor ran keeps its row, which says what to install.
     """
     owner = owners(report, assignments)
-    has: dict[tuple[str, int | None], set[str]] = defaultdict(set)
+    own_vendors: dict[tuple[str, int | None], set[str]] = defaultdict(set)
     ran_on: dict[tuple[str, str], set[str]] = defaultdict(set)
     for result in report.results:
         if not has_no_device(result) and (device := report.devices.get(result.device or "")):
-            has[result.case.key, owner.get(result.device)].add(device.vendor)
+            own_vendors[result.case.key, owner.get(result.device)].add(device.vendor)
             ran_on[result.case.key, result.backend].add(device.vendor)
 
     def is_needless(result: Result) -> bool:
         if result.status != "unavailable" or not has_no_device(result):
             return False
-        own = has[result.case.key, owner.get(result.device)]
+        own = own_vendors[result.case.key, owner.get(result.device)]
         others = ran_on[result.case.key, result.backend]
         return bool(own and others) and own.isdisjoint(others)
 
-    places = {case.key: place for place, case in enumerate(plan.cases)}
+    case_order = {case.key: index for index, case in enumerate(plan.cases)}
     report.results = sorted(
-        (result for result in report.results if not is_needless(result)),
-        key=lambda result: (places[result.case.key], owner.get(result.device, len(assignments))),
+        (row for row in report.results if not is_needless(row)),
+        key=lambda row: (case_order[row.case.key], owner.get(row.device, len(assignments))),
     )
     used = {result.device for result in report.results}
     report.devices = {

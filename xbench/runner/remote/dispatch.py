@@ -1,4 +1,4 @@
-"""The cases of a share that are still to run, as its stations' threads take and return them."""
+"""Running assignments in parallel: each slot has a thread, which takes cases from a queue."""
 
 import queue
 import threading
@@ -17,12 +17,14 @@ from xbench.protocol.events import (
     Turn,
     Unreachable,
 )
-from xbench.runner.remote.assignments import Assignment, WorkerSlot
+from xbench.runner.remote.assignments import NO_DEVICE, Assignment, WorkerSlot
 from xbench.runner.supervisor import PLACEHOLDER_ENTRIES, WorkerStopped
 from xbench.schema.case import Case
+from xbench.schema.report import Device
 from xbench.schema.result import Result, Status
 
 _MOST_DISCONNECTS = 3
+_JOIN_S = 1.0
 
 
 class CaseQueue:
@@ -37,15 +39,15 @@ class CaseQueue:
         return bool(self._waiting) and not self._cancelled
 
     def wait_for_work(self) -> bool:
-        """False once none can come, as no station holds a case that it might yet return."""
+        """False once the queue is empty and no slot holds a case that it might give back."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or not self._busy or self._cancelled)
             return self.has_work()
 
     def take(self) -> list[Case]:
-        """An idle station's part. Sweeps run from small to large, so each gets every nth case.
+        """Cases for an idle slot. Sweeps run from small to large, so each gets every nth case.
 
-        Parts are large because a worker takes seconds to start. `give_back` must follow.
+        It takes many at once because a worker takes seconds to start. `give_back` must follow.
         """
         with self._changed:
             idle = self._slots - self._busy
@@ -61,13 +63,13 @@ class CaseQueue:
             self._changed.notify_all()
 
     def count_disconnect(self, case: Case) -> bool:
-        """Counts a station lost during it. One that takes machines down must not have them all."""
+        """True at the limit, so that a case that crashes machines does not crash them all."""
         with self._changed:
             self._disconnects[case] += 1
             return self._disconnects[case] >= _MOST_DISCONNECTS
 
-    def retire(self) -> list[Case]:
-        """A station leaves for good. The last to leave gets the cases that nobody will run."""
+    def remove_slot(self) -> list[Case]:
+        """Removing the last slot returns the waiting cases, which now cannot run."""
         with self._changed:
             self._slots -= 1
             if self._slots:
@@ -81,38 +83,30 @@ class CaseQueue:
             self._changed.notify_all()
 
 
-_LEAVE_S = 1.0
-
-
 def dispatch(assignments: Sequence[Assignment], listener: Listener) -> None:
-    """The listener gets a CaseFinished for every case of every share, once."""
+    """The listener gets a CaseFinished for every case of every assignment, once."""
     for last in (False, True):
-        _together(
-            [assignment for assignment in assignments if assignment.last == last],
-            listener,
-            len(assignments) > 1,
-        )
+        group = [assignment for assignment in assignments if assignment.last == last]
+        _run_in_parallel(group, listener, several=len(assignments) > 1)
 
 
-def _together(assignments: Sequence[Assignment], listener: Listener, several: bool) -> None:
+def _run_in_parallel(assignments: Sequence[Assignment], listener: Listener, several: bool) -> None:
     # None says that a thread has ended.
     events: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()
 
-    def attend(slot_runner: _SlotRunner) -> None:
+    def run_slot(runner: _SlotRunner) -> None:
         try:
-            slot_runner.work()
+            runner.work()
         except Exception as error:
             events.put(error)
         events.put(None)
 
-    slot_runners = []
+    runners = []
     for assignment in assignments:
         cases_left = CaseQueue(assignment.plan.cases, len(assignment.slots))
-        emit = _filling_in(assignment, events.put) if several else events.put
-        slot_runners += [
-            _SlotRunner(assignment, each, cases_left, emit) for each in assignment.slots
-        ]
-    threads = [threading.Thread(target=attend, args=(each,), daemon=True) for each in slot_runners]
+        emit = _with_placeholder_device(assignment, events.put) if several else events.put
+        runners += [_SlotRunner(assignment, slot, cases_left, emit) for slot in assignment.slots]
+    threads = [threading.Thread(target=run_slot, args=(each,), daemon=True) for each in runners]
     try:
         for thread in threads:
             thread.start()
@@ -126,46 +120,43 @@ def _together(assignments: Sequence[Assignment], listener: Listener, several: bo
                 listener(event)
     except BaseException:
         # All at once, so that a stalled machine does not keep the others running.
-        stoppers = [threading.Thread(target=each.stop, daemon=True) for each in slot_runners]
+        stoppers = [threading.Thread(target=each.stop, daemon=True) for each in runners]
         for stopper in stoppers:
             stopper.start()
         for stopper in stoppers:
             stopper.join()
         for thread in filter(threading.Thread.is_alive, threads):
-            thread.join(_LEAVE_S)
+            thread.join(_JOIN_S)
         raise
 
 
-def _filling_in(assignment: Assignment, emit: Listener) -> Listener:
-    """Two shares' rows for one backend and case must differ, even where neither has a device."""
-    key, placeholder_device = assignment.placeholder_device
+def _with_placeholder_device(assignment: Assignment, emit: Listener) -> Listener:
+    """Two assignments' rows for one backend and case must differ, even if neither has a device."""
+    key = assignment.name + NO_DEVICE
+    device = Device(name=assignment.name, vendor=assignment.vendor, host=assignment.name)
 
-    def filled(event: Event) -> None:
+    def emit_with_device(event: Event) -> None:
         for result in event.results if isinstance(event, CaseFinished) else ():
             if result.device is None:
                 result.device = key
-                emit(DeviceOpened(id=key, device=placeholder_device))
+                emit(DeviceOpened(id=key, device=device))
         emit(event)
 
-    return filled
+    return emit_with_device
 
 
 class _SlotRunner:
-    """Keeps one station at work."""
+    """Runs cases from the queue in one slot, until none is left or the slot fails."""
 
     def __init__(
         self, assignment: Assignment, slot: WorkerSlot, cases_left: CaseQueue, emit: Listener
     ) -> None:
-        self._assignment, self._slot, self._cases_left, self._emit = (
-            assignment,
-            slot,
-            cases_left,
-            emit,
-        )
+        self._assignment, self._slot = assignment, slot
+        self._cases_left, self._emit = cases_left, emit
         self._entries = assignment.plan.entries or PLACEHOLDER_ENTRIES
-        self._held: deque[Case] = deque()
+        self._taken: deque[Case] = deque()
         self._ready = False
-        self._foreign: dict[str | None, str] = {}
+        self._other_vendors: dict[str | None, str] = {}
         self._earlier_disconnect: Unreachable | None = None
 
     def stop(self) -> None:
@@ -179,48 +170,46 @@ class _SlotRunner:
             finally:
                 self._slot.release()
             if end is not None:
-                self._leave(end)
+                self._remove_slot(end)
                 return
 
     def _run(self) -> Refused | Unreachable | None:
-        """One part of the backlog. Gives what makes the station useless from now on."""
-        self._held, self._ready = deque(self._cases_left.take()), False
+        """Take cases and run them. Returns an event only if the slot cannot be used again."""
+        self._taken, self._ready = deque(self._cases_left.take()), False
         try:
-            if not self._held:
+            if not self._taken:
                 return None
-            update = {"cases": list(self._held), "host": self._slot.name}
+            update = {"cases": list(self._taken), "host": self._slot.name}
             end = self._slot.run(self._assignment.plan.model_copy(update=update), self._listen)
             if isinstance(end, Refused) and end.fatal:
                 raise WorkerStopped(end)
-            if isinstance(end, Refused) and end.case is not None and end.case in self._held:
-                self._held.remove(end.case)
-                self._give_up([end.case], "unsupported", end.reason)
+            if isinstance(end, Refused) and end.case is not None and end.case in self._taken:
+                self._taken.remove(end.case)
+                self._report_not_run([end.case], "unsupported", end.reason)
             elif isinstance(end, Unreachable) and self._ready:
                 self._earlier_disconnect = end
                 self._emit(Notice(text=f"{self._slot.name}: the worker was lost."))
-                if self._held and self._cases_left.count_disconnect(self._held[0]):
+                if self._taken and self._cases_left.count_disconnect(self._taken[0]):
                     reason = f"Every worker that began this case was lost. {end.reason}"
-                    self._give_up([self._held.popleft()], "failed", reason)
+                    self._report_not_run([self._taken.popleft()], "failed", reason)
             else:
                 return end
             return None
         finally:
-            self._cases_left.give_back(self._held)
+            self._cases_left.give_back(self._taken)
 
-    def _leave(self, end: Refused | Unreachable) -> None:
+    def _remove_slot(self, end: Refused | Unreachable) -> None:
         status: Status = end.status if isinstance(end, Unreachable) else "unavailable"
         reason = end.reason
         if self._earlier_disconnect is not None:
-            status, reason = (
-                "failed",
-                f"{self._earlier_disconnect.reason}\nOn the next try: {reason}",
-            )
-        never_run = self._cases_left.retire()
-        if not never_run:  # No row will say so.
+            status = "failed"
+            reason = f"{self._earlier_disconnect.reason}\nOn the next try: {reason}"
+        never_run = self._cases_left.remove_slot()
+        if not never_run:  # No row will carry the reason, so print it.
             self._emit(Notice(text=f"{self._slot.name} is left out. {reason}"))
-        self._give_up(never_run, status, reason)
+        self._report_not_run(never_run, status, reason)
 
-    def _give_up(self, cases: Sequence[Case], status: Status, reason: str) -> None:
+    def _report_not_run(self, cases: Sequence[Case], status: Status, reason: str) -> None:
         run, reason = self._assignment.plan.run, f"{self._slot.name}: {reason}"
         for case in cases:
             results = [
@@ -231,22 +220,22 @@ class _SlotRunner:
 
     def _listen(self, event: Event) -> None:
         if isinstance(event, CaseFinished):
-            self._held.popleft()
+            self._taken.popleft()
             self._earlier_disconnect = None
-            results = [self._if_ours(result) for result in event.results]
+            results = [self._check_device(result) for result in event.results]
             self._emit(event.model_copy(update={"results": results}))
         elif isinstance(event, Building):
             self._emit(Building(text=f"{self._slot.name}: {event.text}"))
         elif isinstance(event, DeviceOpened) and not self._assignment.owns(event.device):
-            self._foreign[event.id] = event.device.vendor
+            self._other_vendors[event.id] = event.device.vendor
         elif not isinstance(event, Turn):
             if isinstance(event, Ready):
                 self._ready, self._entries = True, event.entries
             self._emit(event)
 
-    def _if_ours(self, row: Result) -> Result:
-        """A program that names no device may choose one that this station does not hold."""
-        if (vendor := self._foreign.get(row.device)) is None:
+    def _check_device(self, row: Result) -> Result:
+        """A program that names no device may choose one that this slot has not reserved."""
+        if (vendor := self._other_vendors.get(row.device)) is None:
             return row
         reason = f"It chose another kind of device ({vendor}): name its device in xbench.toml."
         return Result(

@@ -12,10 +12,10 @@ from xbench.runner.user_files import bundle_of, with_absolute_paths
 from xbench.schema.config import LOCAL, HostConfig, check_destination
 
 MAX_HOSTS = 128
-# ssh keeps the first value that it meets, so a table's own options win over these.
+# ssh uses the first value of an option, so a table's own options override these.
 _SSH_OPTIONS = (
     *("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=10", "ServerAliveCountMax=4"),
-    # What a config sets up for a person at a terminal would get in the way.
+    # Settings for interactive logins in the user's ssh config would break the protocol.
     *("RequestTTY=no", "RemoteCommand=none", "ClearAllForwardings=yes"),
 )
 

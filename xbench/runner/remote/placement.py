@@ -20,14 +20,14 @@ class Placement:
 
     @contextmanager
     def assignments(self, plan: Plan) -> Iterator[list[Assignment]]:
-        """None for the default."""
+        """An empty list for the default placement."""
         if self.ray is None:
             yield hosts.assignments_of(plan, self.hosts)
             return
         with ray_connection.connected(self.ray):
-            from xbench.runner.remote import ray_slots as ray_shares
+            from xbench.runner.remote import ray_slots
 
-            yield ray_shares.assignments_of(plan)
+            yield ray_slots.assignments_of(plan)
 
 
 def place(names: Sequence[str], ray: str | None, tables: Mapping[str, HostConfig]) -> Placement:

@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, or starting one that keeps to this machine."""
+"""Joining a Ray cluster, or starting one that listens only on this machine."""
 
 import importlib.util
 import logging
@@ -16,7 +16,7 @@ from xbench.errors import UsageError
 from xbench.schema.config import LOCAL
 
 LOOPBACK_ENVIRONMENT = {
-    # Despite its name this counts on Linux too. Without it, Ray takes for its own the address
+    # Despite its name this applies on Linux too. Without it, Ray uses the local address
     # that has a route to the internet, even when given 127.0.0.1, and listens on every interface.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -51,7 +51,7 @@ def connected(address: str) -> Iterator[None]:
     import ray
 
     with ExitStack() as stack:
-        # Ray prints its news of lost nodes where the report belongs.
+        # Ray prints messages about dead nodes to standard output, where the report goes.
         stack.enter_context(redirect_stdout(sys.stderr))
         options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
         if address == LOCAL:
@@ -71,7 +71,7 @@ def connected(address: str) -> Iterator[None]:
 
 
 def _reachable_host(address: str) -> str:
-    """Ray itself would go on trying for many minutes."""
+    """Test the address first, because Ray itself would retry for many minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, parts.port

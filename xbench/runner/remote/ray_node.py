@@ -1,4 +1,4 @@
-"""The Ray actor that holds a device. It supervises a worker beside it, as the CLI does at home."""
+"""The Ray actor that holds a device. It supervises a worker on its node, as the CLI does."""
 
 import queue
 import threading
@@ -15,7 +15,7 @@ _POLL_S = 30.0
 
 
 class Node:
-    """Models cross as JSON, so that the two ends need not have the same pydantic."""
+    """Models are sent as JSON, so that the two ends need not have the same pydantic."""
 
     def __init__(self) -> None:
         self._slot: CommandSlot | None = None
@@ -26,7 +26,7 @@ class Node:
 
     def begin(self, plan_json: str, bundle: FileBundle, prelude: str) -> None:
         # Ray kills an actor's children along with it. Under a shell, the reaper outlives the
-        # actor for long enough to see its pipe close, and to clear up.
+        # actor for long enough to see its pipe close, and to clean up.
         command = ["sh", "-c", f'{prelude}; "$@"; exit $?', "sh", *local_command()]
         self._slot = slot = CommandSlot("", command, bundle)
         plan = Plan.model_validate_json(plan_json)
@@ -34,14 +34,14 @@ class Node:
 
     def _run(self, slot: CommandSlot, plan: Plan) -> None:
         try:
-            if (end := slot.run(plan, self._note)) is not None:
-                self._note(end)
+            if (end := slot.run(plan, self._forward)) is not None:
+                self._forward(end)
         except Exception as error:
-            self._note(Unreachable(status="failed", reason=describe(error)))
+            self._forward(Unreachable(status="failed", reason=describe(error)))
         self._lines.put(None)
 
-    def _note(self, event: Event) -> None:
-        # Turns are many, and to send them would take a core from the samples.
+    def _forward(self, event: Event) -> None:
+        # Turn events are frequent, and sending them would use a core during timing.
         if not isinstance(event, Turn):
             self._lines.put(event.model_dump_json())
 

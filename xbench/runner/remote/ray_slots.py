@@ -1,4 +1,4 @@
-"""One accelerator of a Ray cluster, or all the CPUs of one node."""
+"""`--ray`: a slot for each accelerator and for each node's CPUs, and a Plan for each vendor."""
 
 import time
 from collections import Counter, defaultdict
@@ -28,7 +28,7 @@ from xbench.runner.user_files import bundle_of, with_absolute_paths
 from xbench.schema.report import Device
 from xbench.version import __version__
 
-_MOST_WAIT_S = 15.0
+_NOTICE_AFTER_S = 15.0
 _STOP_S = 20.0
 
 
@@ -42,21 +42,21 @@ class RaySlot(WorkerSlot):
     def __init__(
         self, name: str, node_id: str, claim: dict[str, Any], bundle: "ray.ObjectRef[FileBundle]"
     ) -> None:
-        self.name, self._node_id, self._claim, self._parcel = name, node_id, claim, bundle
+        self.name, self._node_id, self._claim, self._bundle = name, node_id, claim, bundle
         self._actor: Any = None
 
     def acquire(self, wanted: Callable[[], bool], listener: Listener) -> Unreachable | None:
-        # A second thread lets `stop` in while `next_line` waits.
+        # A second thread lets `stop` run while `next_line` waits.
         options = {"scheduling_strategy": on_node(self._node_id), "max_concurrency": 2}
         self._actor = ray.remote(Node).options(**options, **self._claim).remote()
-        answer, tell_at = self._actor.version.remote(), time.monotonic() + _MOST_WAIT_S
+        answer, notice_at = self._actor.version.remote(), time.monotonic() + _NOTICE_AFTER_S
         try:
             while not ray.wait([answer], timeout=0.2)[0]:
                 if not wanted():
                     return None
-                if time.monotonic() > tell_at:
+                if time.monotonic() > notice_at:
                     listener(Notice(text=f"{self.name}: waiting for Ray to free a device."))
-                    tell_at = float("inf")
+                    notice_at = float("inf")
             version = ray.get(answer)
         except RayError as error:
             reason = with_output("Ray could not start a worker", str(error))
@@ -70,16 +70,15 @@ class RaySlot(WorkerSlot):
         adapter: TypeAdapter[Event] = TypeAdapter(Event)
         actor, end = self._actor, None
         try:
-            ray.get(actor.begin.remote(plan.model_dump_json(), self._parcel, enter_our_folder()))
+            ray.get(actor.begin.remote(plan.model_dump_json(), self._bundle, enter_our_folder()))
             while (line := ray.get(actor.next_line.remote())) is not None:
                 if isinstance(event := line and adapter.validate_json(line), Refused | Unreachable):
                     end = event
                 elif event:
                     listener(event)
         except RayError as error:
-            return Unreachable(
-                status="failed", reason=with_output("Ray lost the worker", str(error))
-            )
+            reason = with_output("Ray lost the worker", str(error))
+            return Unreachable(status="failed", reason=reason)
         return end
 
     def release(self) -> None:
@@ -172,9 +171,9 @@ def _slots(bundle: "ray.ObjectRef[FileBundle]") -> dict[str, list[WorkerSlot]]:
 
 
 def _gpu_vendors(node_ids: list[str]) -> dict[str, str]:
-    """Ray calls every maker's chip a GPU, so each node is asked which driver it has."""
+    """Ray calls every vendor's chip a GPU, so each node is asked which driver it has."""
 
-    # Nested, so that it travels whole and the node need not have xbench to answer.
+    # Nested, so that Ray pickles its code and the node does not need xbench to answer.
     def driver() -> str | None:
         files = {"/dev/nvidiactl": "nvidia", "/dev/kfd": "amd", "/dev/dxg": "nvidia"}
         return next((vendor for file, vendor in files.items() if Path(file).exists()), None)
