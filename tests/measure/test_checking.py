@@ -30,7 +30,7 @@ def fails(reference, cause, **outputs):
 
 
 @pytest.mark.parametrize("dtype", HALVES)
-def test_sound_rmsnorm_passes_and_truncating_fails(dtype):
+def test_correct_rmsnorm_passes_and_truncating_fails(dtype):
     reference = reference_for("rmsnorm", (64, 4096), dtype)
     wide, kind = rmsnorm(reference.inputs), getattr(torch, dtype)
     error = reference.check({"y": wide.to(kind)})["y"]
@@ -39,7 +39,7 @@ def test_sound_rmsnorm_passes_and_truncating_fails(dtype):
     fails(reference, r"bias of -0.3\d .*truncating", y=truncated(wide, kind))
 
 
-def test_a_declared_habit_excuses_truncating_to_bfloat16_alone():
+def test_a_declared_habit_allows_truncating_only_to_bfloat16():
     habits = frozenset([TRUNCATES_BFLOAT16])
     reference = reference_for("rmsnorm", (64, 4096), "bfloat16", habits=habits)
     reference.check({"y": truncated(rmsnorm(reference.inputs), torch.bfloat16)})

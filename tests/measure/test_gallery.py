@@ -1,4 +1,4 @@
-"""Every subtly wrong kernel is caught, with a reason that points at its cause. No sound one is."""
+"""Every subtly wrong kernel is caught, with a reason that names its cause. No correct one is."""
 
 import re
 
@@ -9,7 +9,7 @@ from tests.support.gallery import norms, side_effects, softmaxes  # noqa: F401
 from tests.support.gallery.entry import KERNELS
 
 WRONG = [name for name, kernel in KERNELS.items() if kernel.cause]
-SOUND = [name for name, kernel in KERNELS.items() if not kernel.cause]
+CORRECT = [name for name, kernel in KERNELS.items() if not kernel.cause]
 
 
 def rows_of(name):
@@ -25,6 +25,6 @@ def test_a_wrong_kernel_is_caught_and_explained(name):
     assert re.search(KERNELS[name].cause, row.reason), row.reason
 
 
-@pytest.mark.parametrize("name", SOUND)
-def test_a_sound_kernel_passes_in_every_dtype(name):
+@pytest.mark.parametrize("name", CORRECT)
+def test_a_correct_kernel_passes_in_every_dtype(name):
     assert [(row.status, row.reason) for row in rows_of(name)] == [("ok", None)] * 6

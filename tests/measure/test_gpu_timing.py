@@ -11,7 +11,7 @@ pytestmark = pytest.mark.gpu
 SHAPE = (2048, 4096)
 
 
-def sound(x, weight, eps):
+def correct(x, weight, eps):
     return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
 
 
@@ -38,11 +38,11 @@ def test_every_kind_of_backend_is_timed_by_graph_replay(cache):
 def test_a_launch_on_the_default_stream_is_timed_behind_a_gate():
     def on_default_stream(x, weight, eps, y):
         with torch.cuda.stream(torch.cuda.default_stream()):
-            y.copy_(sound(x, weight, eps))
+            y.copy_(correct(x, weight, eps))
 
     def partly_on_default_stream(x, weight, eps, y):
         with torch.cuda.stream(torch.cuda.default_stream()):
-            result = sound(x, weight, eps)
+            result = correct(x, weight, eps)
         y.copy_(result)
 
     for row in results_of("rmsnorm", [on_default_stream, partly_on_default_stream], SHAPE).values():
@@ -53,7 +53,7 @@ def test_a_launch_on_the_default_stream_is_timed_behind_a_gate():
 
 def test_a_kernel_that_waits_for_the_device_is_timed_in_full():
     def waits(x, weight, eps):
-        return sound(x, weight, eps + 0 * x[0, 0].item())
+        return correct(x, weight, eps + 0 * x[0, 0].item())
 
     row = results_of("rmsnorm", [waits], SHAPE)["waits"]
     assert (row.status, row.timing.method) == ("ok", "events")
@@ -68,14 +68,14 @@ def test_a_side_stream_is_wrong_unless_it_is_forked_and_joined():
             if fork:
                 side.wait_stream(main)
             with torch.cuda.stream(side):
-                y.copy_(sound(x, weight, eps))
+                y.copy_(correct(x, weight, eps))
             if join:
                 main.wait_stream(side)
 
         return kernel
 
     kernels = {f"{fork} {join}": on_side(fork, join) for fork in (0, 1) for join in (0, 1)}
-    rows = results_of("rmsnorm", {**kernels, "after": sound}, SHAPE)
+    rows = results_of("rmsnorm", {**kernels, "after": correct}, SHAPE)
     for label in ("0 0", "0 1", "1 0"):
         assert rows[label].status == "wrong", rows[label]
         assert "side stream" in rows[label].reason
@@ -89,7 +89,7 @@ def test_a_side_stream_is_wrong_unless_it_is_forked_and_joined():
 def test_an_in_place_kernel_sees_the_cases_inputs_on_every_launch():
     def in_place(x, residual, weight, eps):
         residual += x
-        x.copy_(sound(residual, weight, eps))
+        x.copy_(correct(residual, weight, eps))
 
     in_place.in_place = True
     for shape in ((8, 512), SHAPE):
@@ -104,10 +104,10 @@ def test_a_mask_that_a_replay_repeats_is_wrong():
         calls.append(None)
         scores = x / divisor + mask
         probs = scores.softmax(-1)
-        keep = draws.roll(1009 * len(calls)).view(x.shape) >= drop
+        keep = uniform.roll(1009 * len(calls)).view(x.shape) >= drop
         return probs * keep / (1 - drop), scores, probs, keep
 
-    calls, draws = [], torch.rand(256 * 512, device="cuda")
+    calls, uniform = [], torch.rand(256 * 512, device="cuda")
     row = results_of("softmax_dropout", [seeded_on_the_host], (256, 512))["seeded_on_the_host"]
     assert row.status == "wrong"
     assert "repeats the mask of an earlier call or replay" in row.reason

@@ -37,7 +37,7 @@ def test_the_bytes_do_not_depend_on_the_size_of_a_block(monkeypatch):
     assert torch.equal(inputs("softmax", (5, 40, 33), "float16", {"axis": 1})["x"], whole["x"])
 
 
-def test_the_seed_and_the_draw_change_every_input():
+def test_the_seed_and_the_input_set_number_change_every_input():
     first = inputs("layernorm", (4, 64), "float32")
     for options in ({"seed": 1}, {"number": 1}):
         other = inputs("layernorm", (4, 64), "float32", **options)

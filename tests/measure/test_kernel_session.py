@@ -18,7 +18,7 @@ from xbench.measure.timing.rotation import Rotation
 SHAPE = (16, 256)
 
 
-def sound(x, weight, eps):
+def correct(x, weight, eps):
     return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
 
 
@@ -30,7 +30,7 @@ def test_a_cold_cache_rotates_every_operand_and_keeps_outputs_alive():
     seen = []
 
     def watched(x, weight, eps):
-        y = sound(x, weight, eps)
+        y = correct(x, weight, eps)
         seen.append((x.data_ptr(), weight.data_ptr(), y.data_ptr()))
         return y
 
@@ -46,7 +46,7 @@ def test_what_lies_past_an_input_is_not_the_next_launchs():
 
     def watched(x, weight, eps):
         seen.append(x.data_ptr())
-        return sound(x, weight, eps)
+        return correct(x, weight, eps)
 
     assert timed(watched, iters=1).status == "ok"
     steps = [after - before for before, after in itertools.pairwise(seen[-128:])]
@@ -59,15 +59,17 @@ def test_an_in_place_kernel_sees_the_cases_inputs_on_every_launch():
     def in_place(x, residual, weight, eps):
         seen.append(digest({"x": x, "residual": residual}))
         residual += x
-        x.copy_(sound(residual, weight, eps))
+        x.copy_(correct(residual, weight, eps))
 
     in_place.in_place = True
     assert timed(in_place, dtype="float16", residual=True, cache="hot").status == "ok"
-    draws = (
+    references = (
         reference_for("rmsnorm", SHAPE, "float16", {"residual": True}, number=n) for n in (0, 1)
     )
     assert len(seen) > 128
-    assert set(seen) == {digest({k: draw.inputs[k] for k in ("x", "residual")}) for draw in draws}
+    assert set(seen) == {
+        digest({k: each.inputs[k] for k in ("x", "residual")}) for each in references
+    }
 
 
 def test_a_slow_first_call_is_in_no_sample():
@@ -76,7 +78,7 @@ def test_a_slow_first_call_is_in_no_sample():
     def compiles_first(x, weight, eps):
         time.sleep(0 if calls else 1)
         calls.append(None)
-        return sound(x, weight, eps)
+        return correct(x, weight, eps)
 
     timing = timed(compiles_first, cache="hot").timing
     assert max(timing.samples_us) * timing.launches < 1e6
@@ -87,7 +89,7 @@ def test_large_outputs_take_no_page_faults_once_timing_starts():
 
     def allocates(x, weight, eps):
         before = page_faults()
-        y = sound(x, weight, eps)
+        y = correct(x, weight, eps)
         faults.append(page_faults() - before)
         return y
 
@@ -101,7 +103,7 @@ def test_a_kernel_that_maps_fresh_pages_on_every_call_is_warned_of():
     def maps(x, weight, eps):
         with mmap.mmap(-1, 1 << 20) as fresh:
             fresh[::4096] = bytes(256)
-        return sound(x, weight, eps)
+        return correct(x, weight, eps)
 
     assert advice.PAGE_FAULTS in timed(maps, cache="hot").warnings
 
@@ -115,7 +117,7 @@ def test_a_finished_case_frees_its_tensors_without_the_cycle_collector():
 
     def sweep():
         options = {"device": "cpu", "cache": "hot", "warmup": 0, "iters": 1}
-        xbench.compare("rmsnorm", [sound, fails, lambda x, weight: x], "1..3x64", **options)
+        xbench.compare("rmsnorm", [correct, fails, lambda x, weight: x], "1..3x64", **options)
 
     # A first import leaves a cycle through the frames that were running at the time.
     sweep()
@@ -131,6 +133,6 @@ def test_a_finished_case_frees_its_tensors_without_the_cycle_collector():
 
 def test_one_buffer_for_every_output_is_warned_of():
     buffer = torch.empty(SHAPE)
-    row = timed(lambda x, weight, eps: buffer.copy_(sound(x, weight, eps)), iters=1)
+    row = timed(lambda x, weight, eps: buffer.copy_(correct(x, weight, eps)), iters=1)
     assert row.status == "ok"
     assert advice.ONE_OUTPUT in row.warnings

@@ -65,7 +65,7 @@ def test_one_that_drops_out_leaves_the_others_whole():
     assert bench.order.count("b") == 9
 
 
-def test_drift_and_going_first_favour_nobody():
+def test_drift_and_order_favour_no_sampler():
     called_different = 0
     for seed in range(200):
         bench = Rounds(seed)

@@ -1,4 +1,4 @@
-"""A keeper whose supervisor has gone without closing the pipe, as when a cable is pulled."""
+"""A reaper whose supervisor has gone without closing the pipe, as when a cable is pulled."""
 
 import subprocess
 
@@ -10,7 +10,7 @@ from xbench.protocol.plan import Plan
 from xbench.runner.connection import local_command
 
 
-def test_it_stays_while_it_hears_and_ends_its_worker_after_a_silence(tmp_path):
+def test_it_runs_while_input_arrives_and_stops_its_worker_after_a_silence(tmp_path):
     (tmp_path / "op.py").write_text(
         f"open({str(tmp_path / 'up')!r}, 'w'); __import__('time').sleep(600)"
     )

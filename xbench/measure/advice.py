@@ -12,22 +12,22 @@ GATE_MISSED = (
     "The host fell behind the device in some samples, which may hold host delay. Free a CPU core."
 )
 NOT_INTERLEAVED = (
-    "It was not interleaved with the other backends, so drift may fall on it alone. "
-    "A demo that takes --serve is."
+    "It was not interleaved with the other backends, so drift may affect only this one. "
+    "A demo that takes --serve is interleaved."
 )
 EMULATED = "It ran in an emulator or interpreter, so it is checked and has no time."
 NO_ELEMENTS = "The case has no elements, so it is checked and has no time."
 PAGE_FAULTS = (
     "It takes page faults on every call, and its time includes them. Reuse memory between calls, "
-    "or name the outputs to be handed buffers."
+    "or name the outputs as parameters to get buffers for them."
 )
 BUSY_THREADS = (
     "Another thread of the worker never went to sleep, and may have slowed it. "
     "Unset OMP_WAIT_POLICY=active or KMP_BLOCKTIME, or stop the thread."
 )
 ONE_OUTPUT = (
-    "It returns the same memory from every call, so its outputs stay in the cache and it may read "
-    "fast. Allocate them in the call, or name them to be handed buffers."
+    "It returns the same memory from every call, so its outputs stay in the cache and its time may "
+    "be too low. Allocate them in the call, or name them as parameters to get buffers for them."
 )
 PROFILED = "It ran under --profile: an attached profiler slows launches. Time it again without."
 SHARED_DEVICE = "Another process was using the device. Stop it, or choose another with --device."

@@ -14,9 +14,9 @@ from xbench.measure.timing.rotation import Rotation
 from xbench.ops.interface import OpCase, Tensors
 from xbench.schema.result import Cache
 
-# A fault that shows only on some calls needs several. Slow kernels get the least.
-_CALLS, _LEAST_CALLS, _CALLS_S = 12, 2, 0.01
-_MOST_DISTINCT = 4
+# A fault that shows only on some calls needs several calls. Slow kernels get the minimum.
+_MAX_CALLS, _MIN_CALLS, _CALLS_S = 12, 2, 0.01
+_MAX_DISTINCT = 4
 
 
 class KernelSession(Session):
@@ -38,15 +38,14 @@ class KernelSession(Session):
     def check(self, checker: Checker) -> None:
         checker.accept(self.run(checker.reference.inputs))
         deadline = time.monotonic() + _CALLS_S * (10 if self._on_cpu else 1)
-        for call in range(1, _CALLS):
-            if call >= _LEAST_CALLS and time.monotonic() > deadline:
+        for call in range(1, _MAX_CALLS):
+            if call >= _MIN_CALLS and time.monotonic() > deadline:
                 break
             checker.accept(self._call())
         self._rotation.check_bounds()
 
     def start_timing(self, checker: Checker) -> None:
-        if self._rotation.kernel.in_place:
-            self._rotation.restore()
+        self._rotation.restore_if_in_place()
         self._timer.start_timing(checker.accepts)
 
     def samples(self, count: int) -> list[float]:
@@ -56,7 +55,7 @@ class KernelSession(Session):
         if checker.varies:
             return
         used = self._timer.used
-        for outputs in self._rotation.distinct_outputs(used, _MOST_DISTINCT):
+        for outputs in self._rotation.distinct_outputs(used, _MAX_DISTINCT):
             checker.accept_quickly(outputs)
         # A graph's launches are fixed, but a function could skip its work next time.
         if self._timer.method != "graph":
@@ -67,7 +66,7 @@ class KernelSession(Session):
         rotation.check_bounds()
         outputs = checker.reference.op_case.outputs
         # A random output must also differ from one replay to the next.
-        for most in (_MOST_DISTINCT, 1)[: 1 + any(out.random for out in outputs.values())]:
+        for most in (_MAX_DISTINCT, 1)[: 1 + any(out.random for out in outputs.values())]:
             rotation.poison_outputs(range(rotation.copies))
             rotation.load(checker.reference.inputs)
             self._device.synchronize()
@@ -79,7 +78,7 @@ class KernelSession(Session):
     def method(self) -> Method:
         timer, rotation = self._timer, self._rotation
         warnings = list(timer.warnings)
-        if len(timer.used) > 1 and rotation.share_outputs(*timer.used[:2]):
+        if len(timer.used) > 1 and rotation.outputs_alias(*timer.used[:2]):
             warnings.append(advice.ONE_OUTPUT)
         return Method(timer.method, rotation.cache, timer.launches, timer.wall_us, warnings)
 
@@ -96,8 +95,7 @@ class KernelSession(Session):
         rotation.poison_outputs((0,))
         # An output that the kernel allocates now tends to get the block that was just poisoned.
         rotation.forget(0)
-        if rotation.kernel.in_place:
-            rotation.restore()
+        rotation.restore_if_in_place()
         self._device.synchronize()
         rotation.launch(0)
         self._device.synchronize()

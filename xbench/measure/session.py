@@ -1,4 +1,4 @@
-"""A backend made ready for one case. The runner sees nothing else of it."""
+"""A backend prepared for one case. The worker checks and times it only through this interface."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING
 
 from xbench.ops.interface import Tensors
 from xbench.schema.result import Cache
+
+if TYPE_CHECKING:
+    from xbench.measure.check.checker import Checker
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Session(AbstractContextManager["Session"], ABC):
     timed = True
     """False in an emulator or interpreter."""
     interleaved = True
-    """False for a program that must take all its samples in one go."""
+    """False for a program that must take all its samples in one run."""
 
     @abstractmethod
     def run(self, inputs: Tensors) -> Tensors:
@@ -39,22 +42,20 @@ class Session(AbstractContextManager["Session"], ABC):
 
     @abstractmethod
     def check(self, checker: Checker) -> None:
-        """Before timing: load the judge's inputs, and have it accept the outputs."""
+        """Before timing: run on the checker's inputs, and pass the outputs to the checker."""
 
     def start_timing(self, checker: Checker) -> None:
         """Get ready to take samples on the inputs that were just checked."""
-        return None
 
     @abstractmethod
     def samples(self, count: int) -> list[float]:
-        """Each the time of one launch, in µs."""
+        """Each sample is the time of one launch, in µs."""
 
     def check_sample(self, checker: Checker) -> None:
-        """After a sample: have the judge accept what it wrote, where that is cheap."""
-        return None
+        """After a sample: check the outputs that it wrote, where that is cheap."""
 
     def recheck(self, checker: Checker) -> None:
-        """After timing: as `check`, on other inputs, with the very launches that were timed."""
+        """After timing: as `check`, on other inputs, with the same launches that were timed."""
         self.check(checker)
 
     @abstractmethod
@@ -62,14 +63,10 @@ class Session(AbstractContextManager["Session"], ABC):
 
     def profile(self, name: str) -> None:
         """One launch for a profiler, inside a range of this name."""
-        return None
 
     def __exit__(self, *exception: object) -> None:
         return None
 
-
-if TYPE_CHECKING:
-    from xbench.measure.check.checker import Checker
 
 Launch = Callable[[], object]
 """Returns a tensor, a tuple or dict of them, or None when its outputs are in its buffers."""
@@ -80,9 +77,9 @@ class Kernel:
     bind: Callable[[Tensors], Launch]
     """Given one copy of the inputs and buffers. Work done here is not timed."""
     buffers: tuple[str, ...] = ()
-    """The outputs that it is handed buffers for."""
+    """The outputs that the caller allocates for it."""
     in_place: bool = False
     """It overwrites `x` with `y`, and `residual` with `residual_out`."""
     emulated: bool = False
     ignored: tuple[str, ...] = ()
-    """Parameters away from their defaults that it is not told of."""
+    """Parameters that have non-default values in this case, and that it does not take."""

@@ -16,12 +16,12 @@ EPS32 = FACTS["float32"].eps
 _UNDERFLOW = 2.0**-64
 
 TRUNCATES_BFLOAT16 = "may truncate to bfloat16"
-"""A habit that a backend may declare."""
+"""A deviation that a backend may declare in its `habits`."""
 
 
 @dataclass(frozen=True)
 class Expected:
-    """An exact output, and how far a sound kernel may be from it before its last rounding."""
+    """An exact output, and how far a correct kernel may be from it before its last rounding."""
 
     value: Tensor
     rounding: Tensor | float = 0.0
@@ -29,7 +29,7 @@ class Expected:
     slack: Tensor | float = 0.0
     """The most that float32 arithmetic adds, and whatever else can move a whole row one way."""
     shifts: tuple[Tensor, ...] = ()
-    """What each permitted rounding does to these very inputs. Rows of few distinct values round
+    """What each permitted rounding does to these exact inputs. Rows of few distinct values round
     alike, so the bias test allows for that rather than assume that it averages out."""
 
     @property
@@ -60,8 +60,8 @@ def rounding_error(values: Tensor, dtype: str) -> Tensor:
 def sum_error(width: int) -> float:
     """The relative error allowed to a float32 sum of `width` terms, in any order.
 
-    Pairwise sums need only the constant. A running sum wanders as the square root, and drifts
-    linearly once its terms fall near its last place, as PyTorch's softmax down an outer axis does.
+    Pairwise sums need only the constant. A running sum's error grows as √width, and linearly
+    once its terms are near one ulp of the sum, as in PyTorch's softmax along an outer axis.
     """
     return EPS32 * (8 + 2 * math.sqrt(width) + width / 24)
 

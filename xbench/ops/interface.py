@@ -52,9 +52,7 @@ class Operand:
 class Parameters(BaseModel):
     """An op's parameters. Each field needs a default, and becomes a flag."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=False
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Operation(ABC):

@@ -35,5 +35,5 @@ def bell(bits: Tensor) -> Tensor:
     total = bits & field
     for shift in (_FIELD_BITS, 2 * _FIELD_BITS):
         total += (bits >> shift).bitwise_and_(field)
-    # The half keeps it from being zero.
+    # The offset ends in .5, so no value is exactly zero.
     return total.float().sub_(3 * field / 2).mul_(2.0 ** (1 - _FIELD_BITS))

@@ -31,7 +31,7 @@ def builtin_ops() -> dict[str, Operation]:
 
 @functools.cache
 def _plugins() -> tuple[dict[str, Operation], dict[str, str]]:
-    """Those that load, and for the others why not. A broken one matters only when it is named."""
+    """The plugins that load, and each other one's error, which is raised only if it is used."""
     working: dict[str, Operation] = {}
     broken = {}
     for point in entry_points(group=GROUP):

@@ -33,7 +33,7 @@ class Request(Frozen):
     """The sender's working folder, if it is on another machine."""
     files: list[BundledFile] = []
     silence_s: float | None = None
-    """A sender that is silent for this long has gone, even if no pipe has closed."""
+    """A sender that is silent for this long counts as disconnected, even if no pipe has closed."""
 
 
 def with_paths(plan: Plan, move: Callable[[str], str]) -> Plan:
@@ -57,7 +57,7 @@ def with_paths(plan: Plan, move: Callable[[str], str]) -> Plan:
 
 
 def unpack(request: Request, stream: IO[bytes], folder: Path) -> Plan:
-    """Copies the sender's layout under `folder`, where relative imports and includes still hold.
+    """Copies the sender's layout under `folder`, where relative imports and includes still work.
 
     Raises OSError, or EOFError if the stream stops short.
     """
@@ -90,6 +90,5 @@ def _relocated(entry: Entry, origin: str) -> Entry:
     if entry.external is None or not (old := Path(entry.external.folder)).is_relative_to(origin):
         return entry
     folder = str(Path.cwd() / old.relative_to(origin))
-    return entry.model_copy(
-        update={"external": entry.external.model_copy(update={"folder": folder})}
-    )
+    external = entry.external.model_copy(update={"folder": folder})
+    return entry.model_copy(update={"external": external})

@@ -22,7 +22,7 @@ class Turn(Frozen):
 
 
 class Building(Frozen):
-    """A compiler is at work, which does not count against `--timeout`, until the next Turn."""
+    """A build runs until the next Turn. Its time does not count against `--timeout`."""
 
     event: Literal["building"] = "building"
     text: str
@@ -60,14 +60,12 @@ class Refused(Frozen):
     event: Literal["refused"] = "refused"
     reason: str
     case: Case | None = None
-    """The one that is too large, where the others may yet fit."""
+    """The case that is too large for memory. The other cases may still fit."""
     fatal: bool = False
-    """No machine would do better, so the whole run stops."""
+    """It would fail on every machine, so the whole run stops."""
 
 
 class Crashed(Frozen):
-    """The worker cannot go on."""
-
     event: Literal["crashed"] = "crashed"
     reason: str
 
@@ -81,7 +79,7 @@ class Unreachable(Frozen):
 
 
 class Notice(Frozen):
-    """A message about a machine, which no row will hold."""
+    """A message about a machine, which is not stored in any row."""
 
     event: Literal["notice"] = "notice"
     text: str

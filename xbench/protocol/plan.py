@@ -75,9 +75,9 @@ class Fuzzing(Frozen):
     folder: str
     """Where the runner saves the inputs of a failure."""
     flags: list[str] = []
-    """Those that a reproducer's command needs, and the Plan does not otherwise keep."""
+    """The flags that a reproducer's command needs and that are not elsewhere in the Plan."""
     varied: list[str] = []
-    """Parameters that the user left open. One is varied only for a backend that takes it."""
+    """Parameters that the user did not set. Each is varied only for a backend that takes it."""
     own_shapes: bool = False
     """The user chose the shapes, so even the large ones get every hard value."""
 
@@ -89,7 +89,7 @@ class Plan(Frozen):
     entries: list[Entry]
     """Empty for all the backends that can run on the worker's machine."""
     configured: list[Entry] = []
-    """With no `entries`, the programs of xbench.toml, which join those backends."""
+    """With no `entries`, the programs of xbench.toml, which run with those backends."""
     fuzzing: Fuzzing | None = None
     settings: Settings = Field(default_factory=Settings)
     op_files: list[str] = []

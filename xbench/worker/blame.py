@@ -53,7 +53,7 @@ class Blame:
 
     @contextmanager
     def backend(self, slot: BackendSlot) -> Iterator[None]:
-        """An error in the block becomes the slot's outcome, and goes no further."""
+        """An error in the block becomes the slot's outcome, and is not raised again."""
         self._announce(Turn(backend=slot.entry.label, device=slot.device_id), slot)
         try:
             if slot.device is not None:
@@ -73,7 +73,7 @@ class Blame:
         try:
             yield
         except (Wrong, MemoryError, torch.OutOfMemoryError):
-            # A verdict on outputs, or memory that the backends hold.
+            # Not the op's fault: a backend's outputs are wrong, or the backends hold the memory.
             raise
         except (Exception, SystemExit) as error:
             raise OpError(case, describe(error)) from None
@@ -84,7 +84,7 @@ class Blame:
         self._emit(self._turn if text is None else Building(text=text))
 
     def _announce(self, turn: Turn, slot: BackendSlot | None = None) -> None:
-        # A fault shows only once the device reaches it, which must be within the turn that ends.
+        # Device errors are asynchronous, so sync now to blame the backend whose turn is ending.
         try:
             if self._slot is not None and self._slot.device is not None:
                 self._slot.device.synchronize()

@@ -30,7 +30,7 @@ _CACHE_SHARE = 1 / 16
 
 
 def needed_bytes(op_case: OpCase, backends: int, timed: bool) -> int:
-    """The least that a case holds at once, leaving out what is small beside a large one."""
+    """A lower bound on a case's peak memory. It leaves out what is negligible in a large case."""
     inputs = sum(operand.bytes for operand in op_case.inputs.values())
     outputs = sum(operand.bytes for operand in op_case.outputs.values())
     # Two sets of inputs; for each backend its operands, and its accepted outputs for each set.
@@ -39,7 +39,7 @@ def needed_bytes(op_case: OpCase, backends: int, timed: bool) -> int:
 
 @dataclass
 class _Row(BackendSlot):
-    """A slot's copy for this case."""
+    """A copy of a BackendSlot, with its state in this case."""
 
     session: Session | None = None
     checker: Checker | None = None
@@ -138,7 +138,7 @@ class CaseRun:
                 if row.device is not None and (place := row.device_id) not in ceilings:
                     ceilings[place] = ceilings_for(row, self._op_case.bytes_moved, self._context)
                     conditions[place] = watches.enter_context(row.device.watch())
-            extra = [sampler for each in ceilings.values() for sampler in each.samplers()]
+            extra = [s for each in ceilings.values() for s in (each.copy, each.empty) if s]
             for sampler in extra:
                 # With no backend in the rounds, the ceilings decide how many there are.
                 sampler.is_ceiling = bool(samplers)

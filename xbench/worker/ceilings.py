@@ -14,7 +14,7 @@ from xbench.worker.blame import BackendSlot
 
 
 def ceilings_for(slot: BackendSlot, moved_bytes: int, context: Context) -> Ceilings:
-    """For the slot's device. Their failure costs a row only its share of the copy."""
+    """For the slot's device. If they fail, the row only lacks its `ceiling_share`."""
     device, ceilings = slot.device, Ceilings()
     assert device is not None
     # A sampler that held `ceilings` would make a cycle, and keep the copy's rotation alive.
@@ -39,11 +39,10 @@ def ceilings_for(slot: BackendSlot, moved_bytes: int, context: Context) -> Ceili
             ceiling = context.kept((CopyCeiling, device.id), lambda: CopyCeiling(device))
             copy = ceiling.copy(moved_bytes, context.settings.cache)
             functions = [copy.sample, ceiling.empty.sample]
+        if functions:
+            ceilings.copy, ceilings.empty = map(sampler, functions)
     except Exception as error:
-        functions = []
         problems.append(describe(error))
-    if functions:
-        ceilings.copy, ceilings.empty = map(sampler, functions)
     return ceilings
 
 

@@ -20,8 +20,8 @@ from xbench.worker.case_run import CaseRun, needed_bytes
 
 _HARD_ELEMENTS = 1 << 20
 _SHRINKING_S = 10.0
-_MOST_REPRODUCERS = 3
-_MOST_SAVED_BYTES = 1 << 30
+_MAX_REPRODUCERS = 3
+_MAX_SAVED_BYTES = 1 << 30
 
 
 class Fuzzer:
@@ -72,9 +72,9 @@ class Fuzzer:
     def _add_reproducer(
         self, result: Result, slot: BackendSlot, inputs: InputSet
     ) -> dict[str, str]:
-        """Returns its file, by name."""
+        """Returns the reproducer's input file, as {name: base64}."""
         seen, reason = self._symptoms[result.backend], result.reason or ""
-        if self._settings.inputs or symptom(reason) in seen or len(seen) >= _MOST_REPRODUCERS:
+        if self._settings.inputs or symptom(reason) in seen or len(seen) >= _MAX_REPRODUCERS:
             return {}
         seen.add(symptom(reason))
         # A fault that needs two input sets shows only when they come in their usual order.
@@ -83,7 +83,7 @@ class Fuzzer:
                 inputs, reason = self._shrink(result, slot, first, again)
                 break
         case = inputs.op_case.case
-        if sum(operand.bytes for operand in inputs.op_case.inputs.values()) > _MOST_SAVED_BYTES:
+        if sum(operand.bytes for operand in inputs.op_case.inputs.values()) > _MAX_SAVED_BYTES:
             Reproducer(case=case, reason=reason).attach(result)
             return {}
         tensors = inputs.tensors(torch.device("cpu"))

@@ -22,7 +22,7 @@ def write_event(stream: IO[bytes], event: Event) -> None:
     try:
         line = event.model_dump_json()
     except ValueError:
-        # A backend's message can hold bytes that are no text.
+        # A backend's message can hold bytes that are not valid UTF-8.
         line = json.dumps(event.model_dump(), ensure_ascii=False)
     stream.write(line.encode(errors="replace") + b"\n")
     stream.flush()
@@ -30,7 +30,7 @@ def write_event(stream: IO[bytes], event: Event) -> None:
 
 def run_worker(plan: Plan, events: IO[bytes], scratch: list[Path]) -> None:
     faulthandler.enable()
-    # Compilers' temporary files go where they are cleared away, and their caches where they last.
+    # Compilers' temporary files are removed with the scratch folder, but their caches must stay.
     tempfile.tempdir = os.environ["TMPDIR"] = str(scratch[-1])
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
     # A pool of compilers would start up, and take the CPUs, while the first rounds are timed.

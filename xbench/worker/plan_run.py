@@ -44,7 +44,7 @@ def new_context(settings: Settings, scratch: list[Path], host: str | None = None
 def run_plan(
     plan: Plan, emit: Listener, scratch: list[Path], given: Mapping[str, Backend] | None = None
 ) -> None:
-    """`given` has, by label, backends that no text can name.
+    """`given` has, by label, backends passed as Python objects, which have no spec.
 
     Raises UsageError, OpError or DeviceFault.
     """
@@ -60,7 +60,7 @@ def run_plan(
                 op_cases.append(op.for_case(case))
         # The fuzzer leaves out any case that it chose itself and that does not fit.
         must_fit = op_cases if plan.fuzzing is None or plan.fuzzing.own_shapes else []
-        # A rough check comes before the builds, so that nobody waits for them in vain.
+        # A rough check comes before the builds, so that a case far too large fails at once.
         with suppress(Unavailable):
             if must_fit:
                 both = context.devices.of("cpu"), context.devices.chosen(*KIND_OF_VENDOR)

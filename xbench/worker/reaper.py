@@ -1,6 +1,6 @@
 """The worker's parent, on the worker's machine.
 
-It reads an Request from standard input and forks the worker. When the worker ends, or standard
+It reads a Request from standard input and forks the worker. When the worker ends, or standard
 input does, it kills whatever is left and removes the temporary files. So a supervisor stops a
 worker by closing a pipe, wherever it runs and however stuck it is, and one that is itself killed
 leaves nothing behind.
@@ -38,7 +38,7 @@ def main() -> None:
     events = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     # Orphans of a crashed worker then become our children, and can be found.
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with scratch_folders() as scratch:
         try:
             plan = unpack(request, sys.stdin.buffer, scratch[-1] / "files")
@@ -49,7 +49,7 @@ def main() -> None:
             write_event(events, Crashed(reason=reason))
             return
         if (pid := os.fork()) == 0:
-            _be_worker(plan, events, scratch)
+            _run_child(plan, events, scratch)
         try:
             status = _wait(pid, request.silence_s)
         finally:
@@ -64,16 +64,12 @@ def main() -> None:
             write_event(events, Crashed(reason=f"the worker {ending(status)}"))
 
 
-def _prctl(option: int, value: int) -> None:
-    ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
-
-
-def _be_worker(plan: Plan, events: IO[bytes], scratch: list[Path]) -> NoReturn:
+def _run_child(plan: Plan, events: IO[bytes], scratch: list[Path]) -> NoReturn:
     status = 1
     try:
         os.setsid()
-        # With its reaper killed, nobody else would stop it.
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        # If the reaper is killed, nothing else would stop the worker.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         run_worker(plan, events, scratch)
@@ -101,7 +97,7 @@ def _wait(pid: int, silence_s: float | None) -> int | None:
             or (0 in readable and not os.read(0, 4096))
             or (signalled in readable and set(os.read(signalled, 4096)) & set(_STOPS))
         ):
-            # An interrupt first, so that a build in progress clears its folder away.
+            # An interrupt first, so that a build in progress removes its folder.
             with suppress(psutil.Error):
                 psutil.Process(pid).send_signal(signal.SIGINT)
                 psutil.Process(pid).wait(_GRACE_S)

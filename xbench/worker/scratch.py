@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 
@@ -10,12 +11,9 @@ from pathlib import Path
 def scratch_folders() -> Iterator[list[Path]]:
     """One in shared memory, where there is any, and then one on disk."""
 
-    def folder(parent: str | None) -> Path:
-        made = tempfile.TemporaryDirectory(prefix="xbench-", dir=parent, ignore_cleanup_errors=True)
-        return Path(stack.enter_context(made))
-
+    folder = partial(tempfile.TemporaryDirectory, prefix="xbench-", ignore_cleanup_errors=True)
     with ExitStack() as stack:
         folders = []
         with suppress(OSError):
-            folders.append(folder("/dev/shm"))
-        yield [*folders, folder(None)]
+            folders.append(Path(stack.enter_context(folder(dir="/dev/shm"))))
+        yield [*folders, Path(stack.enter_context(folder()))]

@@ -23,9 +23,8 @@ def _context(device: str) -> Context:
     """Kept, so that a demo is described and started once however often it is called."""
     stack = ExitStack()
     atexit.register(stack.close)
-    context = new_context(
-        Settings(device=device, cache="hot"), stack.enter_context(scratch_folders())
-    )
+    scratch = stack.enter_context(scratch_folders())
+    context = new_context(Settings(device=device, cache="hot"), scratch)
     stack.callback(context.close)
     return context
 
@@ -35,15 +34,18 @@ def run_once(op: Operation, backend: Backend, arguments: Mapping[str, object]) -
     params = {k: v for k, v in arguments.items() if k not in tensors and v is not None}
     infos = {k: TensorInfo(tuple(v.shape), name_of(v.dtype)) for k, v in tensors.items()}
     case = case_of_tensors(op, infos, params)
-    homes = {tensor.device for tensor in tensors.values()}
-    if len(homes) > 1 or (home := homes.pop()).type not in ("cpu", "cuda", "npu"):
+    devices = {tensor.device for tensor in tensors.values()}
+    if len(devices) > 1 or (caller_device := devices.pop()).type not in ("cpu", "cuda", "npu"):
         raise UsageError("the tensors must all be on one device: the CPU, a GPU or an NPU.")
 
-    context = _context(str(home))
+    context = _context(str(caller_device))
     backend.check_op(op.name)
     device = backend.device(context)
     device.select()
     job = Job(op.for_case(case), device, context, backend.name, seed=secrets.randbits(63))
     inputs = {name: tensors[name].to(device.torch_device).contiguous() for name in op.inputs(case)}
     with torch.no_grad(), backend.prepare(job) as session:
-        return {name: tensor.to(home, copy=True) for name, tensor in session.run(inputs).items()}
+        return {
+            name: tensor.to(caller_device, copy=True)
+            for name, tensor in session.run(inputs).items()
+        }

@@ -11,7 +11,7 @@ class Kernel(NamedTuple):
     function: object
     op: str
     cause: str | None
-    """A pattern for its reason; None for a sound kernel."""
+    """A pattern for its reason; None for a correct kernel."""
     case: dict
 
 
@@ -24,7 +24,7 @@ def wrong(op, cause, shape=(16, 1000), dtype="float16", **params):
     return declare
 
 
-def sound(op, **params):
+def correct(op, **params):
     return wrong(op, None, [(16, 1000), (9, 4099)], ["float16", "bfloat16", "float32"], **params)
 
 

@@ -1,8 +1,8 @@
-"""Mistakes of arithmetic in rmsnorm and layernorm, and sound ways to do the same."""
+"""Mistakes of arithmetic in rmsnorm and layernorm, and correct ways to do the same."""
 
 import torch
 
-from tests.support.gallery.entry import mean, peak, sound, total, truncate, wrong
+from tests.support.gallery.entry import correct, mean, peak, total, truncate, wrong
 
 NEAR_EPS, FACTOR, COLUMN = "near eps", "times what it should be", "each column is off by its own"
 
@@ -174,56 +174,56 @@ def eps_of_rmsnorm(x, weight, bias):
     return layer(x, weight, bias, 1e-6)
 
 
-@sound("rmsnorm")
+@correct("rmsnorm")
 def rounds_before_the_weight(x, weight, eps):
     return norm(x, 1, eps) * weight
 
 
-@sound("rmsnorm")
+@correct("rmsnorm")
 def sums_in_32_lanes(x, weight, eps):
     squares = torch.nn.functional.pad(x.float() ** 2, (0, -x.shape[-1] % 32))
     return norm(x, weight, eps, total(sum(squares.split(32, -1))) / x.shape[-1])
 
 
-@sound("rmsnorm")
+@correct("rmsnorm")
 def running_sum(x, weight, eps):
     sums = (x.float() ** 2).numpy().cumsum(-1, dtype="float32")[:, -1:]
     return norm(x, weight, eps, torch.from_numpy(sums) / x.shape[-1])
 
 
-@sound("rmsnorm")
+@correct("rmsnorm")
 def divides_by_the_root(x, weight, eps):
     return (x.float() * weight / (mean(x.float() ** 2) + eps).sqrt()).to(x.dtype)
 
 
-@sound("rmsnorm", residual=True)
+@correct("rmsnorm", residual=True)
 def keeps_the_sum_in_float32(x, weight, residual, eps):
     h = x.float() + residual
     return rms(h, weight, eps).to(x.dtype), h.to(x.dtype)
 
 
-@sound("rmsnorm", quant="dynamic")
+@correct("rmsnorm", quant="dynamic")
 def rounds_then_quantises(x, weight, eps):
     return quantised(norm(x, weight, eps).float())
 
 
-@sound("rmsnorm", quant="smooth")
+@correct("rmsnorm", quant="smooth")
 def rounds_ties_away(x, weight, x_scale, eps):
     return quantised(rms(x, weight, eps) * x_scale, to_code=lambda v: (v + v.sign() / 2).trunc())
 
 
-@sound("layernorm")
+@correct("layernorm")
 def in_float64(x, weight, bias, eps):
     wide = (tensor.double() for tensor in (weight, bias))
     return torch.layer_norm(x.double(), x.shape[-1:], *wide, eps).to(x.dtype)
 
 
-@sound("layernorm")
+@correct("layernorm")
 def rounds_before_the_affine_step(x, weight, bias, eps):
     return layer(x, 1, 0, eps) * weight + bias
 
 
-@sound("layernorm")
+@correct("layernorm")
 def one_multiply_add(x, weight, bias, eps):
     variance, centre = torch.var_mean(x.float(), -1, correction=0, keepdim=True)
     rstd = (variance + eps).rsqrt()

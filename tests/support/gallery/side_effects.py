@@ -1,10 +1,10 @@
-"""Kernels whose arithmetic is right, and whose conduct is not."""
+"""Kernels whose arithmetic is right, and whose behaviour is not."""
 
 import itertools
 import threading
 import time
 
-from tests.support.gallery.entry import sound, wrong
+from tests.support.gallery.entry import correct, wrong
 from tests.support.gallery.norms import norm, rms
 
 _by_shape, _by_address, _calls = {}, {}, itertools.count()
@@ -68,14 +68,14 @@ def leaves_it_to_a_thread(x, weight, eps, y):
     threading.Thread(target=lambda: (time.sleep(0.002), y.copy_(result))).start()
 
 
-@sound("rmsnorm")
+@correct("rmsnorm")
 def waits_for_its_thread(x, weight, eps, y):
     thread = threading.Thread(target=lambda: y.copy_(norm(x, weight, eps)))
     thread.start()
     thread.join()
 
 
-@sound("rmsnorm")
+@correct("rmsnorm")
 def declared_in_place(x, weight, eps):
     x.copy_(norm(x, weight, eps))
 

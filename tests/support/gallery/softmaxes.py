@@ -1,10 +1,10 @@
-"""Mistakes in softmax and softmax_dropout, and sound ways to do the same."""
+"""Mistakes in softmax and softmax_dropout, and correct ways to do the same."""
 
 import math
 
 import torch
 
-from tests.support.gallery.entry import peak, sound, total, truncate, wrong
+from tests.support.gallery.entry import correct, peak, total, truncate, wrong
 
 WIDE = (16, 4096)
 
@@ -133,32 +133,32 @@ def divides_the_mask_too(x, mask):
     return dropped(x, mask, scores=(x.float() + mask) / 8)
 
 
-@sound("softmax")
+@correct("softmax")
 def exp2(x):
     return shares(((x.float() - peak(x)) * math.log2(math.e)).exp2(), x)
 
 
-@sound("softmax")
+@correct("softmax")
 def scales_then_subtracts(x):
     scaled = x.float() * math.log2(math.e)
     return shares((scaled - peak(scaled)).exp2(), x)
 
 
-@sound("softmax")
+@correct("softmax")
 def online_in_blocks(x):
     return online(x, rescale=True)
 
 
-@sound("softmax")
+@correct("softmax")
 def through_logsumexp(x):
     return (x - x.float().logsumexp(-1, keepdim=True)).exp().to(x.dtype)
 
 
-@sound("softmax_dropout")
+@correct("softmax_dropout")
 def all_in_float32(x, mask):
     return dropped(x, mask)
 
 
-@sound("softmax_dropout")
+@correct("softmax_dropout")
 def from_rounded_scores(x, mask):
     return dropped(x, mask, scores=(x / 8 + mask).float())

@@ -1,4 +1,4 @@
-"""The yardsticks that take their turn in every round: a tuned copy, and an empty launch."""
+"""The ceilings, which are timed in every round: a tuned copy, and an empty launch."""
 
 import ctypes
 import functools
@@ -24,7 +24,7 @@ from xbench.toolchain.source import compile_source
 from xbench.toolchain.target import sources_root
 
 Copy = Callable[[Tensor, Tensor], object]
-# Whole 64-byte lines, so that no candidate falls back to narrow accesses for a ragged end.
+# Whole 64-byte lines, so that no candidate falls back to narrow accesses for a partial line.
 _LINE_WORDS = 16
 _TUNING_SAMPLES = 3
 
@@ -37,14 +37,13 @@ class CopyCeiling:
         self._ranked: dict[tuple[int, Cache], list[Copy]] = {}
 
     def copy(self, moved_bytes: int, cache: Cache) -> Timer:
-        """An armed timer of a copy that reads half of `moved_bytes` and writes the other half."""
+        """A started timer for a copy that reads half of `moved_bytes` and writes the other half."""
         words = max(round(moved_bytes / 8 / _LINE_WORDS), 1) * _LINE_WORDS
         size_class = words.bit_length(), cache
         # A runtime's own copy can change its mechanism at any size, and lose a third of its speed,
-        # so the runner-up gets a try too.
+        # so the second fastest is timed again too.
         candidates = self._ranked.get(size_class, self._candidates)
-        times_us = [self._time_us(copy, words, cache) for copy in candidates]
-        ranked = [candidates[at] for at in sorted(range(len(times_us)), key=times_us.__getitem__)]
+        ranked = sorted(candidates, key=lambda copy: self._time_us(copy, words, cache))
         self._ranked.setdefault(size_class, ranked[:2])
         return self._timer(ranked[0], words, cache)
 
@@ -101,7 +100,7 @@ def _triton_copies(device: torch.device) -> list[Copy]:
 
 
 # Less than this is not worth handing to another thread.
-_BYTES_A_THREAD = 16 << 10
+_MIN_BYTES_PER_THREAD = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -116,9 +115,9 @@ class NativeCopy:
         self.batch([x], [y])(0, 1)
 
     def batch(self, xs: Sequence[Tensor], ys: Sequence[Tensor]) -> Callable[[int, int], None]:
-        """A function of the first copy and the number of launches."""
+        """Returns a function that takes the index of the first buffer and a launch count."""
         to, source = ((ctypes.c_void_p * len(ts))(*(t.data_ptr() for t in ts)) for ts in (ys, xs))
-        threads = max(min(self.threads, xs[0].nbytes // _BYTES_A_THREAD), 1)
+        threads = max(min(self.threads, xs[0].nbytes // _MIN_BYTES_PER_THREAD), 1)
         how = ctypes.c_size_t(xs[0].nbytes), threads, self.streams
         return lambda first, launches: self.entry(to, source, len(xs), first, launches, *how)
 

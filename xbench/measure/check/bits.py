@@ -13,7 +13,7 @@ _DIGEST_WORDS = 1 << 22
 
 
 def as_integers(tensor: Tensor) -> Tensor:
-    """The same bits, so that comparing and filling are exact whatever they stand for."""
+    """The same bits, so that comparing and filling are exact for every dtype, and for NaN."""
     return tensor.view({1: torch.int8, 2: torch.int16, 4: torch.int32}[tensor.element_size()])
 
 

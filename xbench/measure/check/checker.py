@@ -55,14 +55,14 @@ class Checker:
         try:
             errors = self.reference.check(outputs)
         except Wrong as error:
-            raise Wrong(f"{self._circumstance(outputs)}{error}") from None
+            raise Wrong(f"{self._reason_prefix(outputs)}{error}") from None
         if self._accepted is None:
             self.errors = errors
             self._accepted = {k: v.clone() for k, v in outputs.items() if k not in self._random}
         elif not self._repeats(outputs):
             self.varies = True
 
-    def _circumstance(self, outputs: Tensors) -> str:
+    def _reason_prefix(self, outputs: Tensors) -> str:
         earlier = self._earlier
         if self._accepted is None and earlier is None:
             return ""

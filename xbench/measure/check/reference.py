@@ -12,11 +12,7 @@ from torch import Tensor
 from xbench.dtypes import FACTS, Facts
 from xbench.errors import Wrong
 from xbench.measure.check.bits import poisoned
-from xbench.ops.bound import (
-    TRUNCATES_BFLOAT16,
-    half_ulp,
-    rounding_error,
-)
+from xbench.ops.bound import TRUNCATES_BFLOAT16, half_ulp, rounding_error
 from xbench.ops.interface import InputSet, OpCase, OutputPart, ReferenceCache, Tensors
 from xbench.schema.result import OutputError
 
@@ -37,10 +33,6 @@ class _Totals:
     size: float = 0.0
     shifts: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
 
-    def bias_limit(self) -> float:
-        coherent = sum(abs(shift) for shift in self.shifts.values())
-        return self.allowed + coherent + _DEVIATIONS * math.sqrt(self.variance)
-
 
 @dataclass(frozen=True)
 class Reference:
@@ -54,14 +46,14 @@ class Reference:
     habits: frozenset[str] = frozenset()
     cache: ReferenceCache = field(default_factory=ReferenceCache)
     blame_op: Callable[[], AbstractContextManager[object]] = nullcontext
-    """Surrounds the op's own code, whose time and errors are no backend's."""
+    """Wraps the op's own code, so that its time and errors are not blamed on a backend."""
 
     def check_random(self, outputs: Tensors, earlier: Sequence[Tensors]) -> None:
         with self.blame_op():
             self.op_case.check_random(outputs, earlier)
 
     def check(self, outputs: Tensors) -> dict[str, OutputError]:
-        """How close dense outputs of the right shapes and dtypes are, or Wrong."""
+        """Each output's error, or Wrong. Expects dense tensors of the right shape and dtype."""
         for name, tensor in outputs.items():
             if tensor.dtype == torch.bool and tensor.numel() and tensor.view(torch.uint8).max() > 1:
                 raise Wrong(f"{name} holds bytes other than 0 and 1: part of it was left unwritten")
@@ -74,7 +66,8 @@ class Reference:
 
         errors = {}
         for name, totals in by_output.items():
-            limit = totals.bias_limit() * self.tolerance
+            systematic = totals.allowed + sum(abs(shift) for shift in totals.shifts.values())
+            limit = (systematic + _DEVIATIONS * math.sqrt(totals.variance)) * self.tolerance
             if abs(totals.bias) > limit:
                 dtype, size = self.op_case.outputs[name].dtype, totals.size
                 raise Wrong(_explain_bias(name, dtype, totals.bias / size, limit / size))
@@ -127,9 +120,9 @@ class Reference:
 
 
 def _agree(got: Tensor, value: Tensor, bound: Tensor, facts: Facts) -> Tensor:
-    """Where the output is rightly NaN, infinite, or exact under a bound that is NaN."""
+    """Where the output is correctly NaN, infinite, or exact under a bound that is NaN."""
     if not facts.eps:
-        # No code is right for a NaN, and the row's scale has been checked already.
+        # A NaN has no correct int8 value, and the row's scale has been checked already.
         return (got == value) | value.isnan()
     overflows = got.isinf() & (got.sign() * value + bound > facts.largest)
     return (got == value) | (got.isnan() & value.isnan()) | overflows

@@ -28,9 +28,8 @@ def name_outputs(
         values = returned if isinstance(returned, tuple | list) else [returned]
         values = [value for value in values if value is not None]
         unfilled = [name for name in wanted if name not in kernel.buffers]
-        found.update(
-            zip(unfilled if len(values) <= len(unfilled) else wanted, values, strict=False)
-        )
+        names = unfilled if len(values) <= len(unfilled) else list(wanted)
+        found.update(zip(names, values, strict=False))
     found.update({name: operands[name] for name in kernel.buffers})
 
     if missing := ", ".join(name for name in wanted if name not in found):

@@ -8,8 +8,6 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-import torch
-
 from xbench.measure.devices.base import LiveDevice
 
 
@@ -45,7 +43,7 @@ class Accelerator(LiveDevice):
         self.api.synchronize(self.torch_device)
 
     def release(self) -> None:
-        # Each graph has a pool of its own, which only this returns.
+        # Each graph has its own memory pool, which only empty_cache frees.
         self.api.empty_cache()
 
     def event(self) -> Any:
@@ -57,7 +55,7 @@ class Accelerator(LiveDevice):
         graph, pool = self.new_graph(), self.api.graph_pool_handle()
         # Not `api.graph`, which collects garbage and empties the allocator's cache each time.
         with self.api.stream(self._capture_stream), warnings.catch_warnings():
-            # The caller finds an empty graph out for itself, and says what helps.
+            # The caller detects an empty graph itself, and gives a more useful warning.
             warnings.filterwarnings("ignore", ".*Graph is empty")
             try:
                 graph.capture_begin(pool=pool)
@@ -88,7 +86,3 @@ class Accelerator(LiveDevice):
         stop.record()
         stop.synchronize()
         return float(start.elapsed_time(stop)) * 1e3
-
-    @cached_property
-    def _scalar(self) -> torch.Tensor:
-        return torch.zeros(1, device=self.torch_device)

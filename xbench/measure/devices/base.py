@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import psutil
 import torch
 
 from xbench.schema.report import Device
@@ -17,24 +18,19 @@ ROTATION_CACHES = 4
 
 @dataclass
 class Conditions:
-    """What a device went through during a case's rounds."""
+    """A device's sensor readings and warnings during a case's rounds."""
 
     sensors: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
 class LiveDevice(ABC):
-    id: str
-    record: Device
-    torch_device: torch.device
-    """Where this device's inputs are made and its outputs are checked."""
-    cache_bytes: int
-
     def __init__(
         self, host: str, place: str, name: str, vendor: str, tensors: torch.device, cache_bytes: int
     ) -> None:
         self.id = f"{host}/{place}"
         self.torch_device = tensors
+        """Where this device's inputs are made and its outputs are checked."""
         self.cache_bytes = cache_bytes
         software = {"python": platform.python_version(), "torch": str(torch.__version__)}
         self.record = Device(
@@ -44,9 +40,8 @@ class LiveDevice(ABC):
     @abstractmethod
     def free_bytes(self) -> int: ...
 
-    def select(self) -> None:
+    def select(self) -> None:  # noqa: B027
         """Make it the device that launches go to."""
-        return None
 
     def synchronize(self) -> None:
         return None
@@ -55,9 +50,8 @@ class LiveDevice(ABC):
         """The handle of PyTorch's current stream."""
         return 0
 
-    def release(self) -> None:
-        """Give back the memory of a finished case."""
-        return None
+    def release(self) -> None:  # noqa: B027
+        """Free the memory of a finished case."""
 
     def profiling(self, name: str) -> AbstractContextManager[object]:
         """Between the vendor's profiler start and stop, inside a range of this name."""
@@ -69,7 +63,7 @@ class LiveDevice(ABC):
         yield Conditions()
 
     def evict(self) -> None:
-        """Reading leaves the cache clean, where writing would leave its write-backs to a sample."""
+        """Evicts by reading: after writing, the next sample would pay for the write-backs."""
         self._eviction_buffer.sum()
 
     @cached_property
@@ -84,6 +78,4 @@ class DemoDevice(LiveDevice):
         super().__init__(host, place, name, vendor, torch.device("cpu"), cache_bytes=0)
 
     def free_bytes(self) -> int:
-        import psutil
-
         return psutil.virtual_memory().available

@@ -43,14 +43,14 @@ class Cpu(LiveDevice):
         yield conditions
         elapsed_s = time.monotonic() - began
         spare_cores = max((os.cpu_count() or 1) - self.threads, 0)
-        # The kernel counts in ticks, which say little about a short span.
+        # Linux counts CPU time in ticks, which are too coarse for a short span.
         if elapsed_s > 0.3 and (_others_s() - others_s) / elapsed_s > spare_cores + 0.25:
             conditions.warnings.append(advice.BUSY_CPUS)
 
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """Otherwise glibc unmaps each large output, and its next owner pays for the page faults."""
+    """Otherwise glibc unmaps each large output, and the next launch pays for the page faults."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda option, value: 0)
     mallopt(_M_TRIM_THRESHOLD, -1)
     mallopt(_M_MMAP_MAX, 0)
@@ -64,7 +64,7 @@ def keeping_freed_memory() -> Iterator[None]:
 def _others_s() -> float:
     """Processor time spent outside this process and its children, the hypervisor's included."""
     times = psutil.cpu_times()
-    busy_s: float = times.user + times.nice + times.system + getattr(times, "steal", 0.0)
+    busy_s: float = times.user + times.nice + times.system + times.steal
     me = psutil.Process()
     for process in (me, *me.children(recursive=True)):
         with suppress(psutil.Error):

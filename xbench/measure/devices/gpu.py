@@ -36,6 +36,7 @@ class Gpu(Accelerator):
     def __init__(self, host: str, index: int) -> None:
         properties = torch.cuda.get_device_properties(index)
         cache_bytes = properties.L2_cache_size
+        self._monitor: Monitor | None = None
         # Not the compute capability: an MI300X reports 9.4.
         if torch.version.hip:
             vendor, software = "amd", {"hip": torch.version.hip}
@@ -43,9 +44,10 @@ class Gpu(Accelerator):
             number = physical_index(
                 index, "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
             )
-            self._monitor = None
         else:
-            self._monitor = _monitor(f"GPU-{properties.uuid}")
+            uuid = f"GPU-{properties.uuid}"
+            with suppress(Exception):
+                self._monitor = Monitor(uuid)
             vendor, software = "nvidia", {"cuda": str(torch.version.cuda)}
             software.update({"driver": self._monitor.driver} if self._monitor else {})
             number = physical_index(index, "CUDA_VISIBLE_DEVICES")
@@ -85,8 +87,8 @@ class Gpu(Accelerator):
                 conditions.sensors["temperature_c"] = torch.cuda.temperature(self.torch_device)
 
     def _abandon_capture(self, pool: Any) -> None:
-        # A failed capture leaves the allocator and the random generator believing that it goes on.
-        # The first must be told, and a capture that succeeds resets the second.
+        # A failed capture leaves the allocator and the random generator in capture mode.
+        # The allocator is reset directly, and the generator by a capture that succeeds.
         for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):
             with suppress(AttributeError, RuntimeError):
                 getattr(torch._C, name)(self.torch_device.index, pool)
@@ -103,7 +105,7 @@ class Gpu(Accelerator):
         return _CALIBRATION_CYCLES / elapsed_us
 
 
-# nvmlClocksEventReasons. Idling and the user's own clock settings are no throttling.
+# nvmlClocksEventReasons. Idling and the user's own clock settings do not count as throttling.
 _THROTTLES = {
     0x04: "power cap",
     0x08: "hardware slowdown",
@@ -116,11 +118,13 @@ _THROTTLES = {
 class Monitor:
     """Reads an NVIDIA GPU's clocks, power and processes. It changes no setting."""
 
-    def __init__(self, library: Any, uuid: str) -> None:
-        library.nvmlInit()
-        self._nvml = library
-        self._handle = library.nvmlDeviceGetHandleByUUID(uuid)
-        self.driver = str(library.nvmlSystemGetDriverVersion())
+    def __init__(self, uuid: str) -> None:
+        import pynvml
+
+        pynvml.nvmlInit()
+        self._nvml = pynvml
+        self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        self.driver = str(pynvml.nvmlSystemGetDriverVersion())
 
     def read(self, conditions: Conditions) -> None:
         nvml, handle = self._nvml, self._handle
@@ -138,9 +142,8 @@ class Monitor:
             if causes := sorted({cause for bit, cause in _THROTTLES.items() if reasons & bit}):
                 conditions.warnings.append(advice.throttled(", ".join(causes)))
         with suppress(nvml.NVMLError):
-            if _has_other_processes(
-                [p.pid for p in nvml.nvmlDeviceGetComputeRunningProcesses(handle)]
-            ):
+            pids = [process.pid for process in nvml.nvmlDeviceGetComputeRunningProcesses(handle)]
+            if _has_other_processes(pids):
                 conditions.warnings.append(advice.SHARED_DEVICE)
 
 
@@ -149,14 +152,5 @@ def _has_other_processes(pids: list[int]) -> bool:
         return False
     me = psutil.Process()
     ours = {me.pid, *(child.pid for child in me.children(recursive=True))}
-    # In a container the driver gives the host's process numbers, and only counting is left.
+    # In a container the driver gives the host's PIDs, so only the counts can be compared.
     return bool(set(pids) - ours) if me.pid in pids else len(pids) > len(ours)
-
-
-def _monitor(uuid: str) -> Monitor | None:
-    try:
-        import pynvml
-
-        return Monitor(pynvml, uuid)
-    except Exception:
-        return None

@@ -30,8 +30,8 @@ class Npu(Accelerator):
 
         class Event(self.api.Event):  # type: ignore[misc, name-defined]
             def query(self) -> bool:
-                # torch_npu submits work from a thread of its own, and calls an event that is still
-                # with that thread unreached. A gate would then seem to hold while the device idles.
+                # torch_npu submits work from its own thread, and reports an event still queued
+                # there as not reached. The gate would then seem to work while the device is idle.
                 flush()
                 return bool(super().query())
 
@@ -42,7 +42,7 @@ class Npu(Accelerator):
         return int(self.api.current_stream(self.torch_device).npu_stream)
 
     def spin(self, duration_us: float) -> None:
-        # There is no kernel that only waits. Reading serves, as a lead-in always follows.
+        # There is no spin kernel. Evicting is harmless, as the cache is prepared afterwards.
         for _ in range(math.ceil(duration_us / self._evict_us)):
             self.evict()
 
@@ -57,6 +57,10 @@ class Npu(Accelerator):
         finally:
             self.api.mstx.range_end(handle)
             self.synchronize()
+
+    @cached_property
+    def _scalar(self) -> torch.Tensor:
+        return torch.zeros(1, device=self.torch_device)
 
     @cached_property
     def _evict_us(self) -> float:

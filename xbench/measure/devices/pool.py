@@ -1,8 +1,5 @@
 """Opening each device once, by the name that PyTorch gives it."""
 
-import importlib
-import importlib.util
-
 import torch
 
 from xbench.errors import Unavailable
@@ -24,17 +21,13 @@ def _count(kind: str) -> int:
     if kind == "cuda":
         return torch.cuda.device_count() if torch.cuda.is_available() else 0
     if kind == "npu":
-        if importlib.util.find_spec("torch_npu") is None:
-            return 0
         try:
-            return int(importlib.import_module("torch_npu").npu.device_count())
+            import torch_npu
+
+            return int(torch_npu.npu.device_count())
         except Exception:
             return 0
     return 1
-
-
-def _vendor(kind: str) -> str:
-    return {"cuda": "amd" if torch.version.hip else "nvidia", "npu": "ascend", "cpu": "cpu"}[kind]
 
 
 class DevicePool:
@@ -49,8 +42,8 @@ class DevicePool:
         return self._wanted_index if KIND_OF_VENDOR.get(vendor) == self._wanted_kind else 0
 
     def sees(self, vendor: str) -> bool:
-        kind = KIND_OF_VENDOR.get(vendor)
-        return kind is not None and _vendor(kind) == vendor and _count(kind) > 0
+        built_for = ("amd" if torch.version.hip else "nvidia", "ascend", "cpu")
+        return vendor in built_for and _count(KIND_OF_VENDOR[vendor]) > 0
 
     def of(self, *vendors: str) -> LiveDevice:
         """The device of the first of these vendors that PyTorch sees."""
@@ -73,9 +66,8 @@ class DevicePool:
         """The device that a program says it runs on, whether or not PyTorch sees it."""
         if self.sees(vendor) and not emulated:
             return self.of(vendor)
-        place = (
-            f"{KIND_OF_VENDOR.get(vendor, vendor)}:{'emulated' if emulated else self.index(vendor)}"
-        )
+        index = "emulated" if emulated else self.index(vendor)
+        place = f"{KIND_OF_VENDOR.get(vendor, vendor)}:{index}"
         if place not in self._open:
             self._open[place] = DemoDevice(self._host, place, name, vendor)
         return self._open[place]

@@ -13,10 +13,10 @@ from xbench.measure.timing.timer import Accepts, Timer
 
 _SPAN_US = 4000.0
 _MAX_LAUNCHES = 10_000
-_WARMING_S = 1.0
+_WARMUP_S = 1.0
 # About what a minor fault costs. A sample is taken again when faults may be over 1% of it.
 _FAULT_US = 1.0
-_STRAY_FAULTS = 8
+_NEGLIGIBLE_FAULTS = 8
 _ATTEMPTS = 4
 
 
@@ -31,12 +31,12 @@ class ClockTimer(Timer):
         super().__init__(rotation)
         self._device = device
         self._next = 0
-        # Samples with faults, less those without. The median has them once they are half.
-        self._faulty_lead = 0
+        # Samples with page faults minus samples without. From 0 up, faults affect the median.
+        self._fault_balance = 0
 
     def start_timing(self, accepts: Accepts | None) -> None:
-        rotation, deadline = self.rotation, time.monotonic() + _WARMING_S
-        rotation.unpin()
+        rotation, deadline = self.rotation, time.monotonic() + _WARMUP_S
+        rotation.clear_output_cache()
         # The heap grows until it has room for the outputs that a rotation keeps alive, and for the
         # temporaries between them, so go on until a whole rotation has touched no new page.
         times_us: list[float] = []
@@ -46,17 +46,16 @@ class ClockTimer(Timer):
                 break
             faults = page_faults()
             times_us.append(self._batch(1))
-            clean = clean + 1 if page_faults() - faults < _STRAY_FAULTS else 0
+            clean = clean + 1 if page_faults() - faults < _NEGLIGIBLE_FAULTS else 0
         most = _MAX_LAUNCHES if rotation.repeatable else rotation.copies - 1
         self.launches = min(math.ceil(_SPAN_US / min(times_us)), most)
 
     def sample(self) -> float:
         rotation = self.rotation
-        rotation.unpin()
-        # Once faults are plainly the kernel's habit, trying again only wastes time.
-        for _ in range(1 if self._faulty_lead >= _ATTEMPTS else _ATTEMPTS):
-            if rotation.kernel.in_place:
-                rotation.restore()
+        rotation.clear_output_cache()
+        # If the kernel takes page faults in most samples, trying again only wastes time.
+        for _ in range(1 if self._fault_balance >= _ATTEMPTS else _ATTEMPTS):
+            rotation.restore_if_in_place()
             if not rotation.repeatable and rotation.cache == "cold":
                 self._device.evict()
             if advice.BUSY_THREADS not in self.warnings and not wait_until_quiet():
@@ -65,17 +64,17 @@ class ClockTimer(Timer):
             faults = page_faults()
             elapsed_us = self._batch(self.launches)
             if (page_faults() - faults) * _FAULT_US < 0.01 * max(elapsed_us, _SPAN_US):
-                self._faulty_lead -= 1
+                self._fault_balance -= 1
                 break
         else:
-            self._faulty_lead += 1
+            self._fault_balance += 1
         self.warnings.pop(advice.PAGE_FAULTS, None)
-        if self._faulty_lead >= 0:
+        if self._fault_balance >= 0:
             self.warnings[advice.PAGE_FAULTS] = None
         return elapsed_us / self.launches
 
     def replay(self) -> None:
-        self.rotation.unpin()
+        self.rotation.clear_output_cache()
         self._batch(self.launches)
 
     def _launch_all(self, order: list[int]) -> None:

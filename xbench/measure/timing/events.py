@@ -13,12 +13,13 @@ from xbench.measure.timing.timer import Accepts, Timer
 
 _SPAN_US = 1000.0
 _MAX_LAUNCHES = 128
+# A gate is a spin kernel that keeps the device busy while the host queues the batch.
 _GATE_US = 200.0
 _ATTEMPTS = 4
 _WALL_LAUNCHES = 32
-# What two waits can differ by on the host, with nothing left to wait for.
-_TAIL_US = 30.0
-_TAIL_ATTEMPTS = 20
+# How much the host times of two syncs can differ when the device is already idle.
+_SYNC_NOISE_US = 30.0
+_SYNC_ATTEMPTS = 20
 
 
 def batch_size(launch_us: float, copies: int, repeatable: bool) -> int:
@@ -29,7 +30,7 @@ def batch_size(launch_us: float, copies: int, repeatable: bool) -> int:
 
 
 class EventTimer(Timer):
-    """The method is `graph` if a replay does the work, or else `gate`, or else `events`."""
+    """Uses the first method that works for the kernel: `graph`, `gate` or `events`."""
 
     method = "gate"
 
@@ -42,26 +43,26 @@ class EventTimer(Timer):
 
     def start_timing(self, accepts: Accepts | None) -> None:
         rotation = self.rotation
-        rotation.unpin()
-        launch_us, held = self._gated(self._restore, self._batch)
+        rotation.clear_output_cache()
+        launch_us, queued = self._gated(rotation.restore_if_in_place, self._batch)
         self._resize(batch_size(launch_us, rotation.copies, rotation.repeatable))
         if accepts is not None:
             self._measure_wall()
-        if held and self._capture(accepts):
+        if queued and self._capture(accepts):
             self.method = "graph"
             return
         if accepts is not None:
             self._check_order(accepts)
-        if held and self._fit_gate():
+        if queued and self._fit_gate():
             self.warnings[advice.GATE] = None
-            self._check_tail()
+            self._check_nothing_left_running()
         else:
             self.method = "events"
             self.warnings[advice.EVENTS] = None
 
     def sample(self) -> float:
         if self._graph is None:
-            self.rotation.unpin()
+            self.rotation.clear_output_cache()
         if self.method == "events":
             self._prepare_cache()
             self._device.synchronize()
@@ -69,8 +70,8 @@ class EventTimer(Timer):
             self.replay()
             self._stop.record()
             return self._elapsed_us() / self.launches
-        elapsed_us, held = self._gated(self._prepare_cache, self._batch)
-        if not held:
+        elapsed_us, queued = self._gated(self._prepare_cache, self._batch)
+        if not queued:
             self.warnings[advice.GATE_MISSED] = None
         return elapsed_us / self.launches
 
@@ -88,13 +89,9 @@ class EventTimer(Timer):
         for step in range(self.launches):
             self.rotation.launch(step % self.rotation.copies)
 
-    def _restore(self) -> None:
-        if self.rotation.kernel.in_place:
-            self.rotation.restore()
-
     def _prepare_cache(self) -> None:
         rotation = self.rotation
-        self._restore()
+        rotation.restore_if_in_place()
         if rotation.repeatable and self.launches >= rotation.copies:
             self._batch()
         elif rotation.cache == "cold":
@@ -110,13 +107,13 @@ class EventTimer(Timer):
             self._start.record()
             body()
             self._stop.record()
-            held = not self._start.query()
+            queued = not self._start.query()
             queuing_us = (time.perf_counter() - began) * 1e6
             elapsed_us = self._elapsed_us()
-            if held:
+            if queued:
                 break
             gate_us = 2 * max(gate_us, queuing_us)
-        return elapsed_us, held
+        return elapsed_us, queued
 
     def _elapsed_us(self) -> float:
         self._stop.synchronize()
@@ -128,7 +125,7 @@ class EventTimer(Timer):
         times_us = []
         # The first pass allocates the outputs.
         for _ in range(2):
-            self._restore()
+            self.rotation.restore_if_in_place()
             self._device.synchronize()
             began = time.perf_counter()
             self.replay()
@@ -172,7 +169,7 @@ class EventTimer(Timer):
                 "it works on a side stream, outside the timer: it read its inputs before the "
                 "current stream had written them. Launch on the current stream"
             )
-        rotation.unpin()
+        rotation.clear_output_cache()
 
     def _fit_gate(self) -> bool:
         """A queue holds only so many launches, so a batch of many-kernel calls may shrink."""
@@ -184,21 +181,21 @@ class EventTimer(Timer):
                 return False
             self._resize(max(self.launches // 4, 1))
 
-    def _check_tail(self) -> None:
+    def _check_nothing_left_running(self) -> None:
         """Work that the current stream does not wait for would run after the second event."""
 
-        def tail_us() -> float:
+        def sync_us() -> float:
             began = time.perf_counter()
             self._device.synchronize()
             return (time.perf_counter() - began) * 1e6
 
-        # A busy host or a shared device delays any wait, so each is set against one that follows
-        # a mere spin, and a single prompt one acquits.
-        for _ in range(_TAIL_ATTEMPTS):
-            elapsed_us, _held = self._gated(self._prepare_cache, self._batch)
-            own_us = tail_us()
+        # A busy host or a shared device can delay any sync, so each is compared with a sync after
+        # an empty launch. One fast sync proves that no side-stream work is left.
+        for _ in range(_SYNC_ATTEMPTS):
+            elapsed_us, _queued = self._gated(self._prepare_cache, self._batch)
+            own_us = sync_us()
             self._gated(lambda: None, self._device.empty_launch)
-            if own_us < tail_us() + _TAIL_US + 0.02 * elapsed_us:
+            if own_us < sync_us() + _SYNC_NOISE_US + 0.02 * elapsed_us:
                 return
         raise Wrong(
             "it works on a side stream, outside the timer: the device was still busy after the "

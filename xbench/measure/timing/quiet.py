@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-_MOST_WAIT_S = 0.5
+_MAX_WAIT_S = 0.5
 _POLL_S = 0.0005
 
 
@@ -21,9 +21,9 @@ def _running(pid: int) -> bool:
 
 def wait_until_quiet(pid: int | None = None) -> bool:
     """Whether every other thread of the process, by default this one, went to sleep."""
-    deadline = time.monotonic() + _MOST_WAIT_S
+    deadline = time.monotonic() + _MAX_WAIT_S
     while True:
-        # Sleeping first also lets the supervisor take in the event that announced this turn.
+        # Sleeping first also lets the supervisor finish reading the last Turn event.
         time.sleep(_POLL_S)
         if not _running(pid or os.getpid()):
             return True

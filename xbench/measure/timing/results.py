@@ -24,14 +24,9 @@ class Ceilings:
     empty: Sampler | None = None
     problems: list[str] = field(default_factory=list)
 
-    def samplers(self) -> list[Sampler]:
-        return [sampler for sampler in (self.copy, self.empty) if sampler is not None]
-
 
 @dataclass
 class Measured:
-    """What the rounds gave for one backend."""
-
     samples_us: list[float]
     method: Method
     interleaved: bool = True

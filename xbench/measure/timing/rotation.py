@@ -15,7 +15,7 @@ from xbench.schema.result import Cache
 
 GUARD_BYTES = 4096
 _ALIGNMENT = 512
-# Reading past an input gives NaN. Beside an output stands a value that no stray NaN can equal.
+# Reading past an input gives NaN. An output's guard is not NaN, so that writing a NaN shows.
 INPUT_GUARD, OUTPUT_GUARD = 0xFF, 0xA5
 
 
@@ -25,9 +25,8 @@ class GuardedCopies:
     def __init__(self, operand: Operand, copies: int, guard: int, device: torch.device) -> None:
         size = operand.bytes
         stride = -(-size // _ALIGNMENT) * _ALIGNMENT + GUARD_BYTES
-        raw = torch.empty(
-            _ALIGNMENT + GUARD_BYTES + copies * stride, dtype=torch.uint8, device=device
-        )
+        total_bytes = _ALIGNMENT + GUARD_BYTES + copies * stride
+        raw = torch.empty(total_bytes, dtype=torch.uint8, device=device)
         start = -raw.data_ptr() % _ALIGNMENT + GUARD_BYTES
         slots = raw[start : start + copies * stride].view(copies, stride)
         self._guard = guard
@@ -117,8 +116,12 @@ class Rotation:
         for name, tensor in self._loaded.items():
             self._buffers[name].stacked.copy_(tensor)
 
+    def restore_if_in_place(self) -> None:
+        if self.kernel.in_place:
+            self.restore()
+
     def poison_inputs(self) -> None:
-        """Until the next restore, so that work which runs out of turn shows in the outputs."""
+        """Until the next restore, so that work which runs too early shows in the outputs."""
         for name in self._inputs:
             poison(self._buffers[name].stacked)
 
@@ -136,31 +139,26 @@ class Rotation:
                     poison(outputs[name])
 
     def forget(self, copy: int | None = None) -> None:
-        """Let go of what one copy's launch, or every copy's, returned."""
+        """Release the tensors returned by the launch on one copy, or by default on all copies."""
         self._named.clear()
         for each in range(self.copies) if copy is None else (copy,):
             self._returned[each] = _NOT_LAUNCHED
 
     def outputs(self, copy: int) -> Tensors:
-        returned = self._returned[copy]
+        returned, operands = self._returned[copy], self._operands[copy]
         if copy not in self._named or self._named[copy][0] is not returned:
             named = name_outputs(
-                returned,
-                self._operands[copy],
-                self._outputs,
-                self.kernel,
-                self._overwrites,
-                self._device,
+                returned, operands, self._outputs, self.kernel, self._overwrites, self._device
             )
             self._named[copy] = returned, named
         return self._named[copy][1]
 
-    def share_outputs(self, copy: int, other: int) -> bool:
+    def outputs_alias(self, copy: int, other: int) -> bool:
         pairs = zip(self.outputs(copy).values(), self.outputs(other).values(), strict=True)
         return any(a.data_ptr() == b.data_ptr() for a, b in pairs)
 
-    def unpin(self) -> None:
-        """Before more launches: `outputs` would otherwise keep a second set of them alive."""
+    def clear_output_cache(self) -> None:
+        """Call before more launches, or the cache of `outputs` keeps the old tensors alive."""
         self._named.clear()
 
     def distinct_outputs(self, copies: Sequence[int], most: int) -> Iterator[Tensors]:
@@ -191,7 +189,7 @@ class Rotation:
 
 
 def _differing(tensors: Sequence[torch.Tensor]) -> list[bool]:
-    """Which are not the first, bit for bit. Small ones go together, to spare launches."""
+    """Which tensors differ bitwise from the first. Small ones are stacked, to save launches."""
     if tensors[0].nbytes > _STACKED_BYTES:
         return [False, *(not same_bits(tensor, tensors[0]) for tensor in tensors[1:])]
     stacked = as_integers(torch.stack(list(tensors))).reshape(len(tensors), tensors[0].numel())

@@ -1,4 +1,4 @@
-"""Interleaved rounds: samplers go in shuffled order, so that drift falls on all alike."""
+"""Interleaved rounds: samplers run in shuffled order, so that drift affects all equally."""
 
 import random
 import time
@@ -60,9 +60,8 @@ def run_rounds(
 
     rounds = settings.iters
     if rounds is None:
-        rounds = max(
-            rounds_needed([sampler.samples_us for sampler in backends()]), _PREFERRED_ROUNDS
-        )
+        needed = rounds_needed([sampler.samples_us for sampler in backends()])
+        rounds = max(needed, _PREFERRED_ROUNDS)
         if slowest_s():
             affordable = (settings.max_time - slowest_s()) / (slowest_s() / done)
             rounds = max(min(rounds, int(affordable)), FEWEST_ROUNDS)

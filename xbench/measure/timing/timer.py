@@ -1,4 +1,4 @@
-"""What every timer does."""
+"""The interface of a timer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ class Timer(ABC):
     def __init__(self, rotation: Rotation) -> None:
         self.rotation = rotation
         self.launches = 1
-        """In one sample."""
+        """The number of launches in one sample."""
         self.used: Sequence[int] = (0,)
         """The copies that the last batch wrote, the latest first."""
         self.wall_us: float | None = None
@@ -23,7 +23,7 @@ class Timer(ABC):
 
     @abstractmethod
     def start_timing(self, accepts: Accepts | None) -> None:
-        """Fix the batch. `accepts` says whether outputs are right; our own copy needs none."""
+        """Choose the batch size. `accepts` checks outputs, and is None for a ceiling."""
 
     @abstractmethod
     def sample(self) -> float:
@@ -31,4 +31,4 @@ class Timer(ABC):
 
     @abstractmethod
     def replay(self) -> None:
-        """Run the very batch that a sample times, once, and wait for it."""
+        """Run the same batch that a sample times, once, and wait for it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from xbench.ops.builtin.norm import Eps, Norm, NormParameters, around
+from xbench.ops.builtin.norm import Eps, Norm, NormParameters, with_residual_and_quant
 from xbench.ops.interface import Function, Tensors
 from xbench.schema.case import Case
 
@@ -29,7 +29,7 @@ class LayerNorm(Norm):
             rstd = (centred.pow(2).mean(-1, keepdim=True) + eps).rsqrt()
             return {"y": (centred * rstd * weight + bias).to(h.dtype)}
 
-        return around(normalise, case)
+        return with_residual_and_quant(normalise, case)
 
     def fused(self, case: Case) -> Function:
         import torch
@@ -39,7 +39,7 @@ class LayerNorm(Norm):
         def normalise(h: Tensor, weight: Tensor, bias: Tensor | None) -> Tensors:
             return {"y": torch.nn.functional.layer_norm(h, width, weight, bias, eps)}
 
-        return around(normalise, case)
+        return with_residual_and_quant(normalise, case)
 
 
 OP = LayerNorm()

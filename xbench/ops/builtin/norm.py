@@ -114,11 +114,13 @@ class Norm(Op):
         return mean, rstd, centred * rstd
 
 
-def around(normalise: Callable[[Tensor, Tensor, Tensor | None], Tensors], case: Case) -> Function:
-    """A whole form in PyTorch, given its middle: from h, weight and bias to y and perhaps rstd."""
+def with_residual_and_quant(
+    normalise: Callable[[Tensor, Tensor, Tensor | None], Tensors], case: Case
+) -> Function:
+    """Adds the residual and quantisation to `normalise`, which maps h, weight and bias to y."""
     quantised = case.params["quant"] != "none"
 
-    def form(
+    def whole_op(
         x: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
@@ -133,4 +135,4 @@ def around(normalise: Callable[[Tensor, Tensor, Tensor | None], Tensors], case: 
             outputs.update(quantise(outputs["y"], x_scale))
         return outputs
 
-    return form
+    return whole_op

@@ -5,12 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from xbench.dtypes import FACTS
-from xbench.ops.bound import (
-    EPS32,
-    Expected,
-    half_ulp,
-    rounding_error,
-)
+from xbench.ops.bound import EPS32, Expected, half_ulp, rounding_error
 from xbench.ops.rowwise.op import Rows
 
 if TYPE_CHECKING:
@@ -18,17 +13,15 @@ if TYPE_CHECKING:
 
 LARGEST_CODE = 127
 TRUNCATES = "truncates its int8 codes"
-"""A habit that a backend may declare."""
+"""A deviation that a backend may declare in its `habits`."""
 
 
 def quantise(v: Tensor, x_scale: Tensor | None) -> dict[str, Tensor]:
-    """The steps in PyTorch."""
     import torch
 
     v = v.float() if x_scale is None else v * x_scale
-    scale = (v.abs().amax(-1, keepdim=True) / LARGEST_CODE).clamp_min(
-        FACTS["float32"].smallest_normal
-    )
+    largest = v.abs().amax(-1, keepdim=True)
+    scale = (largest / LARGEST_CODE).clamp_min(FACTS["float32"].smallest_normal)
     return {"y": (v / scale).round().to(torch.int8), "y_scale": scale}
 
 
@@ -44,10 +37,10 @@ def expect_quantised(y: Expected, dtype: str, rows: Rows) -> dict[str, Expected]
     slack = y.slack * gain.abs() + size * (4 * EPS32)
 
     largest = size.amax(-1, keepdim=True)
-    reach = (size + rounding + slack).amax(-1, keepdim=True) - largest
-    # Any finite scale serves a row of zeros.
-    reach = reach.masked_fill(largest == 0, float("inf"))
-    y_scale = Expected(largest / LARGEST_CODE, slack=reach / LARGEST_CODE)
+    max_error = (size + rounding + slack).amax(-1, keepdim=True) - largest
+    # Any finite scale is correct for a row of zeros.
+    max_error = max_error.masked_fill(largest == 0, float("inf"))
+    y_scale = Expected(largest / LARGEST_CODE, slack=max_error / LARGEST_CODE)
 
     own_scale = rows.outputs["y_scale"]
     per_code = (1 / own_scale).masked_fill((largest == 0) | (own_scale == 0), 0.0)

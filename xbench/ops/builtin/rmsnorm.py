@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from xbench.ops.builtin.norm import Eps, Norm, NormParameters, around
+from xbench.ops.builtin.norm import Eps, Norm, NormParameters, with_residual_and_quant
 from xbench.ops.interface import Function, Tensors
 from xbench.schema.case import Case
 
@@ -31,7 +31,7 @@ class RmsNorm(Norm):
             y = (wide * rstd).to(h.dtype) * weight
             return {"y": y, "rstd": rstd} if wants_rstd else {"y": y}
 
-        return around(normalise, case)
+        return with_residual_and_quant(normalise, case)
 
     def fused(self, case: Case) -> Function:
         import torch
@@ -46,10 +46,10 @@ class RmsNorm(Norm):
             return {"y": y, "rstd": rstd}
 
         if not case.params["rstd"]:
-            return around(plain, case)
+            return with_residual_and_quant(plain, case)
         # Older releases have no fused operator that gives rstd.
         fuses = hasattr(torch.ops.aten, "_fused_rms_norm_backward")
-        return around(with_rstd, case) if fuses else self.steps(case)
+        return with_residual_and_quant(with_rstd, case) if fuses else self.steps(case)
 
 
 OP = RmsNorm()

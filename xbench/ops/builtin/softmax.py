@@ -33,13 +33,13 @@ def expect_softmax(logits: Tensor, size: Tensor, case: Case) -> Expected:
     # before or after subtracting the maximum, so both sizes count.
     below = logits.amax(-1, keepdim=True) - logits
     own = (probs * (size + 2 * below)).nan_to_num_(0.0, 0.0, 0.0) * EPS32
-    # A running float32 sum drops a term under half of its last place altogether.
+    # A running float32 sum drops a term that is under half an ulp of the sum.
     dropped = probs.masked_fill(probs > EPS32 / 2, 0.0)
     whole_row = (own + dropped).sum(-1, keepdim=True) + sum_error(logits.shape[-1])
     slack = own + probs * whole_row
     if reduced_axis(case) == len(case.shape) - 1:
         return Expected(probs, slack=slack)
-    # Down an outer axis, PyTorch's CPU kernel parks the powers in y, which rounds them.
+    # Along an outer axis, PyTorch's CPU kernel stores the exponentials in y, which rounds them.
     powers = below.neg_().exp_()
     shift = rounding_error(powers, case.dtype) / powers.sum(-1, keepdim=True)
     rounding = probs * half_ulp(case.dtype) + FACTS[case.dtype].smallest_step

@@ -1,4 +1,4 @@
-"""Attention's middle: scale, add a mask, softmax, then dropout."""
+"""The steps between attention's two matmuls: scale, add a mask, softmax, then dropout."""
 
 from __future__ import annotations
 

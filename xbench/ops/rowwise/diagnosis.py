@@ -7,7 +7,7 @@ from torch import Tensor
 from xbench.dtypes import FACTS
 
 # Fewer rows would fit any factor for each column.
-_LEAST_ROWS = 4
+_MIN_ROWS = 4
 # An error of this many bounds cannot come from rounding.
 _GROSS = 4.0
 
@@ -29,7 +29,7 @@ def likely_causes(block: Mismatch, row: int, column: int) -> list[str]:
         return ["something overflowed, was divided by zero, or was read from outside an input"]
     if not block.value[row, column].isfinite():
         return []
-    for pattern in (_zeros, _by_column, _place, _by_row, _small):
+    for pattern in (_zeros, _by_column, _by_position, _by_row, _small):
         if hint := pattern(block, row):
             return [hint]
     return []
@@ -41,7 +41,7 @@ def _zeros(block: Mismatch, row: int) -> str | None:
 
 def _by_column(block: Mismatch, row: int) -> str | None:
     got, value, bound = block.got, block.value, block.bound
-    if len(got) < _LEAST_ROWS or got.shape[1] < 2 or float(block.share.max()) < _GROSS:
+    if len(got) < _MIN_ROWS or got.shape[1] < 2 or float(block.share.max()) < _GROSS:
         return None
     weights = bound.square().reciprocal()
     factors = (got * value * weights).sum(0) / (value.square() * weights).sum(0)
@@ -55,7 +55,7 @@ def _by_column(block: Mismatch, row: int) -> str | None:
     return None
 
 
-def _place(block: Mismatch, row: int) -> str | None:
+def _by_position(block: Mismatch, row: int) -> str | None:
     bad, (rows, width) = block.share > 1, block.got.shape
     wrong_columns = bad.any(0).nonzero().flatten()
     first, last = int(wrong_columns[0]), int(wrong_columns[-1])
@@ -84,13 +84,12 @@ def _by_row(block: Mismatch, row: int) -> str | None:
 
 
 def _truncated(block: Mismatch) -> bool:
-    """Small errors towards zero, in most rows: in a few, they are those rows' own factors."""
+    """Small errors towards zero in most rows. In only a few rows, a wrong factor is likelier."""
     bad = block.share > 1
     if 2 * int(bad.any(1).count_nonzero()) < len(bad):
         return False
-    return float(block.share.max()) <= 2 and bool(
-        (block.got[bad].abs() < block.value[bad].abs()).all()
-    )
+    towards_zero = block.got[bad].abs() < block.value[bad].abs()
+    return float(block.share.max()) <= 2 and bool(towards_zero.all())
 
 
 def _small(block: Mismatch, row: int) -> str | None:

@@ -15,7 +15,7 @@ _SIZES = (
     *((_ROWS, width) for width in _WIDTHS),
     *((0, 4096), (1, 512), (1031, 96), (3, 65537), (70_000, 8), (1, 1_000_003)),
 )
-_FORM_SIZES = ((_ROWS, 10), (_ROWS, 1001), (_ROWS, 4096), (3, 20011))
+_VARIED_SIZES = ((_ROWS, 10), (_ROWS, 1001), (_ROWS, 4096), (3, 20011))
 _PAST_INDEX_LIMIT = (175_000, 12288)
 _HARD_NUMBERS: dict[str, list[object]] = {
     "eps": [1e-12],
@@ -29,7 +29,9 @@ def hard_cases(
     op: Operation, dtypes: Sequence[object], given: Mapping[str, object], varied: Sequence[str]
 ) -> Iterator[Case]:
     wanted = [(given, size) for size in _SIZES]
-    wanted += [({**given, **form}, size) for form in _forms(op, varied) for size in _FORM_SIZES]
+    wanted += [
+        ({**given, **each}, size) for each in _parameter_sets(op, varied) for size in _VARIED_SIZES
+    ]
     for dtype in dtypes:
         for params, size in wanted:
             yield from _case(op, size, dtype, params)
@@ -38,9 +40,9 @@ def hard_cases(
     yield from _case(op, _PAST_INDEX_LIMIT, dtypes[0], given)
 
 
-def _forms(op: Operation, parameters: Sequence[str]) -> list[dict[str, object]]:
+def _parameter_sets(op: Operation, parameters: Sequence[str]) -> list[dict[str, object]]:
     """Each other value of each parameter alone, and then every switch and choice together."""
-    forms: list[dict[str, object]] = []
+    sets: list[dict[str, object]] = []
     together: dict[str, object] = {}
     for name in parameters:
         field = op.Parameters.model_fields[name]
@@ -48,8 +50,8 @@ def _forms(op: Operation, parameters: Sequence[str]) -> list[dict[str, object]]:
         if field.annotation is bool or typing.get_origin(field.annotation) is typing.Literal:
             values = list(typing.get_args(field.annotation)) or [not field.default]
             together[name] = values[-1]
-        forms += [{name: value} for value in values if value != field.default]
-    return [*forms, together] if together else forms
+        sets += [{name: value} for value in values if value != field.default]
+    return [*sets, together] if together else sets
 
 
 def _case(

@@ -31,7 +31,7 @@ class RowKind(NamedTuple):
 
 
 def row_kinds(fill: str, case: Case, width: int) -> list[RowKind]:
-    """Rows take these in turn. The first two suffice for a case of one row, which meets both."""
+    """Rows take these in turn. A one-row case gets only the first two, one per input set."""
     if fill == "logits":
         peak = float(round(math.log(width)) + 2)
         return [
@@ -88,7 +88,7 @@ Kind = Callable[[Tensor, Tensor], Tensor | float]
 
 def _activations(case: Case, width: int) -> dict[str, Kind]:
     half, eps = case.dtype == "float16", float(case.params.get("eps", 1e-6))
-    # With no eps, a float32 sum of squares that underflows is nobody's fault.
+    # With no eps, a float32 sum of squares that underflows is not the kernel's fault.
     huge, tiny = (2.0**13, 2.0**-20) if half else (2.0**44, 2.0**-70 if eps else 2.0**-40)
     return {
         "all 300, whose square overflows float16": lambda noise, at: 300.0,
@@ -135,7 +135,6 @@ def _logits(width: int) -> dict[str, Kind]:
 
 
 def _hard_kinds(fill: str, case: Case, width: int) -> dict[str, Kind]:
-    """The kinds of row that have broken widely used kernels."""
     return _logits(width) if fill == "logits" else _activations(case, width)
 
 

@@ -39,7 +39,7 @@ class Rows:
     ) -> None:
         self.inputs, self._outputs, self._habits = inputs, outputs, habits
         self.once = once
-        """Calls a function of the inputs alone, or gives what it returned for another backend."""
+        """Calls a function that depends only on the inputs, and caches it for other backends."""
         self.depends_on_backend = False
 
     @property
