@@ -59,7 +59,7 @@ def test_the_c_demo_meets_the_contract(tmp_path):
     done = xbench(
         "check", "rmsnorm", "--shape", "13x1001,0x8", "--backends", "./demo", cwd=tmp_path
     )
-    assert done.returncode == 0 and "departs" not in done.stdout, done.stdout
+    assert done.returncode == 0 and "violates" not in done.stdout, done.stdout
 
 
 def test_programs_that_know_nothing_of_xbench(tmp_path):

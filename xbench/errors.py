@@ -11,7 +11,7 @@ class UsageError(ValueError):
 
 
 class OpError(BaseException):
-    """An op's own code failed. It is no Exception, so that no handler blames a backend for it."""
+    """An op's own code failed. Not an Exception, so that no handler blames a backend for it."""
 
     def __init__(self, case: object, cause: str) -> None:
         super().__init__(f"the op's own code, not a backend, failed on {case}: {cause}")
@@ -34,11 +34,11 @@ class Failed(RuntimeError):
 
 
 class TimedOut(Failed):
-    """A backend's program outlasted its time."""
+    """A backend's program ran past its timeout."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    """The error for a name that does not exist, with the nearest that does."""
+    """The error for a name that does not exist, with the closest valid name as a hint."""
     names = list(known)
     completions = [known for known in names if name and known.startswith(name.lower())]
     nearest = completions or difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)

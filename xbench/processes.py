@@ -1,4 +1,4 @@
-"""Running other programs: their output is kept within bounds, and their ends are put in words."""
+"""Running other programs: with bounded output, a timeout, and a readable exit status."""
 
 import errno
 import os
@@ -26,21 +26,18 @@ _START_HINTS: dict[int | None, str] = {
 
 
 class Tail:
-    """Drains a pipe on a thread, so that the writer never blocks, and keeps only its end."""
+    """Drains a pipe on a thread, so that the writer never blocks, and keeps the last bytes."""
 
-    def __init__(self, pipe: IO[bytes], most_bytes: int = 1 << 16) -> None:
+    def __init__(self, pipe: IO[bytes], max_bytes: int = 1 << 16) -> None:
         self._kept = bytearray()
-        self._thread = threading.Thread(target=self._drain, args=(pipe, most_bytes), daemon=True)
+        self._thread = threading.Thread(target=self._drain, args=(pipe, max_bytes), daemon=True)
         self._thread.start()
 
-    def _drain(self, pipe: IO[bytes], most_bytes: int) -> None:
+    def _drain(self, pipe: IO[bytes], max_bytes: int) -> None:
         with pipe, suppress(OSError, ValueError):
             while chunk := pipe.read1(1 << 20):  # type: ignore[attr-defined]
                 self._kept += chunk
-                del self._kept[:-most_bytes]
-
-    def clear(self) -> None:
-        self._kept.clear()
+                del self._kept[:-max_bytes]
 
     def text(self, wait_s: float = 1.0) -> str:
         """A child that outlives the program can hold the pipe open, so the wait is short."""
@@ -83,43 +80,44 @@ def kill_descendants(pid: int) -> None:
         _kill_all(lambda: psutil.Process(pid).children(recursive=True))
 
 
-def _session(leader: int) -> list[psutil.Process]:
+def _session_members(leader: int) -> list[psutil.Process]:
     members = []
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
-            members += [psutil.Process(pid)] if os.getsid(pid) == leader else []
+            if os.getsid(pid) == leader:
+                members.append(psutil.Process(pid))
     return members
 
 
 def kill_tree(process: "subprocess.Popen[Any]") -> None:
-    """End a program that was started in a session of its own, and everything that it started."""
+    """Kill a program that was started in a session of its own, and everything that it started."""
     if process.poll() is None:
         # Stopped first, or a script would go on to its next line as each child is killed.
         process.send_signal(signal.SIGSTOP)
         kill_descendants(process.pid)
     # A child whose parent has ended is no longer a descendant, but stays in the session. Killing
     # the process group would not do: ninja gives each compiler its own.
-    _kill_all(lambda: _session(process.pid))
+    _kill_all(lambda: _session_members(process.pid))
     process.wait()
 
 
 class TimeBudget:
     """What is left of `--timeout` for a program's runs on one case.
 
-    It runs out just before the supervisor's own clock, which cannot see the program's output.
+    It expires just before the supervisor's timeout, which cannot report the program's output.
     """
 
     def __init__(self, timeout_s: float) -> None:
         self.timeout_s = timeout_s
         self._left_s = timeout_s - min(timeout_s / 4, max(timeout_s / 20, 1.0))
-        self._spent = False
+        self._expired = False
 
     @contextmanager
     def watching(self, process: "subprocess.Popen[bytes]") -> Iterator[None]:
-        """Kills the program if the block outlasts it. A wait with a timeout would poll."""
+        """Kills the program when the budget runs out. A wait with a timeout would poll."""
 
         def expire() -> None:
-            self._spent = True
+            self._expired = True
             kill_tree(process)
 
         watchdog, began = threading.Timer(self._left_s, expire), time.monotonic()
@@ -132,16 +130,14 @@ class TimeBudget:
             self._left_s -= time.monotonic() - began
 
     def check(self, output: str) -> None:
-        if self._spent:
-            reason = (
-                f"It did not finish in {self.timeout_s:g} s. If it is only slow, raise --timeout"
-            )
-            raise TimedOut(with_output(reason, output))
+        if self._expired:
+            fix = "If it is only slow, raise --timeout"
+            raise TimedOut(with_output(f"It did not finish in {self.timeout_s:g} s. {fix}", output))
 
 
 @dataclass(frozen=True)
 class ProgramRun:
-    """A program's run, with the ends of its standard output and standard error."""
+    """A finished run, with the last part of its standard output and standard error."""
 
     status: int
     output: str
@@ -150,10 +146,10 @@ class ProgramRun:
 
     @property
     def tail(self) -> str:
-        """Room for both streams, as either may hold the cause."""
+        """The last part of each stream, as either may show the cause of a failure."""
         texts = [text for text in (self.output.strip(), self.errors.strip()) if text]
-        most = _REASON_CHARACTERS // len(texts or [""]) - 2
-        return "\n".join(text if len(text) <= most else "…" + text[-most:] for text in texts)
+        limit = _REASON_CHARACTERS // len(texts or [""]) - 2
+        return "\n".join(text if len(text) <= limit else "…" + text[-limit:] for text in texts)
 
     def failure(self, reason: str) -> Failed:
         return Failed(with_output(reason, self.tail))
@@ -193,6 +189,6 @@ class Program:
                 elapsed_s = time.perf_counter() - began
         finally:
             kill_tree(process)
-        ended = ProgramRun(status, streams[0].text(), streams[1].text(), elapsed_s)
-        budget.check(ended.tail)
-        return ended
+        run = ProgramRun(status, streams[0].text(), streams[1].text(), elapsed_s)
+        budget.check(run.tail)
+        return run

@@ -9,7 +9,7 @@ from types import ModuleType
 
 from xbench.errors import UsageError
 
-_OURS = str(Path(__file__).parent.parent)
+_XBENCH_ROOT = str(Path(__file__).parent.parent)
 
 
 def describe(error: BaseException) -> str:
@@ -17,7 +17,7 @@ def describe(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_OURS, "<frozen", sys.base_prefix + "/lib"))
+        if not frame.filename.startswith((_XBENCH_ROOT, "<frozen", sys.base_prefix + "/lib"))
         and "-packages" not in frame.filename
     ]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
@@ -28,7 +28,7 @@ def describe(error: BaseException) -> str:
 
 @functools.cache
 def _import(path: Path, _modified_ns: int) -> ModuleType:
-    # The file's own name, where it is free, lets its neighbours and torch.compile find it.
+    # Use the file's name if it is free, so that sibling files and torch.compile can import it.
     name = path.stem
     if not name.isidentifier() or name in sys.modules or importlib.util.find_spec(name):
         name = f"xbench_user_{_import.cache_info().misses}"

@@ -72,7 +72,7 @@ def folder(tmp_path_factory):
         "placed": shell("echo time: $(cat figure)${N} ns >&2", folder="inner", env={"N": "{rows}"}),
         "right": {"command": [*files, "{eps}"]},
         "no_eps": {"command": [*files, "0"]},
-        "untold": shell("echo time: 1 us", shapes=None),
+        "no_shape": shell("echo time: 1 us", shapes=None),
         "nv": nvbench("Hidden=4096"),
         **{name: table for name, (table, _, _) in MISBEHAVING.items()},
     }
@@ -100,8 +100,8 @@ def test_outputs_let_it_be_checked(rows):
     assert rows["no_eps"]["status"] == "wrong" and "near eps" in rows["no_eps"]["reason"]
 
 
-def test_a_program_that_is_not_told_the_shape_is_flagged(rows):
-    assert any("whole shape" in warning for warning in rows["untold"]["warnings"])
+def test_a_command_without_the_shape_gets_a_warning(rows):
+    assert any("whole shape" in warning for warning in rows["no_shape"]["warnings"])
 
 
 def test_real_nvbench_output_gives_its_batch_time_for_a_hot_cache(rows):
@@ -111,19 +111,19 @@ def test_real_nvbench_output_gives_its_batch_time_for_a_hot_cache(rows):
 
 
 @pytest.mark.parametrize("name", MISBEHAVING)
-def test_a_misbehaving_program_costs_one_row(rows, name):
+def test_a_misbehaving_program_fails_only_its_row(rows, name):
     _, status, words = MISBEHAVING[name]
     assert (rows[name]["status"], rows[name]["timing"]) == (status, None), rows[name]["reason"]
     assert words in rows[name]["reason"] and len(rows[name]["reason"]) < 1000
 
 
-def test_a_hang_ends_the_whole_tree(rows, folder):
+def test_a_hang_kills_the_process_tree(rows, folder):
     # A dead child is listed until init reaps it.
     with suppress(psutil.NoSuchProcess):
         assert psutil.Process(int((folder / "child").read_text())).status() == psutil.STATUS_ZOMBIE
 
 
-def test_a_parameter_that_it_is_not_told_of_is_unsupported(folder):
+def test_a_parameter_that_is_not_passed_is_unsupported(folder):
     flags = ("--eps", "1e-3", "--backends", "sizes,right")
     rows = by_backend(compare(*CASE, *flags, cwd=folder))
     assert [row["status"] for row in rows.values()] == ["unsupported", "ok"]

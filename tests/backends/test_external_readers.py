@@ -39,7 +39,7 @@ def test_the_slope_cancels_a_long_and_jittery_start(cost_s):
     assert readings[0].warnings == []
 
 
-def test_a_bent_line_is_flagged():
+def test_nonlinear_wall_time_is_flagged():
     slope = Slope(lambda iters: 0.1 + 1e-9 * iters**3, 300, None)
     slope.calibrate()
     assert slope.sample().warnings == [NOT_LINEAR]

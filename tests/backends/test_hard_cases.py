@@ -1,4 +1,4 @@
-"""Inputs that have gone wrong in widely used libraries. The exact values bind our own kernels."""
+"""Inputs that have gone wrong in widely used libraries. Our kernels must give the exact values."""
 
 import math
 import random

@@ -103,7 +103,7 @@ def words(monkeypatch):
 @pytest.mark.parametrize(
     ("op", "params"), [("softmax", {}), ("softmax_dropout", {"divisor": 3, "drop": 0.3})]
 )
-def test_the_fusions_compute_the_ops_in_its_words(words, op, params, axis, dtype):
+def test_the_fusions_compute_the_ops_with_names_that_nvfuser_has(words, op, params, axis, dtype):
     assert jobs.check("nvfuser", op, (4, 12, 10, 24), dtype, axis=axis, **params)
     used, binary = words
     assert [word for word in used if f"{word}\0".encode() not in binary] == []

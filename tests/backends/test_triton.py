@@ -35,20 +35,20 @@ def run(interpreter):
 
 
 def random_cases():
-    draw = random.Random(0)
+    rng = random.Random(0)
     for op in ("rmsnorm", "layernorm"):
         for residual in (False, True):
             for quant in ("none", "dynamic", "smooth"):
                 params = {"residual": residual, "quant": quant}
-                params.update({"rstd": draw.random() < 0.5} if op == "rmsnorm" else {})
+                params.update({"rstd": rng.random() < 0.5} if op == "rmsnorm" else {})
                 for dtype in DTYPES:
-                    width = draw.choice([1, 3, 10, 64, 200, draw.randint(1, 500)])
-                    yield op, (draw.randint(2, 3), 3, width), dtype, params
+                    width = rng.choice([1, 3, 10, 64, 200, rng.randint(1, 500)])
+                    yield op, (rng.randint(2, 3), 3, width), dtype, params
     for op in ("softmax", "softmax_dropout"):
         for axis in range(3):
             for dtype in DTYPES:
-                shape = tuple(draw.choice([1, 3, 8, 12, 20]) for _ in range(3))
-                more = {"divisor": draw.choice([3, 8]), "drop": draw.choice([0, 0.1, 0.5])}
+                shape = tuple(rng.choice([1, 3, 8, 12, 20]) for _ in range(3))
+                more = {"divisor": rng.choice([3, 8]), "drop": rng.choice([0, 0.1, 0.5])}
                 yield op, shape, dtype, {"axis": axis, **(more if "dropout" in op else {})}
 
 

@@ -85,7 +85,7 @@ def test_an_interrupted_build_leaves_nothing(root, cache):
     assert not list(cache.rglob("*partial*"))
 
 
-def test_a_source_saved_during_a_build_is_not_filed_under_the_old_key(root):
+def test_a_source_saved_during_a_build_is_not_cached_under_the_old_key(root):
     assert returned(build("cpu", progress=lambda _: set_kernel(root, "return 2;"))) == 2
     set_kernel(root, "return 1;")
     assert returned(build("cpu")) == 1
@@ -100,7 +100,7 @@ def test_warnings_are_errors_on_request(root, monkeypatch):
         build("cpu")
 
 
-def test_an_unwritable_cache_names_the_cure(root, cache):
+def test_an_unwritable_cache_names_the_fix(root, cache):
     cache.write_text("a file")
     with pytest.raises(Failed, match="Set XBENCH_CACHE_DIR"):
         build("cpu")
@@ -111,7 +111,7 @@ def native(*flags):
     return result.exit_code, result.stdout
 
 
-def test_the_command_says_what_became_of_each_target(root, monkeypatch):
+def test_the_command_reports_the_result_of_each_target(root, monkeypatch):
     monkeypatch.delenv("ASCEND_HOME_PATH", raising=False)
     status, text = native("--target", "cpu,ascendc", "--json")
     cpu, ascendc = json.loads(text)

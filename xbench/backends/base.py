@@ -1,4 +1,4 @@
-"""The interface of every backend, and what a backend is given: a Context, and a Job a case."""
+"""The interface of every backend, and what it is given: one Context, and a Job for each case."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict
 
 from xbench.backends.binding import kernel_of
 from xbench.errors import Unavailable, Unsupported
-from xbench.measure.session import Kernel
+from xbench.measure.session import Kernel, Session
 from xbench.ops.interface import Function, OpCase, Operation
 from xbench.ops.rowwise.op import Fold, Op
 from xbench.protocol.plan import Settings
@@ -25,14 +25,13 @@ from xbench.user_code import describe
 if TYPE_CHECKING:
     from xbench.measure.devices.base import LiveDevice
     from xbench.measure.devices.pool import DevicePool
-    from xbench.measure.session import Session
 
 Kept = TypeVar("Kept")
 
 
 @dataclass
 class Context:
-    """Lasts as long as the worker."""
+    """State that backends share for the lifetime of the worker."""
 
     settings: Settings
     devices: DevicePool
@@ -43,7 +42,7 @@ class Context:
     _stack: ExitStack = field(default_factory=ExitStack)
 
     def kept(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
-        """Live state that outlasts a case, made on first use. A context manager ends with us."""
+        """State kept across cases, made on first use. `close` exits it if it has `__exit__`."""
         if key not in self._kept:
             made = make()
             if isinstance(made, AbstractContextManager):
@@ -106,15 +105,15 @@ class Backend(BaseModel):
     ops: tuple[str, ...] | None = None
     """None for any op."""
     vendors: tuple[str, ...] = ("nvidia", "amd", "ascend", "cpu")
-    """Those whose devices it runs on, the preferred first."""
+    """The vendors whose devices it runs on, in order of preference."""
     verified: Verified | None = None
     """How far this project has tested it."""
     module: str | None = None
     """A library that it imports."""
     package: str | None = None
-    """The name that pip knows that library by."""
+    """That library's pip package name."""
     habits: tuple[str, ...] = ()
-    """Known habits of the library, which it is checked against."""
+    """Known numerical deviations of the library, such as truncation, that the check expects."""
     tunable: bool = False
     """Whether `--set` makes variants of it."""
 
@@ -151,15 +150,15 @@ class Backend(BaseModel):
         raise NotImplementedError(f"the backend {self.name} must override `function`")
 
     def takes(self, parameter: str) -> bool:
-        """False where a user's kernel would ignore this parameter, rather than refuse it."""
+        """False where a user's kernel would ignore this parameter, rather than reject it."""
         return True
 
     def contract_violations(self, context: Context) -> list[str]:
-        """For `xbench check`: warnings from tests that no case would make."""
+        """For `xbench check`: violations of the demo contract that no case would reveal."""
         return []
 
     def habits_for(self, case: Case) -> tuple[str, ...]:
-        """Those of its habits that this case meets."""
+        """The `habits` that apply to this case."""
         return self.habits
 
     def check_op(self, name: str) -> None:
@@ -176,11 +175,10 @@ class Backend(BaseModel):
             if isinstance(error, ModuleNotFoundError) and error.name == top:
                 fix = f"install {self.package or top}"
                 raise Unavailable(f"{top} is not installed: {fix}.") from None
-            raise Unavailable(
-                f"{top} is installed but fails to import: {describe(error)}"
-            ) from None
+            reason = f"{top} is installed but fails to import: {describe(error)}"
+            raise Unavailable(reason) from None
 
 
 def interpreting() -> bool:
-    """Whether Triton will interpret kernels, which must then not be timed. It is not imported."""
+    """Whether Triton will interpret kernels, which must then not be timed. Imports no Triton."""
     return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")

@@ -1,4 +1,4 @@
-"""Calling a function with what its signature names."""
+"""Binding a case's tensors and parameters to a function's arguments, by name."""
 
 from __future__ import annotations
 
@@ -18,24 +18,24 @@ def kernel_of(function: Function, job: Job) -> Kernel:
     op, case = job.op, job.case
     parameters = _parameters(function)
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    has_kwargs = any(p.kind is p.VAR_KEYWORD for p in parameters)
     inputs, outputs = job.op_case.inputs, job.op_case.outputs
 
-    if missing := [name for name in inputs if name not in named and not takes_all]:
+    if missing := [name for name in inputs if name not in named and not has_kwargs]:
         raise Unsupported(
             f"This case has the input {missing[0]}, which the function does not name."
         )
-    if unnamed := [name for name in job.variant if name not in named and not takes_all]:
+    if unnamed := [name for name in job.variant if name not in named and not has_kwargs]:
         raise Unsupported(f"--set gives {unnamed[0]}, which the function does not name.")
 
-    # `rstd` is a parameter and an output: a buffer beside other buffers, and otherwise the switch.
-    fills = any(name in named and name not in case.params for name in outputs)
-    buffers = tuple(name for name in outputs if name in named and fills)
+    # `rstd` names a flag and an output. It is the output if the function takes other outputs too.
+    has_outputs = any(name in named and name not in case.params for name in outputs)
+    buffers = tuple(name for name in outputs if name in named and has_outputs)
     constants: dict[str, object] = {}
-    for name in (*named, *(case.params if takes_all else ())):
+    for name in (*named, *(case.params if has_kwargs else ())):
         if name in inputs or name in buffers:
             continue
-        if name in op.optional and (fills or name not in case.params or _is_input(job, name)):
+        if name in op.optional and (has_outputs or name not in case.params or _is_input(job, name)):
             constants[name] = None
         elif name in case.params:
             constants[name] = case.params[name]
@@ -50,20 +50,20 @@ def kernel_of(function: Function, job: Job) -> Kernel:
         positional = [keywords.pop(p.name, p.default) for p in leading]
         return functools.partial(function, *positional, **keywords)
 
-    ignored = tuple(name for name in op.changed(case) if name not in named and not takes_all)
+    ignored = tuple(name for name in op.changed(case) if name not in named and not has_kwargs)
     in_place = bool(getattr(function, "in_place", False))
     return Kernel(bind, buffers, in_place=in_place, ignored=ignored)
 
 
-def names(function: Function, name: str) -> bool:
+def has_parameter(function: Function, name: str) -> bool:
     """`**kwargs` does not count, as it is how a function ignores what it does not know."""
     return any(parameter.name == name for parameter in _parameters(function))
 
 
-def _is_input(job: Job, switch: str) -> bool:
-    """Whether a switch that is off would, turned on, bring an input of its own name."""
-    switched = job.case.model_copy(update={"params": {**job.case.params, switch: True}})
-    return switch in job.op.inputs(switched)
+def _is_input(job: Job, flag: str) -> bool:
+    """Whether turning this boolean parameter on would add an input of the same name."""
+    enabled = job.case.model_copy(update={"params": {**job.case.params, flag: True}})
+    return flag in job.op.inputs(enabled)
 
 
 def _parameters(function: Function) -> list[inspect.Parameter]:

@@ -1,4 +1,4 @@
-"""From the text that names a backend to the Backend."""
+"""Finding a Backend by its name or its file."""
 
 import functools
 import importlib
@@ -66,7 +66,7 @@ def backend_of(entry: Entry, configured: Iterable[str] = ()) -> Backend:
 
 
 def loaded(backend: Backend) -> Backend:
-    """With a plugin's own code imported, or Unavailable."""
+    """The backend itself, or for a plugin the backend that it imports. Raises Unavailable."""
     return backend.load() if isinstance(backend, plugin.Plugin) else backend
 
 

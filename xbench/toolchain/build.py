@@ -67,7 +67,7 @@ def _run_cmake(
     run([cmake, "-S", str(root), "-B", ".", *flags], f"configuring {target}", folder=scratch)
     command_follows = False
 
-    def is_ninjas_own(line: str) -> bool:
+    def is_ninja_status(line: str) -> bool:
         nonlocal command_follows
         # After FAILED, ninja echoes the whole command line, which would bury the error.
         is_command, command_follows = command_follows, line.startswith("FAILED: ")
@@ -76,4 +76,4 @@ def _run_cmake(
             progress(f"Building the {target} demo: step {step[1]} of {step[2]}")
         return bool(step) or is_command or command_follows
 
-    run([ninja], f"building {target}", folder=scratch, consume=is_ninjas_own)
+    run([ninja], f"building {target}", folder=scratch, consume=is_ninja_status)

@@ -1,4 +1,4 @@
-"""The per-user cache of builds. A folder under its final name is always whole."""
+"""The per-user cache of builds. A folder under its final name is always complete."""
 
 import hashlib
 import json
@@ -18,14 +18,13 @@ Progress = Callable[[str], None]
 
 
 def quiet(_: str) -> None:
-    """The progress that shows nothing."""
+    """A Progress that prints nothing."""
 
 
 def cache_dir() -> Path:
-    chosen = os.environ.get("XBENCH_CACHE_DIR")
-    return (
-        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("xbench")
-    )
+    if chosen := os.environ.get("XBENCH_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    return platformdirs.user_cache_path("xbench")
 
 
 def digest(*parts: object) -> str:
@@ -61,8 +60,8 @@ def scratch_beside(folder: Path, progress: Progress) -> Iterator[Path]:
             progress("Waiting for the same build in another process")
             lock.acquire()
         prefix = f"{folder.name}.partial-"
-        for left_by_a_killed_build in folder.parent.glob(f"{prefix}*"):
-            shutil.rmtree(left_by_a_killed_build, ignore_errors=True)
+        for left_by_killed_build in folder.parent.glob(f"{prefix}*"):
+            shutil.rmtree(left_by_killed_build, ignore_errors=True)
         with tempfile.TemporaryDirectory(
             prefix=prefix, dir=folder.parent, ignore_cleanup_errors=True
         ) as scratch:
@@ -85,15 +84,15 @@ def cached(
 ) -> Path:
     """The folder that holds `files`, which `make` leaves in the scratch folder that it is given."""
 
-    def whole(folder: Path) -> bool:
+    def complete(folder: Path) -> bool:
         return all((folder / file).is_file() for file in files)
 
-    while not whole(folder := entry(name, key())):
+    while not complete(folder := entry(name, key())):
         with scratch_beside(folder, progress) as scratch:
-            if whole(folder):
+            if complete(folder):
                 break
             make(scratch)
-            # A source saved during the build would otherwise be filed under its old key.
+            # A source saved during the build would otherwise be cached under its old key.
             if entry(name, key()) != folder:
                 continue
             finished = scratch / "finished"

@@ -13,7 +13,7 @@ from pathlib import Path
 from xbench.errors import Failed, Unavailable
 from xbench.processes import kill_tree
 
-_MOST_ERROR_CHARACTERS = 8000
+_MAX_ERROR_CHARACTERS = 8000
 
 
 def find_program(variable: str, candidates: Iterable[str | Path]) -> list[str] | None:
@@ -57,7 +57,7 @@ def build_tool(name: str) -> str:
 
 
 def identity(compiler: Sequence[str]) -> list[str]:
-    """What tells one compiler's output from another's. A home folder may serve several machines."""
+    """The compiler's part of a cache key. Several machines may share one home folder."""
     # The path alone would miss an upgrade behind a wrapper script.
     version = run([*compiler, "--version"], f"{compiler[0]} --version")
     return [*compiler, version, platform.system(), platform.machine(), *platform.libc_ver()]
@@ -70,7 +70,7 @@ def run(
     folder: Path | None = None,
     consume: Callable[[str], bool] = lambda line: False,
 ) -> str:
-    """The output, less the lines that `consume` takes. On failure it is the error's text.
+    """The output, without the lines that `consume` takes. On failure it is the error's text.
 
     With a folder, the command runs there and keeps its temporary files there.
     """
@@ -100,7 +100,7 @@ def run(
             raise
     if status != 0:
         # A compiler's first error is the one that matters.
-        if len(output) > _MOST_ERROR_CHARACTERS:
-            output = output[:_MOST_ERROR_CHARACTERS] + "\n… (cut short)"
+        if len(output) > _MAX_ERROR_CHARACTERS:
+            output = output[:_MAX_ERROR_CHARACTERS] + "\n… (cut short)"
         raise Failed(f"{what} failed:\n{output or f'exit status {status}'}")
     return output

@@ -1,8 +1,7 @@
-"""Compiling a user's lone source file into a launcher, in the cache."""
+"""Compiling a user's single source file into a launcher, in the cache."""
 
 import json
 import os
-import platform
 import re
 import shutil
 from collections.abc import Mapping
@@ -91,14 +90,13 @@ def _wrapper_text(path: Path, definitions: Mapping[str, str]) -> str:
 
 
 def _included(rule: Path) -> list[str]:
-    """The files in a Makefile rule, but for the scratch folder's own, whose paths are relative."""
+    """The files in a Makefile rule, except the scratch folder's own, whose paths are relative."""
     words = re.findall(r"(?:\\[ #]|\S)+", os.fsdecode(rule.read_bytes()))
     names = [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
     return [name for name in names if name.startswith("/")]
 
 
 def _cpu_features() -> str:
-    """Sources are compiled for this very processor, and a home folder may serve several."""
-    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+    """Sources are compiled for this exact CPU, and several machines may share a home folder."""
+    with Path("/proc/cpuinfo").open() as lines:
         return next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    return platform.node()

@@ -1,4 +1,4 @@
-"""What the build needs to know of a vendor."""
+"""What the build needs to know about a vendor."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -22,7 +22,7 @@ class Target(ABC):
     """The folders of native/ that it builds from, besides include/ and common/."""
 
     suffixes: ClassVar[tuple[str, ...]] = ()
-    """Those of users' lone source files."""
+    """The suffixes of the users' source files that it compiles."""
 
     arch_pattern: ClassVar[str | None] = None
     """A regular expression for its names in --arch."""
@@ -32,11 +32,11 @@ class Target(ABC):
 
     @abstractmethod
     def compiler(self) -> list[str]:
-        """The vendor's compiler. Raises Unavailable, with the cure."""
+        """The vendor's compiler. Raises Unavailable, with the fix."""
 
     @abstractmethod
     def require_device(self, run_mode: str) -> None:
-        """Raises Unavailable, with the cure. It is quick, and makes no device context."""
+        """Raises Unavailable, with the fix. It is quick, and makes no device context."""
 
     @abstractmethod
     def cmake_definitions(self, archs: list[str], run_mode: str) -> dict[str, str]:

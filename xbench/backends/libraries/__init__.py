@@ -1,1 +1,1 @@
-"""Other people's kernels, one file a library."""
+"""Third-party kernels, one file for each library."""

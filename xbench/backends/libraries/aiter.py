@@ -8,12 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from xbench.backends.base import Backend, Context, Job
-from xbench.backends.libraries.limits import (
-    refuse_empty,
-    refuse_float32,
-    refuse_forms,
-    refuse_wider,
-)
+from xbench.backends.libraries import limits
 from xbench.errors import Unavailable, Unsupported
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.bound import TRUNCATES_BFLOAT16
@@ -52,27 +47,27 @@ class Aiter(Backend):
         """
         quant = case.params["quant"]
         hip = quant == "dynamic" and case.dtype != "float32" and case.shape[-1] <= _WIDEST_ONE_PASS
-        met = {
+        applies = {
             TRUNCATES: quant != "none" and (hip or not _has_opus(case)),
             TRUNCATES_BFLOAT16: case.dtype == "bfloat16",
         }
-        return tuple(habit for habit in self.habits if met[habit])
+        return tuple(habit for habit in self.habits if applies[habit])
 
     def entry(self, job: Job) -> Function:
         """The library's function for this case, or Unsupported."""
-        name, params = _name(job.case), job.case.params
+        name = _name(job.case)
         compiled: Function | None = getattr(importlib.import_module("aiter"), name, None)
         if compiled is None:
             return _in_triton(name)
         if not _has_opus(job.case):
-            refuse_float32(job)
-            if params["quant"] != "none":
-                refuse_wider(job, _WIDEST_ONE_PASS)
+            limits.refuse_float32(job)
+            if job.case.params["quant"] != "none":
+                limits.refuse_wider(job, _WIDEST_ONE_PASS)
         return compiled
 
     def kernel(self, job: Job) -> Kernel:
-        refuse_forms(job, "rstd")
-        refuse_empty(job)
+        limits.refuse_forms(job, "rstd")
+        limits.refuse_empty(job)
         entry, shape, eps = self.entry(job), job.case.shape, float(job.case.params["eps"])
         outputs = tuple(job.op_case.outputs)
         allocates = outputs == ("y",)
@@ -108,7 +103,7 @@ def _in_triton(name: str) -> Function:
 
 
 def _folded(name: str, tensor: Tensor) -> Tensor:
-    """It reads the row stride from the first axis, so it must see two."""
+    """AITER reads the row stride from the first axis, so the tensor must be 2-D."""
     if name in ("weight", "bias", "x_scale"):
         return tensor
     return tensor.view(-1, 1 if name == "y_scale" else tensor.shape[-1])
@@ -135,7 +130,7 @@ class AiterAsm(Aiter):
             raise Unsupported("It has one form: --residual with --quant smooth.")
         if case.dtype != "bfloat16" or fold.width != _WIDTH or fold.outer % 2:
             raise Unsupported(f"It takes only an even number of bfloat16 rows of {_WIDTH}.")
-        # The name goes on to list features, as in gfx942:sramecc+:xnack-.
+        # The name also lists features, as in gfx942:sramecc+:xnack-.
         name = torch.cuda.get_device_properties(job.device.torch_device).gcnArchName
         if (arch := name.partition(":")[0]) != _ARCH:
             raise Unsupported(f"It is assembled for {_ARCH}, and this GPU is {arch}.")

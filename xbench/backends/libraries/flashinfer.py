@@ -1,19 +1,17 @@
 """`flashinfer`: FlashInfer's rmsnorm, and the softmax of its sampler.
 
 Programmatic dependent launch is off. It would let each timed launch overlap the one before, which
-no other backend, nor the copy, gets to do.
+would be unfair to the other backends and to the copy ceiling.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
 from typing import TYPE_CHECKING
 
 from xbench.backends.base import Backend, Job
 from xbench.backends.libraries.limits import refuse_empty, refuse_float32, refuse_forms
 from xbench.errors import Unsupported
-from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
 
 if TYPE_CHECKING:
@@ -21,10 +19,6 @@ if TYPE_CHECKING:
 
 
 class FlashInfer(Backend):
-    def kernel(self, job: Job) -> Kernel:
-        in_place = bool(job.case.params.get("residual"))
-        return dataclasses.replace(super().kernel(job), in_place=in_place)
-
     def function(self, job: Job) -> Function:
         refuse_forms(job, "quant", "rstd", "axis")
         refuse_empty(job)
@@ -45,6 +39,7 @@ class FlashInfer(Backend):
         def with_residual(x: Tensor, weight: Tensor, residual: Tensor) -> None:
             norm.fused_add_rmsnorm(x.view(-1, width), residual.view(-1, width), weight, **options)
 
+        with_residual.in_place = True  # type: ignore[attr-defined]
         return with_residual if job.case.params["residual"] else plain
 
 

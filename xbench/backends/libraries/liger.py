@@ -44,7 +44,7 @@ class Liger(Backend):
 
 
 def _with_rstd(ops: Any, eps: float) -> Function:
-    """The same kernels, through the forward functions that hand back what autograd would keep."""
+    """The same kernels, through the forward functions that return what autograd would save."""
 
     def rmsnorm(x: Tensor, weight: Tensor, residual: Tensor | None) -> dict[str, Tensor]:
         if residual is None:

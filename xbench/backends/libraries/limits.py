@@ -1,4 +1,4 @@
-"""Refusing the cases that another library has no kernel for, in the same words for each."""
+"""Raising Unsupported for cases that a library has no kernel for, with shared messages."""
 
 from xbench.backends.base import Job
 from xbench.errors import Unsupported

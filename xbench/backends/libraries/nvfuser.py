@@ -1,19 +1,14 @@
 """`nvfuser`: softmax and softmax_dropout, each as one fusion that nvFuser schedules itself."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.metadata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xbench.backends.base import Backend, Context, Job
 from xbench.backends.libraries.limits import refuse_empty
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.interface import Tensors
 from xbench.schema.case import Case
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _MODULE = "nvfuser_direct"
 _DATA_TYPES = {"float16": "Half", "bfloat16": "BFloat16", "float32": "Float"}
@@ -39,7 +34,7 @@ class NvFuser(Backend):
         return Kernel(bind)
 
 
-def _define(case: Case, examples: list[Tensor]) -> Any:
+def _define(case: Case, examples: list[Any]) -> Any:
     """A fusion whose outputs are in the op's order."""
     nvfuser = importlib.import_module(_MODULE)
     types = nvfuser.DataType
@@ -57,8 +52,8 @@ def _define(case: Case, examples: list[Tensor]) -> Any:
             (x, mask), drop = inputs, float(case.params["drop"])
             scores = ops.add(ops.mul(x, scalar(1 / float(case.params["divisor"]))), mask)
             probs = _softmax(ops, scores, case)
-            draws = ops.uniform(scalar(0.0), scalar(1.0), shape=x.shape(), dtype=types.Float)
-            keep = ops.lt(draws, scalar(1 - drop))
+            uniform = ops.uniform(scalar(0.0), scalar(1.0), shape=x.shape(), dtype=types.Float)
+            keep = ops.lt(uniform, scalar(1 - drop))
             kept = ops.mul(probs, ops.cast(keep, dtype=types.Float))
             for output in (ops.mul(kept, scalar(1 / (1 - drop))), scores, probs):
                 fusion.add_output(ops.cast(output, dtype=narrow))
@@ -69,10 +64,10 @@ def _define(case: Case, examples: list[Tensor]) -> Any:
 def _softmax(ops: Any, logits: Any, case: Case) -> Any:
     axis = int(case.params["axis"]) % len(case.shape)
     reduced = [each == axis for each in range(len(case.shape))]
-    top = ops.broadcast(ops.max(logits, [axis]), is_broadcast_dim=reduced)
-    powers = ops.exp(ops.sub(logits, top))
-    total = ops.broadcast(ops.sum(powers, [axis]), is_broadcast_dim=reduced)
-    return ops.mul(powers, ops.reciprocal(total))
+    row_max = ops.broadcast(ops.max(logits, [axis]), is_broadcast_dim=reduced)
+    exps = ops.exp(ops.sub(logits, row_max))
+    total = ops.broadcast(ops.sum(exps, [axis]), is_broadcast_dim=reduced)
+    return ops.mul(exps, ops.reciprocal(total))
 
 
 BACKENDS = [

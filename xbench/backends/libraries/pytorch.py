@@ -1,4 +1,4 @@
-"""`torch`, `torch_eager` and `torch_compile`: the PyTorch implementations that an op brings."""
+"""`torch`, `torch_eager` and `torch_compile`: the PyTorch implementations that an op defines."""
 
 import types
 
@@ -32,7 +32,7 @@ class TorchCompile(TorchEager):
 def _fresh(steps: Function) -> Function:
     """The same function with a code object of its own.
 
-    The compiler files its work by code object, and gives up after a few shapes of one. Resetting
+    torch.compile caches by code object, and stops recompiling one after a few shapes. Resetting
     it instead would also discard what the user's own functions have compiled.
     """
     if not isinstance(steps, types.FunctionType):

@@ -9,7 +9,6 @@ from xbench.backends.base import Backend, Job
 from xbench.backends.libraries.limits import refuse_empty, refuse_forms, refuse_wider
 from xbench.dtypes import FACTS
 from xbench.errors import Unsupported
-from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
 
 if TYPE_CHECKING:
@@ -18,13 +17,12 @@ if TYPE_CHECKING:
 _VECTOR_BYTES = 16
 # It keeps a row in the shared memory of one cluster of 16 blocks.
 _WIDEST = 262144
-# The norms of this release narrow their loads to suit the width; those of 0.2 do not.
+# From this release on, the norms narrow their loads to suit the width. In 0.2 they do not.
 _ANY_WIDTH_RELEASE = (0, 6)
 
 
 class Quack(Backend):
-    def kernel(self, job: Job) -> Kernel:
-
+    def function(self, job: Job) -> Function:
         refuse_forms(job, "quant", "axis")
         refuse_empty(job)
         refuse_wider(job, _WIDEST)
@@ -32,9 +30,6 @@ class Quack(Backend):
         takes_any_width = job.op.name != "softmax" and _release() >= _ANY_WIDTH_RELEASE
         if job.fold.width % vector and not takes_any_width:
             raise Unsupported(f"Its {job.op.name} needs a width that is a multiple of {vector}.")
-        return super().kernel(job)
-
-    def function(self, job: Job) -> Function:
         if job.op.name == "layernorm":
             return _layernorm(job)
         # The package's attributes of these names are functions, which hide the modules.

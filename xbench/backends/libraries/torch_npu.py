@@ -1,4 +1,4 @@
-"""`torch_npu`: Huawei's fused norms, and its quantisation after those that do not fuse it."""
+"""`torch_npu`: Huawei's fused norms, followed by its quantisation where that is not fused."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class TorchNpu(Backend):
             if not (quantises or params["residual"]):
                 raise Unsupported("Its plain layernorm is PyTorch's own: use the backend torch.")
             return _layernorm(npu, eps, quantises)
-        # Older releases lack the operator that does all three, which also keeps its rstd.
+        # Older releases lack the operator that does all three, and it does not return rstd.
         fused = hasattr(npu, "npu_add_rms_norm_dynamic_quant")
         if fused and quantises and params["residual"] and not params["rstd"]:
             return _add_rmsnorm_quantise(npu, eps)
@@ -87,7 +87,7 @@ def _quantise(npu: Any, v: Tensor, x_scale: Tensor | None) -> Tensors:
 
 
 def _smoothing(x_scale: Tensor | None, like: Tensor) -> Tensor | None:
-    """In the dtype of x, as the operators demand, and in the call, as a check rewrites it."""
+    """The operators need the dtype of x. Cast on every call, as a check rewrites x_scale."""
     return None if x_scale is None else x_scale.to(like.dtype)
 
 

@@ -37,15 +37,14 @@ class Vllm(Backend):
         settings = importlib.import_module("vllm.config")
         config = job.context.kept("vllm", lambda: _eager_config(settings, job.context))
         width, params = job.case.shape[-1], job.case.params
+        names = ("x", "residual") if params["residual"] else ("x",)
 
         def bind(operands: Tensors) -> Launch:
             with settings.set_current_vllm_config(config):
                 layer = importlib.import_module(_LAYERS).RMSNorm(width, eps=float(params["eps"]))
             # A layer for each copy, on that copy's own memory, so that the weights rotate too.
             layer.weight.requires_grad_(False).data = operands["weight"]
-            rows = [
-                operands[name].view(-1, width) for name in ("x", "residual") if name in operands
-            ]
+            rows = [operands[name].view(-1, width) for name in names]
             return functools.partial(_forward, layer, rows, job.case.shape)
 
         return Kernel(bind, in_place=bool(params["residual"]))
@@ -54,7 +53,7 @@ class Vllm(Backend):
 def _eager_config(settings: Any, context: Context) -> Any:
     """By default the layer runs plain PyTorch steps, for the engine's torch.compile to fuse."""
     compilation = settings.CompilationConfig(mode=_NO_COMPILATION, custom_ops=["all"])
-    # Making one sets variables for its engine, which would change torch.compile's rows too.
+    # VllmConfig sets environment variables, which would also affect the torch_compile backend.
     environment = dict(os.environ)
     try:
         config = settings.VllmConfig(compilation_config=compilation)

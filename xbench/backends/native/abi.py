@@ -1,7 +1,5 @@
 """The Python side of native/include/xbench.h."""
 
-from __future__ import annotations
-
 import ctypes
 import typing
 from ctypes import POINTER, c_char_p, c_double, c_float, c_int32, c_int64, c_uint64, c_void_p

@@ -1,18 +1,11 @@
-"""Asking a demo for a run: of one process that serves, or of a new process each time."""
+"""Running a demo: through one `--serve` process, or in a new process for each request."""
 
 import shlex
 import subprocess
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 
-from xbench.backends.native.contract import (
-    Answer,
-    Description,
-    Parsed,
-    json_object,
-    parse,
-    read_line,
-)
+from xbench.backends.native.contract import Answer, Description, json_object, parse, read_line
 from xbench.errors import Failed, Unsupported, Wrong
 from xbench.processes import (
     MOST_OUTPUT_BYTES,
@@ -24,13 +17,7 @@ from xbench.processes import (
     with_output,
 )
 
-_EXIT_S = 2.0
-
-
-def run_once(
-    program: Program, flags: Sequence[str], kind: type[Parsed], budget: TimeBudget
-) -> Parsed:
-    return read_line(program.run(flags, budget), kind)
+_EXIT_WAIT_S = 2.0
 
 
 class Client(AbstractContextManager["Client"]):
@@ -46,27 +33,27 @@ class Client(AbstractContextManager["Client"]):
         return self._server[0].pid if self._server else None
 
     def begin_case(self) -> None:
-        """From here on its runs share one --timeout, where each had its own."""
+        """Later runs share one --timeout. Before the first case, each run has its own."""
         self._budget = TimeBudget(self._timeout_s)
 
     def ask(self, flags: Sequence[str]) -> Answer:
         budget = self._budget or TimeBudget(self._timeout_s)
         if not self.serves:
-            return run_once(self._program, flags, Answer, budget)
+            return read_line(self._program.run(flags, budget), Answer)
         try:
             return self._ask_server(flags, budget)
         except Failed:
-            # A device fault sticks to its process, so the next case gets a new one.
+            # A device error cannot be cleared, so the next case gets a new process.
             self.stop()
             raise
 
-    def survives(self, failing: Sequence[str], sound: Sequence[str]) -> bool:
-        """Whether a server still answers after a line that fails."""
+    def survives(self, failing: Sequence[str], valid: Sequence[str]) -> bool:
+        """Whether a server still answers after a request that fails."""
         budget = TimeBudget(self._timeout_s)
         with suppress(Failed, Unsupported, Wrong):
             self._ask_server(failing, budget)
         try:
-            self._ask_server(sound, budget)
+            self._ask_server(valid, budget)
         except (Failed, Unsupported, Wrong):
             assert self._server is not None
             return self._server[0].poll() is None
@@ -99,10 +86,10 @@ class Client(AbstractContextManager["Client"]):
             return
         (process, _), self._server = self._server, None
         assert process.stdin is not None and process.stdout is not None
-        # It ends by itself once its input does, which lets an attached profiler finish.
+        # It exits by itself when its input is closed, which lets an attached profiler finish.
         with suppress(OSError, subprocess.TimeoutExpired):
             process.stdin.close()
-            process.wait(_EXIT_S)
+            process.wait(_EXIT_WAIT_S)
         kill_tree(process)
         process.stdout.close()
 

@@ -12,7 +12,7 @@ from xbench.ops.rowwise.op import reduced_axis
 from xbench.processes import ProgramRun, ending, with_output
 from xbench.schema.case import as_flags
 
-# No launch takes a femtosecond or a fortnight, and past these a bandwidth is not finite.
+# No real launch is outside these limits, and far outside them a bandwidth is not finite.
 _SHORTEST_US, _LONGEST_US = 1e-9, 1e12
 
 
@@ -63,7 +63,7 @@ def json_object(line: str) -> dict[str, Any] | None:
 
 
 def parse(found: dict[str, Any], kind: type[Parsed]) -> Parsed:
-    """Raises what the line itself reports, or Failed where it departs from the contract."""
+    """Raises what the line itself reports, or Failed where it violates the contract."""
     if "error" in found:
         raise (Unsupported if found.get("unsupported") else Failed)(str(found["error"]))
     if found.get("wrong"):
@@ -72,7 +72,7 @@ def parse(found: dict[str, Any], kind: type[Parsed]) -> Parsed:
         return kind.model_validate(found)
     except ValidationError as error:
         line = "--describe" if kind is Description else "JSON line"
-        reason = f"its {line} departs from the demo contract: {explain(error, most=5)}"
+        reason = f"its {line} violates the demo contract: {explain(error, most=5)}"
         raise Failed(with_output(reason, json.dumps(found))) from None
 
 
@@ -81,21 +81,21 @@ def last_object(output: str) -> dict[str, Any] | None:
     return next((found for found in lines if found is not None), None)
 
 
-def read_line(ended: ProgramRun, kind: type[Parsed]) -> Parsed:
-    """The answer of a run that had a process to itself."""
-    found = last_object(ended.output)
+def read_line(run: ProgramRun, kind: type[Parsed]) -> Parsed:
+    """Parse the JSON line of a demo that was run without --serve."""
+    found = last_object(run.output)
     asked = " for --describe" if kind is Description else ""
-    if ended.status != 0 and not {"error", "wrong"} & set(found or {}):
-        raise ended.failure(f"the demo {ending(ended.status)}{asked}")
+    if run.status != 0 and not {"error", "wrong"} & set(found or {}):
+        raise run.failure(f"the demo {ending(run.status)}{asked}")
     if found is None:
         problem = "printed no JSON line"
-        if last_object(ended.errors) is not None:
+        if last_object(run.errors) is not None:
             problem = "printed its JSON line on standard error, not standard output"
-        elif json_object(ended.output) is not None:
+        elif json_object(run.output) is not None:
             problem = "spread its JSON over several lines, not one"
-        elif ended.output.lstrip().startswith("{"):
+        elif run.output.lstrip().startswith("{"):
             problem = "printed a line that is not valid JSON"
-        raise ended.failure(f"it departs from the demo contract: it {problem}{asked}")
+        raise run.failure(f"it violates the demo contract: it {problem}{asked}")
     return parse(found, kind)
 
 

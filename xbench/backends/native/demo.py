@@ -1,4 +1,4 @@
-"""A backend that is a program which meets the demo contract."""
+"""A backend that is a program which follows the demo contract."""
 
 from __future__ import annotations
 
@@ -6,35 +6,31 @@ from abc import abstractmethod
 from typing import TYPE_CHECKING
 
 from xbench.backends.base import Backend, Context, Job
+from xbench.backends.native.client import Client
+from xbench.backends.native.contract import Description, read_line
 from xbench.errors import Unavailable
+from xbench.measure.session import Session
+from xbench.processes import Program, TimeBudget
 
 if TYPE_CHECKING:
-    from xbench.backends.native.client import Client
-    from xbench.backends.native.contract import Description
     from xbench.measure.devices.base import LiveDevice
-    from xbench.measure.session import Session
-    from xbench.processes import Program
 
-# Opening a device is slow, however short a --timeout its kernels deserve.
-_OPENING_S = 10.0
+# Opening a device is slow, so --describe gets this long even when --timeout is shorter.
+_MIN_DESCRIBE_TIMEOUT_S = 10.0
 
 
 class DemoBackend(Backend):
     @abstractmethod
     def program(self, context: Context) -> Program:
-        """The program, built if need be."""
+        """The program, which is built first if necessary."""
 
     def vendor_of(self, device_name: str) -> str:
-        """For a demo that does not say."""
+        """The vendor to assume when --describe gives none."""
         return self.vendors[-1]
 
     def describe(self, program: Program, context: Context) -> Description:
-        from xbench.backends.native.client import run_once
-        from xbench.backends.native.contract import Description
-        from xbench.processes import TimeBudget
-
-        budget = TimeBudget(max(context.settings.timeout, _OPENING_S))
-        return run_once(program, ["--describe"], Description, budget)
+        budget = TimeBudget(max(context.settings.timeout, _MIN_DESCRIBE_TIMEOUT_S))
+        return read_line(program.run(["--describe"], budget), Description)
 
     def device(self, context: Context) -> LiveDevice:
         _, description = self._described(context)
@@ -55,8 +51,6 @@ class DemoBackend(Backend):
 
     def client(self, context: Context, label: str) -> Client:
         """Each label has a process of its own, as a demo keeps only its last case."""
-        from xbench.backends.native.client import Client
-
         timeout_s = context.settings.timeout
         return context.kept(("demo", label), lambda: Client(*self._described(context), timeout_s))
 

@@ -1,4 +1,4 @@
-"""The session of a program that meets the demo contract."""
+"""The session of a program that follows the demo contract."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ from xbench.measure.session import Method, Session
 from xbench.measure.timing.quiet import wait_until_quiet
 from xbench.ops.interface import Tensors
 
-# A new process starts with cold code and clocks, where one that serves has had the pilot rounds.
-_WARMUP_ALONE = 5
+# A new process starts with cold code and clocks, while a server has run the pilot rounds.
+_WARMUP_WITHOUT_SERVER = 5
 
 
 def tensor_files(context: Context) -> TensorFiles:
@@ -32,11 +32,11 @@ def optional_flags(client: Client, context: Context, vendor: str, seed: int) -> 
 
 
 def take_samples(client: Client, flags: Sequence[str], count: int) -> Answer:
-    warmup = 0 if client.serves else _WARMUP_ALONE
+    warmup = 0 if client.serves else _WARMUP_WITHOUT_SERVER
     answer = client.ask([*flags, "--warmup", str(warmup), "--iters", str(count)])
     if len(answer.samples_us) != count and not client.description.emulated:
         raise Failed(
-            f"it departs from the demo contract: samples_us has {len(answer.samples_us)} "
+            f"it violates the demo contract: samples_us has {len(answer.samples_us)} "
             f"figures for --iters {count}"
         )
     return answer
@@ -45,20 +45,16 @@ def take_samples(client: Client, flags: Sequence[str], count: int) -> Answer:
 class DemoSession(Session):
     def __init__(self, client: Client, job: Job) -> None:
         op, case, description = job.op, job.case, client.description
-        for kind, name, known in (
-            ("op", op.name, description.ops),
-            ("dtype", case.dtype, description.dtypes),
-        ):
-            if name not in known:
-                raise Unsupported(f"It has no {kind} {name}, only {', '.join(known)}.")
+        ops, dtypes = description.ops, description.dtypes
+        if op.name not in ops:
+            raise Unsupported(f"It has no op {op.name}, only {', '.join(ops)}.")
+        if case.dtype not in dtypes:
+            raise Unsupported(f"It has no dtype {case.dtype}, only {', '.join(dtypes)}.")
         self.timed, self.interleaved = not description.emulated, client.serves
         self._client, self._job = client, job
         client.begin_case()
         vendor = job.device.record.vendor
-        self._flags = [
-            *case_flags(job),
-            *optional_flags(client, job.context, vendor, job.seed),
-        ]
+        self._flags = [*case_flags(job), *optional_flags(client, job.context, vendor, job.seed)]
         self._files = tensor_files(job.context)
         self._inputs: Tensors = {}
         self._earlier_random: list[Tensors] = []
@@ -69,10 +65,10 @@ class DemoSession(Session):
         job, files = self._job, self._files
         outputs = job.op_case.outputs
         self._inputs = inputs
-        files.offer(inputs, outputs)
+        files.write(inputs, outputs)
         folders = ["--inputs", str(files.inputs), "--outputs", str(files.outputs)]
         self._client.ask([*self._flags, *folders, "--warmup", "0", "--iters", "1"])
-        return files.collect(outputs, job.device.torch_device)
+        return files.read(outputs, job.device.torch_device)
 
     def check(self, checker: Checker) -> None:
         operands = self._job.op_case.outputs
@@ -88,7 +84,7 @@ class DemoSession(Session):
     def samples(self, count: int) -> list[float]:
         flags, on_cpu = self._flags, self._job.device.record.vendor == "cpu"
         if not self._client.serves:
-            self._files.offer(self._inputs, {})
+            self._files.write(self._inputs, {})
             flags = [*flags, "--inputs", str(self._files.inputs)]
         if on_cpu:
             wait_until_quiet()

@@ -13,7 +13,7 @@ from xbench.ops.interface import Operand, Tensors
 
 
 class TensorFiles:
-    """Files are resized rather than made anew, as fresh pages cost more than the copy."""
+    """Files are resized rather than recreated, as faulting in pages costs more than the copy."""
 
     def __init__(self, scratch: Sequence[Path]) -> None:
         self._scratch = scratch
@@ -27,8 +27,8 @@ class TensorFiles:
     def outputs(self) -> Path:
         return self._root / "outputs"
 
-    def offer(self, inputs: Tensors, outputs: Mapping[str, Operand]) -> None:
-        """Write the inputs, and poison the outputs so that no earlier ones pass for new."""
+    def write(self, inputs: Tensors, outputs: Mapping[str, Operand]) -> None:
+        """Write the inputs, and poison the outputs so that stale outputs cannot pass the check."""
         sizes = {name: tensor.nbytes for name, tensor in inputs.items()}
         self._make_room(sum(sizes.values()) + sum(out.bytes for out in outputs.values()))
         _resize(self.inputs, sizes)
@@ -38,7 +38,7 @@ class TensorFiles:
         for name, operand in outputs.items():
             poison(self._output(name, operand))
 
-    def collect(self, outputs: Mapping[str, Operand], device: torch.device) -> Tensors:
+    def read(self, outputs: Mapping[str, Operand], device: torch.device) -> Tensors:
         for name, operand in outputs.items():
             path = self.outputs / f"{name}.bin"
             size = path.stat().st_size if path.is_file() else 0
@@ -53,7 +53,7 @@ class TensorFiles:
         return _mapped(self.outputs / f"{name}.bin", operand.shape, getattr(torch, operand.dtype))
 
     def _make_room(self, needed_bytes: int) -> None:
-        """Writing through a map into a full file system is a SIGBUS, so look first."""
+        """Writing to a mapped file on a full file system raises SIGBUS, so check space first."""
         for root in self._scratch:
             held = sum(path.stat().st_size for path in root.glob("*puts/*.bin"))
             if shutil.disk_usage(root).free + held > needed_bytes + (1 << 20):

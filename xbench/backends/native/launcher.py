@@ -13,6 +13,7 @@ from xbench.backends.native import abi
 from xbench.errors import Failed, Unsupported
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.interface import Tensors
+from xbench.toolchain import targets
 
 if TYPE_CHECKING:
     from xbench.measure.devices.base import LiveDevice
@@ -30,14 +31,8 @@ class Launcher(Backend):
     target: str
     ops: tuple[str, ...] | None = tuple(abi.OPS)
 
-    def require(self, context: Context) -> None:
-        from xbench.toolchain.targets import require
-
-        require(self.target)
-        context.devices.of(vendor_of(self.target))
-
     def device(self, context: Context) -> LiveDevice:
-        self.require(context)
+        targets.require(self.target)
         return context.devices.of(vendor_of(self.target))
 
     def library(self, job: Job, progress: Callable[[str], None]) -> Path:
@@ -70,7 +65,7 @@ class Launcher(Backend):
         return Kernel(bind, buffers=tuple(job.op_case.outputs))
 
     def _entry(self, job: Job) -> Callable[[object], int] | Failed:
-        """A failure is a value, so that a sweep does not compile again for each case."""
+        """A failure is returned and cached, so that a sweep does not recompile for each case."""
         try:
             with job.context.building() as progress:
                 return ctypes.CDLL(str(self.library(job, progress))).xbench_launch

@@ -1,19 +1,15 @@
 """Our demos and their launchers, built from native/ when they are missing or out of date."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from xbench.backends.base import Context
 from xbench.backends.native import abi
 from xbench.backends.native.demo import DemoBackend
 from xbench.backends.native.launcher import Launcher
 from xbench.errors import Unavailable
-
-if TYPE_CHECKING:
-    from xbench.processes import Program
+from xbench.processes import Program
+from xbench.toolchain import targets
 
 
 class NativeDemo(DemoBackend):
@@ -21,13 +17,10 @@ class NativeDemo(DemoBackend):
     ops: tuple[str, ...] | None = tuple(abi.OPS)
 
     def require(self, context: Context) -> None:
-        from xbench.toolchain.targets import require
-
         if self._prebuilt() is None:
-            require(self.target, run_mode=context.settings.run_mode)
+            targets.require(self.target, run_mode=context.settings.run_mode)
 
     def program(self, context: Context) -> Program:
-        from xbench.processes import Program
         from xbench.toolchain.build import build
 
         self.require(context)

@@ -8,23 +8,22 @@ from typing import TYPE_CHECKING
 from xbench.backends.base import Backend, Context, Job
 from xbench.backends.libraries.limits import refuse_forms
 from xbench.errors import Unavailable, Unsupported
-from xbench.measure.session import Kernel
+from xbench.measure.session import Kernel, Session
+from xbench.toolchain import targets
+from xbench.toolchain.targets.ascendc import chosen_chip
 from xbench.user_code import describe
 
 if TYPE_CHECKING:
     from xbench.measure.devices.base import LiveDevice
-    from xbench.measure.session import Session
 
 # pyasc's offsets are 32 bits and signed, and a loop's counter may pass the end by one step.
-_MOST_ELEMENTS = 2**31 - 2**16
+_MAX_ELEMENTS = 2**31 - 2**16
 _VECTOR_CORES_PER_AI_CORE = 2
 
 
 class Pyasc(Backend):
     def require(self, context: Context) -> None:
-        from xbench.toolchain.targets import require
-
-        require("ascendc", run_mode=context.settings.run_mode)
+        targets.require("ascendc", run_mode=context.settings.run_mode)
         if not _simulates(context):
             context.devices.of("ascend")
         self.import_library()
@@ -34,7 +33,8 @@ class Pyasc(Backend):
         _vector_cores(context)
         if not _simulates(context):
             return context.devices.of("ascend")
-        return context.devices.of_demo("ascend", f"{_chip(context)} (simulated)", emulated=True)
+        chip = chosen_chip(_archs(context))
+        return context.devices.of_demo("ascend", f"{chip} (simulated)", emulated=True)
 
     def prepare(self, job: Job) -> Session:
         from xbench.backends.own.pyasc_kernels.launch import HostTimedSession
@@ -48,8 +48,8 @@ class Pyasc(Backend):
         refuse_forms(job, "quant")
         if job.case.dtype == "bfloat16":
             raise Unsupported("pyasc has no bfloat16.")
-        if job.case.elements > _MOST_ELEMENTS:
-            raise Unsupported(f"pyasc addresses at most {_MOST_ELEMENTS} elements.")
+        if job.case.elements > _MAX_ELEMENTS:
+            raise Unsupported(f"pyasc addresses at most {_MAX_ELEMENTS} elements.")
         bind = rmsnorm_binder(job, _vector_cores(job.context))
         outputs = tuple(job.op_case.outputs)
         return Kernel(bind, buffers=outputs, emulated=_simulates(job.context))
@@ -60,15 +60,7 @@ def _simulates(context: Context) -> bool:
 
 
 def _archs(context: Context) -> list[str]:
-    from xbench.toolchain.targets import archs_for, find_target
-
-    return archs_for(find_target("ascendc"), context.settings.arch)
-
-
-def _chip(context: Context) -> str:
-    from xbench.toolchain.targets.ascendc import chosen_chip
-
-    return chosen_chip(_archs(context))
+    return targets.archs_for(targets.find_target("ascendc"), context.settings.arch)
 
 
 def _vector_cores(context: Context) -> int:
@@ -79,25 +71,24 @@ def _vector_cores(context: Context) -> int:
 def _start(context: Context) -> int:
     config = importlib.import_module("asc.runtime.config")
     runtime = importlib.import_module("asc.lib.runtime")
-    chip, simulates = _chip(context), _simulates(context)
-    # On a device, pyasc finds the chip by itself and holds it to any that --arch names.
+    chip, simulates = chosen_chip(_archs(context)), _simulates(context)
+    # On a device, pyasc detects the chip, and checks it against --arch if that names one.
     platform = config.Platform(chip) if simulates or _archs(context) else None
     backend = config.Backend.Model if simulates else config.Backend.NPU
     try:
         with context.building() as progress:
             progress("Starting pyasc, which builds its runtime once")
-            config.set_platform(
-                backend, platform, 0 if simulates else context.devices.index("ascend")
-            )
+            index = 0 if simulates else context.devices.index("ascend")
+            config.set_platform(backend, platform, index)
         ai_cores = runtime.device_info(
             runtime.DeviceModuleType.RT_MODULE_TYPE_AICORE,
             runtime.DeviceInfoType.INFO_TYPE_CORE_NUM,
         )
     except Exception as error:
-        cure = "Source CANN's set_env.sh, and check --arch"
+        fix = "Source CANN's set_env.sh, and check --arch"
         if simulates:
-            cure = f"Put $ASCEND_HOME_PATH/tools/simulator/{chip}/lib first in LD_LIBRARY_PATH"
-        raise Unavailable(f"pyasc's runtime did not start ({describe(error)}). {cure}.") from None
+            fix = f"Put $ASCEND_HOME_PATH/tools/simulator/{chip}/lib first in LD_LIBRARY_PATH"
+        raise Unavailable(f"pyasc's runtime did not start ({describe(error)}). {fix}.") from None
     return int(ai_cores) * _VECTOR_CORES_PER_AI_CORE
 
 

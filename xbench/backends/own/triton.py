@@ -40,7 +40,7 @@ class TritonOwn(Backend):
                 for step in steps:
                     step.run()
 
-            # The interpreter computes masked lanes too, and NumPy would warn of what they hold.
+            # The interpreter computes masked lanes too, and NumPy would warn about their values.
             return numpy.errstate(all="ignore")(launch) if emulated else launch
 
         return Kernel(bind, buffers=tuple(job.op_case.outputs), emulated=emulated)
@@ -48,7 +48,6 @@ class TritonOwn(Backend):
 
 def plan(op: Op, case: Case, device: torch.device) -> Callable[[Tensors], list[Step]]:
     """From one copy of a case's operands to its launches. All copies share the scratch memory."""
-
     from xbench.backends.own.triton_kernels import norm, softmax, tiling
 
     tiles = tiling.tile(op.fold(case), FACTS[case.dtype].size_bytes)

@@ -1,4 +1,4 @@
-"""From a table and a case to the command that runs it, unless its row would be mislabelled."""
+"""Building a program's command for a case, and rejecting cases that it would not really run."""
 
 import math
 import os
@@ -28,7 +28,7 @@ _WHOLE_SHAPES = (
     {"batch", "seq", "hidden"},
     *({count, width} for count in ("rows", "num_tokens") for width in ("cols", "hidden")),
 )
-# The demo contract's.
+# The defaults of the demo contract.
 _WARMUP, _ITERS = 5, 20
 
 
@@ -60,12 +60,12 @@ def require_program(table: ProgramConfig) -> None:
     if "/" in name and not (folder / name).is_file():
         raise Unavailable(f"There is no program {folder / name}: build it, or fix `command`.")
     if "/" not in name and shutil.which(name, path=table.env.get("PATH")) is None:
-        cure = f"write ./{name}" if (folder / name).is_file() else "install it, or give its path"
-        raise Unavailable(f"There is no program {name} on PATH: {cure}.")
+        fix = f"write ./{name}" if (folder / name).is_file() else "install it, or give its path"
+        raise Unavailable(f"There is no program {name} on PATH: {fix}.")
 
 
 def case_values(table: ProgramConfig, job: Job) -> dict[str, object]:
-    """Every placeholder but the files'. Raises Unsupported for one that the op does not have."""
+    """The value of each placeholder except file paths. Unsupported if the op lacks one."""
     case, settings, sizes = job.case, job.context.settings, folded(job)
     outer, width, inner = job.fold
     warmups = (table.warmup, settings.warmup, _WARMUP)
@@ -95,7 +95,7 @@ def worker_values(device_index: int, settings: Settings) -> dict[str, object]:
 
 
 def refuse_undeclared(table: ProgramConfig, job: Job) -> None:
-    """What the table itself rules out."""
+    """Raise Unsupported for a case that the program's xbench.toml table rules out."""
     op, case = job.op, job.case
     if table.dtypes is not None and case.dtype not in table.dtypes:
         raise Unsupported(f"It has no dtype {case.dtype}, only {', '.join(table.dtypes)}.")
@@ -103,42 +103,40 @@ def refuse_undeclared(table: ProgramConfig, job: Job) -> None:
         raise Unsupported(f"Its `shapes` lists only {', '.join(table.shapes[:8])}.")
     for name, declared in table.params.items():
         if name in case.params and not any(op.has_value(case, name, value) for value in declared):
-            listed = ", ".join(map(_typed, declared))
-            raise Unsupported(f"It runs only {name} = {listed}, not {_typed(case.params[name])}.")
+            listed = ", ".join(map(_as_toml, declared))
+            raise Unsupported(f"It runs only {name} = {listed}, not {_as_toml(case.params[name])}.")
 
 
 def refuse_unpassed(table: ProgramConfig, job: Job) -> None:
-    """What the program would not know of, so that it would time something else."""
-    op, case, told = job.op, job.case, table.placeholders
-    if table.dtypes is None and "dtype" not in told:
+    """Raise Unsupported if a setting is not passed, as it would then time another case."""
+    op, case, passed = job.op, job.case, table.placeholders
+    if table.dtypes is None and "dtype" not in passed:
         raise Unsupported(
             'Nothing says which dtype it runs: pass {dtype}, or declare dtypes = ["float32"].'
         )
     for name, value in op.changed(case).items():
-        if name not in (*told, *table.params) and not (name == "axis" and "reduce" in told):
+        if name not in (*passed, *table.params) and not (name == "axis" and "reduce" in passed):
             raise Unsupported(
-                f"It is not told of {name} = {_typed(value)}: pass {{{name}}}, or declare "
-                f"params = {{ {name} = {_typed(value)} }}."
+                f"Its command does not pass {name} = {_as_toml(value)}: pass {{{name}}}, or "
+                f"declare params = {{ {name} = {_as_toml(value)} }}."
             )
-    # {axis} counts the case's own axes, where the folded sizes put the reduced one second.
-    if "axis" in op.changed(case) and "axis" in told and "seq" in told and job.fold != case.shape:
+    # {axis} counts the case's own axes, but the folded sizes put the reduced one second.
+    if "axis" in op.changed(case) and {"axis", "seq"} <= passed.keys() and job.fold != case.shape:
         raise Unsupported("This shape is folded, so {axis} would mislead it: pass {reduce}.")
 
 
-def unknowns(table: ProgramConfig) -> list[str]:
-    """Warnings for what the program is neither told nor declared to run."""
-    told = table.placeholders.keys()
+def unpassed_warnings(table: ProgramConfig) -> list[str]:
+    passed = table.placeholders.keys()
     warnings = []
-    if table.ops is None and "op" not in told:
+    if table.ops is None and "op" not in passed:
         warnings.append("Nothing says that it runs this op. Pass {op}, or declare `ops`.")
-    if table.shapes is None and not any(names <= told for names in _WHOLE_SHAPES):
+    if table.shapes is None and not any(names <= passed for names in _WHOLE_SHAPES):
         warnings.append(
-            "It is not told the whole shape, so it may have run another. Pass {batch}, {seq} and "
-            "{hidden}, or declare `shapes`."
+            "Its command does not pass the whole shape, so it may have run another. Pass {batch}, "
+            "{seq} and {hidden}, or declare `shapes`."
         )
     return warnings
 
 
-def _typed(value: Param) -> str:
-    """As TOML writes it."""
+def _as_toml(value: Param) -> str:
     return f'"{value}"' if isinstance(value, str) else str(value).lower()

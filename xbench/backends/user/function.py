@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xbench.backends.base import Backend, Context, Job, interpreting
-from xbench.backends.binding import names
+from xbench.backends.binding import has_parameter
 from xbench.errors import Failed, unknown
 from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
@@ -29,7 +29,7 @@ class UserFunction(Backend):
         return self.load()
 
     def takes(self, parameter: str) -> bool:
-        return names(self.load(), parameter)
+        return has_parameter(self.load(), parameter)
 
     def kernel(self, job: Job) -> Kernel:
         kernel = super().kernel(job)

@@ -10,7 +10,7 @@ GROUP = "xbench.backends"
 
 
 class BrokenPlugin(Unavailable):
-    """Unlike a backend that this machine cannot run, it has a row even when none was named."""
+    """Unlike other unavailable backends, it gets a row even when no backend was named."""
 
 
 class Plugin(Backend):
@@ -26,9 +26,8 @@ class Plugin(Backend):
             raise self._broken(describe(error)) from None
         if not isinstance(found, Backend):
             raise self._broken(f"it is a {type(found).__name__}, not an xbench.Backend")
-        return found.model_copy(
-            update={"name": self.name, "package": found.package or self.package}
-        )
+        package = found.package or self.package
+        return found.model_copy(update={"name": self.name, "package": package})
 
     def _broken(self, cause: str) -> BrokenPlugin:
         return BrokenPlugin(

@@ -7,20 +7,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xbench.backends.base import Backend, Context, Job
+from xbench.backends.native.conformance import violations
 from xbench.backends.native.contract import Description
 from xbench.backends.native.demo import DemoBackend
 from xbench.backends.user import command
 from xbench.errors import Failed, TimedOut
+from xbench.measure.session import Session
 from xbench.processes import Program
 from xbench.schema.config import ProgramConfig
 
 if TYPE_CHECKING:
     from xbench.measure.devices.base import LiveDevice
-    from xbench.measure.session import Session
 
 _NAMES = {"nvidia": "NVIDIA GPU", "amd": "AMD GPU", "ascend": "Ascend NPU", "cpu": "CPU"}
 _NODES = {"nvidia": "nvidia[0-9]*", "amd": "kfd", "ascend": "davinci[0-9]*"}
-_MARKS = {
+_PATTERNS = {
     "nvidia": r"NVIDIA|Tesla|GeForce",
     "amd": r"Instinct|Radeon|gfx[0-9]",
     "ascend": r"Ascend",
@@ -29,7 +30,7 @@ _UNDECLARED = 'Nothing says which device it ran on. Declare one, as device = "cu
 
 
 def program_backend(name: str, table: ProgramConfig) -> Backend:
-    """A command that is told nothing of the case gets the demo contract's flags."""
+    """A command with no placeholder for the case gets the demo contract's flags."""
     templated = table.placeholders.keys() - set(command.WORKER_PLACEHOLDERS)
     kind = UserDemo if table.reads == "xbench" and not templated else TemplateProgram
     return kind(
@@ -53,13 +54,13 @@ class UserDemo(DemoBackend):
         return command.program_of(self.table, command.worker_values(index, context.settings))
 
     def vendor_of(self, device_name: str) -> str:
-        marked = (name for name, mark in _MARKS.items() if re.search(mark, device_name, re.I))
+        matches = (name for name, regex in _PATTERNS.items() if re.search(regex, device_name, re.I))
         # A processor's name can hold that of its integrated graphics.
         on_cpu = re.search(r"CPU|Ryzen|Processor", device_name, re.I)
-        return self.table.device or ("cpu" if on_cpu else next(marked, "cpu"))
+        return self.table.device or ("cpu" if on_cpu else next(matches, "cpu"))
 
     def describe(self, program: Program, context: Context) -> Description:
-        """A table that says all that --describe would can stand in for it."""
+        """If --describe fails, the `ops` and `dtypes` of the table can replace it."""
         table = self.table
         try:
             return super().describe(program, context)
@@ -74,8 +75,6 @@ class UserDemo(DemoBackend):
         return parameter in self.table.params
 
     def contract_violations(self, context: Context) -> list[str]:
-        from xbench.backends.native.conformance import violations
-
         return violations(*self._described(context), context)
 
     def prepare(self, job: Job) -> Session:
@@ -98,7 +97,7 @@ class TemplateProgram(Backend):
 
 
 def _device_of(table: ProgramConfig, context: Context) -> LiveDevice:
-    """Only a machine with no accelerator, or --device, leaves no doubt where a program runs."""
+    """If the table gives none, the device is known only from --device or on a CPU-only host."""
     devices = context.devices
     vendor = table.device or ("nvidia" if table.reads == "nvbench" else None)
     if vendor is not None:

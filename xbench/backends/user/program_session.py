@@ -23,15 +23,15 @@ class ProgramSession(Session):
     def __init__(self, table: ProgramConfig, job: Job, warnings: list[str]) -> None:
         command.refuse_undeclared(table, job)
         command.refuse_unpassed(table, job)
-        self._table, self._job, self._told = table, job, table.placeholders
-        self.checked = "outputs" in self._told
+        self._table, self._job, self._passed = table, job, table.placeholders
+        self.checked = "outputs" in self._passed
         self._values = command.case_values(table, job)
         self._files = tensor_files(job.context)
         self._json = job.context.scratch[-1] / "program.json"
         timeout_s = job.context.settings.timeout
         self._budget = TimeBudget(timeout_s)
         self._slope = Slope(lambda iters: self._run(iters).elapsed_s, timeout_s, table.iters)
-        self._warnings = dict.fromkeys([*warnings, *command.unknowns(table)])
+        self._warnings = dict.fromkeys([*warnings, *command.unpassed_warnings(table)])
         self._inputs: Tensors = {}
         self._reading: Reading | None = None
 
@@ -39,7 +39,7 @@ class ProgramSession(Session):
         if not self.checked:
             raise Unsupported("It gives no outputs: add {inputs} and {outputs} to its command.")
         self._inputs = inputs
-        self._once()
+        self._run_once()
         return self._outputs()
 
     def check(self, checker: Checker) -> None:
@@ -47,12 +47,12 @@ class ProgramSession(Session):
         if self.checked:
             checker.accept(self.run(self._inputs))
         elif not (self._job.context.settings.timed and self._job.case.elements):
-            # No sample will show that it runs at all.
-            self._once()
+            # No sample will be taken, so run it once to see that it works.
+            self._run_once()
 
     def start_timing(self, checker: Checker) -> None:
         if self._table.reads == "wall":
-            with _reading(None):
+            with _unreadable_as_failed(None):
                 self._slope.calibrate()
 
     def samples(self, count: int) -> list[float]:
@@ -64,63 +64,62 @@ class ProgramSession(Session):
 
     def method(self) -> Method:
         assert self._reading is not None
-        cache = self._job.context.settings.cache if "cache" in self._told else None
+        cache = self._job.context.settings.cache if "cache" in self._passed else None
         cache = self._reading.cache or self._table.cache or cache
         return Method(self._reading.method, cache, warnings=list(self._warnings))
 
-    def _once(self) -> None:
-        ended = self._run(1 if self._table.reads == "wall" else None)
-        # A program that reports an error and exits 0 has not merely left its outputs unwritten.
+    def _run_once(self) -> None:
+        run = self._run(1 if self._table.reads == "wall" else None)
+        # A program may print an error and exit 0. Report that error, not its unwritten outputs.
         if self._table.reads != "wall" and self._job.case.elements:
-            self._read(ended)
+            self._read(run)
 
     def _sample(self) -> float:
         if self._table.reads == "wall":
-            with _reading(None):
+            with _unreadable_as_failed(None):
                 reading = self._slope.sample()
         else:
             reading = self._read(self._run(None))
-        self._reading, own = reading, self._job.device.record
+        self._reading, device = reading, self._job.device.record
         self._warnings.update(dict.fromkeys(reading.warnings))
-        if reading.device is not None and reading.device != own.name:
-            self._warnings[f"It says that it ran on {reading.device}, not {own.name}."] = None
+        if reading.device is not None and reading.device != device.name:
+            self._warnings[f"It says that it ran on {reading.device}, not {device.name}."] = None
         return reading.time_us
 
     def _run(self, iters: int | None) -> ProgramRun:
         job, files = self._job, self._files
-        if "inputs" in self._told:
+        if "inputs" in self._passed:
             # Other backends share these files.
-            files.offer(self._inputs, job.op_case.outputs if self.checked else {})
+            files.write(self._inputs, job.op_case.outputs if self.checked else {})
         self._json.unlink(missing_ok=True)
         values = {"inputs": files.inputs, "outputs": files.outputs, "json": self._json}
         counts = {} if iters is None else {"iters": iters}
         program = command.program_of(self._table, {**self._values, **values, **counts})
         wait_until_quiet()
-        ended = program.run([], self._budget)
-        # The contract's own line says why it failed.
-        if ended.status != 0 and self._table.reads != "xbench":
-            raise ended.failure(f"it {ending(ended.status)}")
-        return ended
+        run = program.run([], self._budget)
+        # A demo's JSON line gives the reason for its failure, so `_read` reports that.
+        if run.status != 0 and self._table.reads != "xbench":
+            raise run.failure(f"it {ending(run.status)}")
+        return run
 
     def _outputs(self) -> Tensors:
-        job = self._job
-        return self._files.collect(job.op_case.outputs, job.device.torch_device)
+        return self._files.read(self._job.op_case.outputs, self._job.device.torch_device)
 
-    def _read(self, ended: ProgramRun) -> Reading:
+    def _read(self, run: ProgramRun) -> Reading:
         table, values = self._table, self._values
         if table.reads == "xbench":
-            if ended.status == 0 and last_object(ended.output) is None:
-                raise ended.failure(
+            if run.status == 0 and last_object(run.output) is None:
+                raise run.failure(
                     "it printed no JSON line of the demo contract: say where its time is with "
                     '`reads`, as "regex", "gbench", "nvbench" or "wall"'
                 )
-            answer = read_line(ended, Answer)
+            answer = read_line(run, Answer)
             if not answer.samples_us:
-                raise ended.failure("it departs from the demo contract: samples_us is empty")
+                raise run.failure("it violates the demo contract: samples_us is empty")
             time_us = statistics.median(answer.samples_us)
             return Reading(time_us, answer.method, warnings=answer.warnings)
-        with _reading(ended):
-            streams = [self._file()] if "json" in self._told else [ended.output, ended.errors]
+        with _unreadable_as_failed(run):
+            streams = [self._file()] if "json" in self._passed else [run.output, run.errors]
             wanted = table.benchmark and command.fill(table.benchmark, values, re.escape)
             if table.reads == "gbench":
                 return readers.read_gbench(streams[0], wanted)
@@ -138,8 +137,8 @@ class ProgramSession(Session):
 
 
 @contextmanager
-def _reading(ended: ProgramRun | None) -> Iterator[None]:
+def _unreadable_as_failed(run: ProgramRun | None) -> Iterator[None]:
     try:
         yield
     except Unreadable as error:
-        raise (ended.failure if ended else Failed)(str(error)) from None
+        raise (run.failure if run else Failed)(str(error)) from None

@@ -1,4 +1,4 @@
-"""One figure from what a program printed. Each reader raises Unreadable, or what it was told."""
+"""Reading one time from a program's output. Raises Unreadable, or Unsupported for a skip."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from xbench.schema.result import Cache
 
 Document = TypeVar("Document", bound=BaseModel)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_MOST_DOCUMENTS = 100
+_MAX_DOCUMENTS = 100
 
 
 class Unreadable(Exception):
@@ -33,13 +33,13 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
 
 
-def _time_us(figure: str | float, unit: str) -> float:
+def _time_us(value: str | float, unit: str) -> float:
     if unit not in MICROSECONDS:
         raise Unreadable(f"it gave the unknown unit {unit[:40]!r}: use ns, us, µs, ms or s")
     try:
-        number = float(figure)
+        number = float(value)
     except ValueError:
-        raise Unreadable(f"it gave the time {str(figure)[:40]!r}, which is no number") from None
+        raise Unreadable(f"it gave the time {str(value)[:40]!r}, which is no number") from None
     try:
         return possible_time(number * MICROSECONDS[unit])
     except ValueError as error:
@@ -54,7 +54,7 @@ def read_pattern(streams: Sequence[str], pattern: str, unit: str | None, iters: 
             break
     else:
         raise Unreadable(f"it printed no match for the pattern '{pattern}'")
-    times_us = [_time_us(_whole(found), unit or found["unit"] or "") for found in matches]
+    times_us = [_time_us(_whole_number(found), unit or found["unit"] or "") for found in matches]
     warnings = []
     if len(matches) not in (1, iters):
         warnings.append(
@@ -64,7 +64,7 @@ def read_pattern(streams: Sequence[str], pattern: str, unit: str | None, iters: 
     return Reading(statistics.median(times_us), "regex", warnings=warnings)
 
 
-def _whole(found: re.Match[str]) -> str:
+def _whole_number(found: re.Match[str]) -> str:
     """A pattern such as `[0-9.]+` would read 1.5e-3 as 3, or 1,234 as 1, and −2 as 2."""
     if found["time"] is None:
         return ""
@@ -194,9 +194,9 @@ def read_nvbench(text: str, wanted: str | None, cache: Cache) -> Reading:
 
 
 def _document(text: str, kind: type[Document], tool: str, flags: str) -> Document:
-    """The JSON may stand among other lines."""
+    """The JSON may be surrounded by other output."""
     starts = re.finditer(r"^\ufeff?(\{)", text, re.MULTILINE)
-    for _, start in zip(range(_MOST_DOCUMENTS), starts, strict=False):
+    for _, start in zip(range(_MAX_DOCUMENTS), starts, strict=False):
         try:
             found: dict[str, Any] = json.JSONDecoder().raw_decode(text, start.start(1))[0]
         except (ValueError, RecursionError):
@@ -231,12 +231,12 @@ def _choose(names: list[str], wanted: str | None) -> str:
     )
 
 
-_LEAST_SPAN_S = 0.25
+_MIN_SPAN_S = 0.25
 _GROWTH = 16
-# The short run has iterations of its own, so that their warming up cancels too.
-_SHORT_SHARE = 8
+# The short run has iterations of its own, so that their warm-up cancels too.
+_LONG_TO_SHORT = 8
 _ATTEMPTS = 3
-_BEND = 0.2
+_MAX_NONLINEARITY = 0.2
 # A case takes about this many spans, and they must fit in --timeout.
 _SPANS = 40
 
@@ -247,11 +247,11 @@ NOT_LINEAR = (
 
 
 class Slope:
-    """The time of one iteration from whole runs: their slope, in which start-up cancels."""
+    """The time of one iteration, as the slope of wall time over iterations: start-up cancels."""
 
-    def __init__(self, run: Callable[[int], float], timeout_s: float, most_iters: int | None):
-        """`run` gives the seconds that a process took for so many iterations."""
-        self._run, self._timeout_s, self._most = run, timeout_s, most_iters or MAX_ITERS
+    def __init__(self, run: Callable[[int], float], timeout_s: float, max_iters: int | None):
+        """`run` gives the seconds that a process took for that many iterations."""
+        self._run, self._timeout_s, self._limit = run, timeout_s, max_iters or MAX_ITERS
         self._counts: tuple[int, int] | None = None
         self._short_first = True
         self._warnings: list[str] = []
@@ -260,24 +260,24 @@ class Slope:
         """Find counts whose runs differ by about a start-up, as its jitter grows with it."""
         # The first run may read the program from a disk.
         start_s = min(self._run(1), self._run(1))
-        span_s = max(min(start_s, self._timeout_s / _SPANS), _LEAST_SPAN_S)
+        span_s = max(min(start_s, self._timeout_s / _SPANS), _MIN_SPAN_S)
         iters, extra_s = 1, 0.0
-        while extra_s < span_s and iters < self._most:
+        while extra_s < span_s and iters < self._limit:
             growth = 1.3 * span_s / extra_s if extra_s > span_s / _GROWTH else _GROWTH
-            iters = min(max(round(iters * min(growth, _GROWTH)), iters + 1), self._most)
+            iters = min(max(round(iters * min(growth, _GROWTH)), iters + 1), self._limit)
             extra_s = self._run(iters) - start_s
             if extra_s >= span_s:
-                # One slow start must not pass for work.
+                # Run again, so that one slow start-up is not mistaken for work.
                 extra_s = min(extra_s, self._run(iters) - start_s)
-        if iters == 1 or extra_s < span_s / (_GROWTH if self._most < MAX_ITERS else 2):
+        if iters == 1 or extra_s < span_s / (_GROWTH if self._limit < MAX_ITERS else 2):
             raise Unreadable(
                 f"its wall time does not grow with {{iters}}: 1 took {start_s:.3g} s, and "
                 f"{iters:,} took {start_s + extra_s:.3g} s"
             )
-        self._counts = max(iters // _SHORT_SHARE, 1), iters
+        self._counts = max(iters // _LONG_TO_SHORT, 1), iters
         middle = (1 + iters) // 2
         expected_s = start_s + extra_s * (middle - 1) / (iters - 1)
-        if all(abs(self._run(middle) - expected_s) > _BEND * extra_s for _ in range(2)):
+        if all(abs(self._run(middle) - expected_s) > _MAX_NONLINEARITY * extra_s for _ in range(2)):
             self._warnings.append(NOT_LINEAR)
 
     def sample(self) -> Reading:

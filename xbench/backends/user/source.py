@@ -1,4 +1,4 @@
-"""A user's lone source file, compiled into a launcher."""
+"""A user's single source file, compiled into a launcher."""
 
 from collections.abc import Callable
 from pathlib import Path

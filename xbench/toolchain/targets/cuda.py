@@ -9,13 +9,13 @@ from xbench.errors import Unavailable
 from xbench.toolchain.programs import find_program, run, under
 from xbench.toolchain.target import Target
 
-# The oldest that the kernels serve. Its PTX runs on every later GPU.
+# The oldest architecture that the kernels support. Its PTX runs on every later GPU.
 _DEFAULT_ARCH = "80"
 
 
 @functools.cache
 def _capabilities() -> frozenset[int]:
-    """Those of the GPUs present, such as 90. NVML makes no context and leaves fork safe."""
+    """Compute capabilities of the GPUs, such as 90. NVML makes no context, so fork is safe."""
     try:
         import pynvml
     except ImportError:

@@ -52,10 +52,10 @@ def _flags() -> list[str]:
     if root != Path("/usr") and (root / "include" / "hip").is_dir():
         flags += [f"--rocm-path={root}", "-isystem", f"{root}/include", f"-L{root}/lib"]
         flags += [f"-Wl,-rpath,{root}/lib", "-Wno-unused-command-line-argument"]
-    return flags + _own_flags()
+    return flags + _user_flags()
 
 
-def _own_flags() -> list[str]:
+def _user_flags() -> list[str]:
     try:
         return shlex.split(os.environ.get("HIPFLAGS", ""))
     except ValueError as error:
@@ -63,7 +63,7 @@ def _own_flags() -> list[str]:
 
 
 class Hip(Target):
-    # On NVIDIA's platform it borrows from native/cuda.
+    # On NVIDIA's platform it uses sources from native/cuda.
     folders = ("gpu", "hip", "cuda")
     suffixes = (".hip",)
     arch_pattern = r"gfx[0-9a-f]{3,4}(:(xnack|sramecc)[+-])*"
@@ -102,7 +102,7 @@ class Hip(Target):
 
     def source_command(self, source: Path, archs: list[str]) -> list[str]:
         if _on_nvidia():
-            platform = ["-D__HIP_PLATFORM_NVIDIA__", "-isystem", str(_headers()), *_own_flags()]
+            platform = ["-D__HIP_PLATFORM_NVIDIA__", "-isystem", str(_headers()), *_user_flags()]
             return [*CUDA.source_command(source, []), *platform, "-x", "cu"]
         offloads = [f"--offload-arch={arch}" for arch in self._archs(archs)]
         flags = ["-O3", "-std=c++17", "-shared", "-fPIC", *_flags()]

@@ -16,8 +16,8 @@ from xbench.ops.interface import Tensors
 _UNIFIED_BYTES = 188160
 
 
-def piece_of(cols: int, element_bytes: int) -> int:
-    """The whole row if it fits the unified buffer, and otherwise an equal share of it."""
+def piece_elements(cols: int, element_bytes: int) -> int:
+    """The whole row if it fits the unified buffer, and otherwise an equal part of it."""
     # Two buffers in, two out and three of floats, beside two strips of floats.
     strips = (_UNIFIED_BYTES - 2 * STRIP * 4) // (STRIP * (4 * element_bytes + 3 * 4))
     pieces = math.ceil(cols / (strips * STRIP))
@@ -29,13 +29,13 @@ def rmsnorm_binder(job: Job, cores: int) -> Callable[[Tensors], Launch]:
         return lambda operands: lambda: None
     params, cols = job.case.params, job.case.shape[-1]
     rows = job.case.elements // cols
-    piece = piece_of(cols, FACTS[job.case.dtype].size_bytes)
-    switches = int(params["residual"]), int(params["rstd"])
-    scalars = (rows, cols, piece, *switches, float(cols), float(params["eps"]))
+    piece = piece_elements(cols, FACTS[job.case.dtype].size_bytes)
+    flags = int(params["residual"]), int(params["rstd"])
+    scalars = (rows, cols, piece, *flags, float(cols), float(params["eps"]))
 
     def bind(operands: Tensors) -> Launch:
         x = operands["x"]
-        # Each absent tensor gets its own stand-in, as a simulator copies every argument back.
+        # Each absent tensor gets its own dummy, as a simulator copies every argument back.
         tensors = [
             operands[name] if name in operands else x.new_empty(1)
             for name in ("x", "weight", "residual", "y", "residual_out")
@@ -60,10 +60,10 @@ HOST_TIME = (
 
 
 class HostTimedSession(KernelSession):
-    """Its row says what pyasc's launcher adds to its time."""
+    """Adds a warning that the time includes pyasc's launch overhead."""
 
     def method(self) -> Method:
         method = super().method()
-        # The usual advice is to remove the wait, which is not ours to remove.
+        # The usual advice is to remove the wait, but this wait is inside pyasc.
         method.warnings = [HOST_TIME, *(it for it in method.warnings if it != advice.EVENTS)]
         return method

@@ -12,57 +12,57 @@ BLOCK = 8
 
 
 @asc.jit
-def settle() -> None:
+def vector_barrier() -> None:
     asc.pipe_barrier(asc.PipeID.PIPE_V)
 
 
 @asc.jit
-def load(to: asc.LocalTensor, inbox: asc.TQue, start: asc.GlobalAddress, count: int) -> None:
+def load(to: asc.LocalTensor, queue: asc.TQue, start: asc.GlobalAddress, count: int) -> None:
     source = asc.GlobalTensor()
     source.set_global_buffer(start)
-    buffer = inbox.alloc_tensor(start.dtype)
+    buffer = queue.alloc_tensor(start.dtype)
     burst = asc.DataCopyExtParams(1, count * start.dtype.sizeof())
     asc.data_copy_pad(buffer, source, burst, asc.DataCopyPadExtParams(start.dtype))
-    inbox.enque(buffer)
-    arrived = inbox.deque(start.dtype)
+    queue.enque(buffer)
+    loaded = queue.deque(start.dtype)
     if start.dtype == asc.float32:
-        asc.muls(to, arrived, 1.0, count)
+        asc.muls(to, loaded, 1.0, count)
     else:
-        asc.cast(to, arrived, asc.RoundMode.CAST_NONE, count)
-    settle()
-    inbox.free_tensor(arrived)
+        asc.cast(to, loaded, asc.RoundMode.CAST_NONE, count)
+    vector_barrier()
+    queue.free_tensor(loaded)
 
 
 @asc.jit
-def store(start: asc.GlobalAddress, outbox: asc.TQue, values: asc.LocalTensor, count: int) -> None:
-    buffer = outbox.alloc_tensor(start.dtype)
+def store(start: asc.GlobalAddress, queue: asc.TQue, values: asc.LocalTensor, count: int) -> None:
+    buffer = queue.alloc_tensor(start.dtype)
     if start.dtype == asc.float32:
         asc.muls(buffer, values, 1.0, count)
     else:
         asc.cast(buffer, values, asc.RoundMode.CAST_RINT, count)
-    settle()
-    outbox.enque(buffer)
-    ready = outbox.deque(start.dtype)
+    vector_barrier()
+    queue.enque(buffer)
+    ready = queue.deque(start.dtype)
     target = asc.GlobalTensor()
     target.set_global_buffer(start)
     asc.data_copy_pad(target, ready, asc.DataCopyExtParams(1, count * start.dtype.sizeof()))
-    outbox.free_tensor(ready)
+    queue.free_tensor(ready)
 
 
 @asc.jit
-def store_rstd(place: asc.GlobalAddress, outbox: asc.TQue, rstd: asc.LocalTensor) -> None:
+def store_rstd(place: asc.GlobalAddress, queue: asc.TQue, rstd: asc.LocalTensor) -> None:
     """Not `store`: pyasc compiles a function for the types of its first call alone.
 
-    Nor `set_value`, which writes whole cache lines, and so other cores' rows.
+    Nor `set_value`, which writes whole cache lines, and so would overwrite other cores' rows.
     """
-    buffer = outbox.alloc_tensor(asc.float32)
+    buffer = queue.alloc_tensor(asc.float32)
     asc.muls(buffer, rstd, 1.0, 1)
-    outbox.enque(buffer)
-    ready = outbox.deque(asc.float32)
+    queue.enque(buffer)
+    ready = queue.deque(asc.float32)
     target = asc.GlobalTensor()
     target.set_global_buffer(place)
     asc.data_copy_pad(target, ready, asc.DataCopyExtParams(1, 4))
-    outbox.free_tensor(ready)
+    queue.free_tensor(ready)
 
 
 @asc.jit
@@ -77,15 +77,15 @@ def add_squares(
     lanes: asc.LocalTensor, h: asc.LocalTensor, scratch: asc.LocalTensor, count: int
 ) -> None:
     asc.mul(scratch, h, h, count)
-    settle()
+    vector_barrier()
     whole = count // STRIP
     if whole > 0:
         # A result carries from one repeat to the next only through the second source.
         asc.add(lanes, scratch, lanes, STRIP, whole, asc.BinaryRepeatParams(1, 1, 1, 0, BLOCK, 0))
-        settle()
+        vector_barrier()
     if count % STRIP > 0:
         asc.add(lanes, scratch[whole * STRIP :], lanes, count % STRIP)
-        settle()
+        vector_barrier()
 
 
 @asc.jit
@@ -96,21 +96,21 @@ def find_rstd(
     width: float,
     eps: float,
 ) -> None:
-    """Fills a block with it. Reading it on the scalar unit would stall the copies."""
+    """Fills a block with rstd. Reading it on the scalar unit would stall the copies."""
     asc.whole_reduce_sum(scratch, lanes, STRIP, 1, 1, 1, BLOCK)
-    settle()
+    vector_barrier()
     asc.brcb(rstd, scratch, 1, asc.BrcbRepeatParams(1, BLOCK))
-    settle()
+    vector_barrier()
     asc.muls(rstd, rstd, 1.0 / width, BLOCK)
-    settle()
+    vector_barrier()
     asc.adds(rstd, rstd, eps, BLOCK)
-    settle()
-    # rsqrt is good to only about three digits.
+    vector_barrier()
+    # rsqrt is accurate to only about three digits.
     asc.sqrt(rstd, rstd, BLOCK)
     asc.duplicate(scratch, 1.0, BLOCK)
-    settle()
+    vector_barrier()
     asc.div(rstd, scratch, rstd, BLOCK)
-    settle()
+    vector_barrier()
 
 
 @asc.jit
@@ -131,46 +131,46 @@ def rmsnorm(
 ) -> None:
     """`piece` is a multiple of STRIP, and `width` is `cols` as a float."""
     pipe = asc.TPipe()
-    inbox = asc.TQue(asc.TPosition.VECIN, 1)
-    outbox = asc.TQue(asc.TPosition.VECOUT, 1)
-    pipe.init_buffer(inbox, 2, piece * x.dtype.sizeof())
-    pipe.init_buffer(outbox, 2, piece * x.dtype.sizeof())
+    in_queue = asc.TQue(asc.TPosition.VECIN, 1)
+    out_queue = asc.TQue(asc.TPosition.VECOUT, 1)
+    pipe.init_buffer(in_queue, 2, piece * x.dtype.sizeof())
+    pipe.init_buffer(out_queue, 2, piece * x.dtype.sizeof())
     h = reserve(pipe, piece)
     scratch = reserve(pipe, piece)
     gain = reserve(pipe, piece)
     lanes = reserve(pipe, STRIP)
     scale = reserve(pipe, STRIP)
     if cols <= piece:
-        load(gain, inbox, weight, cols)
+        load(gain, in_queue, weight, cols)
 
     for row in range(asc.get_block_idx(), rows, asc.get_block_num()):
         asc.duplicate(lanes, 0.0, STRIP)
-        settle()
+        vector_barrier()
         for sweep in asc.static_range(2):
             for col in range(0, cols, piece):
                 count = piece if cols - col > piece else cols - col
                 at = row * cols + col
                 if sweep == 0 or cols > piece:
-                    load(h, inbox, x + at, count)
+                    load(h, in_queue, x + at, count)
                     if adds_residual > 0:
-                        load(scratch, inbox, residual + at, count)
+                        load(scratch, in_queue, residual + at, count)
                         asc.add(h, h, scratch, count)
-                        settle()
+                        vector_barrier()
                 if sweep == 0:
                     if adds_residual > 0:
-                        store(residual_out + at, outbox, h, count)
+                        store(residual_out + at, out_queue, h, count)
                     add_squares(lanes, h, scratch, count)
                 else:
                     if cols > piece:
-                        load(gain, inbox, weight + col, count)
+                        load(gain, in_queue, weight + col, count)
                     strips = (count + STRIP - 1) // STRIP
                     broadcast = asc.BinaryRepeatParams(1, 1, 0, BLOCK, BLOCK, 0)
                     asc.mul(h, h, scale, STRIP, strips, broadcast)
-                    settle()
+                    vector_barrier()
                     asc.mul(h, h, gain, count)
-                    settle()
-                    store(y + at, outbox, h, count)
+                    vector_barrier()
+                    store(y + at, out_queue, h, count)
             if sweep == 0:
                 find_rstd(scale, lanes, scratch, width, eps)
                 if gives_rstd > 0:
-                    store_rstd(rstd + row, outbox, scale)
+                    store_rstd(rstd + row, out_queue, scale)

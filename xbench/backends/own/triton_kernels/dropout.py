@@ -26,13 +26,13 @@ def count_launch(launches: tl.tensor, count: tl.tensor) -> None:
 
 
 @triton.jit
-def draw_keep(
-    key: tl.tensor, count: tl.tensor, threshold: tl.tensor, tall: tl.constexpr, wide: tl.constexpr
+def keep_mask(
+    key: tl.tensor, count: tl.tensor, threshold: tl.tensor, rows: tl.constexpr, cols: tl.constexpr
 ) -> tl.tensor:
-    """A tall × wide mask. One Philox call gives 16 bits to each of eight neighbours."""
-    call = tl.arange(0, tall * wide // 8)
+    """A rows × cols mask. One Philox call gives 16 bits to each of eight adjacent elements."""
+    call = tl.arange(0, rows * cols // 8)
     zero = tl.zeros_like(call)
     a, b, c, d = tl.philox(key, call, zero + tl.program_id(0), zero + count, zero)
     words = tl.join(tl.join(a, b), tl.join(c, d))
-    draws = tl.join(words & 0xFFFF, words >> 16).to(tl.int32)
-    return tl.reshape(draws, (tall, wide)) >= threshold
+    uniform = tl.join(words & 0xFFFF, words >> 16).to(tl.int32)
+    return tl.reshape(uniform, (rows, cols)) >= threshold

@@ -1,7 +1,7 @@
 """Every form of rmsnorm and layernorm, from one kernel. An operand that is None compiles away.
 
 A row that fits a tile is read once. A wider one is spread over programs, and the kernel is launched
-in stages which hand each chunk's statistics on through `partials`.
+in stages which pass each chunk's statistics through `partials`.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from xbench.schema.case import Case
 
 _OPERANDS = ("x", "weight", "bias", "residual", "x_scale", "y", "residual_out", "y_scale", "rstd")
 _BY_COLUMN = ("weight", "bias", "x_scale")
-# What a thread may hold of those through the reductions. A large case needs many resident threads.
+# Bytes of those that a thread may preload, by `Tiling.large`: a large case needs high occupancy.
 _PRELOAD_BYTES = {True: 64, False: 128}
 _WHOLE, _MOMENTS, _PEAKS, _FINISH = (tl.constexpr(stage) for stage in range(4))
 # A chunk's slots in `partials`.
@@ -74,7 +74,7 @@ def _merged_moments(
 
 @triton.jit
 def _peak(v: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    """Each row's largest magnitude. Compared as integers, a NaN wins, as it should."""
+    """Each row's largest magnitude. Compared as integers, a NaN is largest, so it propagates."""
     bits = tl.where(inside, tl.abs(v), 0.0).to(tl.int32, bitcast=True)
     return tl.max(bits, 1, keep_dims=True).to(tl.float32, bitcast=True)
 

@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from xbench.backends.own.triton_kernels.dropout import count_launch, draw_keep, dropout_arguments
+from xbench.backends.own.triton_kernels.dropout import count_launch, dropout_arguments, keep_mask
 from xbench.backends.own.triton_kernels.tiling import Step, Tiling
 from xbench.backends.own.triton_kernels.values import as_index, load, store
 from xbench.ops.interface import Tensors
@@ -25,7 +25,7 @@ _MERGE_HEIGHT, _MERGE_CHUNKS = 8, 128
 
 
 @triton.jit
-def _powers(logits: tl.tensor, top: tl.tensor) -> tl.tensor:
+def _exps(logits: tl.tensor, top: tl.tensor) -> tl.tensor:
     """A chunk of only −inf must add nothing to its row. A whole such row still ends as 0/0."""
     return tl.exp(logits - tl.where(top == _LOWEST, 0.0, top))
 
@@ -42,13 +42,13 @@ def _merged(
         chunk = first + tl.arange(0, at_once)[:, None]
         at = partials + 2 * chunk * rows + row[None, :]
         real = (chunk < chunks) & (row[None, :] < rows)
-        more = tl.load(at, real, _LOWEST)
-        raised = tl.maximum(tops, more)
-        added = tl.load(at + rows, real, 0.0) * _powers(more, raised)
-        tops, totals = raised, totals * _powers(tops, raised) + added
+        chunk_tops = tl.load(at, real, _LOWEST)
+        new_tops = tl.maximum(tops, chunk_tops)
+        added = tl.load(at + rows, real, 0.0) * _exps(chunk_tops, new_tops)
+        tops, totals = new_tops, totals * _exps(tops, new_tops) + added
         first += at_once
     top = tl.max(tops, 0)
-    return top, tl.sum(totals * _powers(tops, top[None, :]), 0)
+    return top, tl.sum(totals * _exps(tops, top[None, :]), 0)
 
 
 @triton.jit(do_not_specialize=["rows", "chunks"])
@@ -60,7 +60,7 @@ def _merge(
     at_once: tl.constexpr,
     huge: tl.constexpr,
 ) -> None:
-    """Leaves each whole row's maximum and sum in the place of its first chunk's."""
+    """Overwrites the first chunk's maximum and sum with those of the whole row."""
     rows = as_index(rows, huge)
     row = as_index(tl.program_id(0), huge) * height + tl.arange(0, height)
     top, total = _merged(partials, row, rows, chunks, at_once)
@@ -129,23 +129,23 @@ def _softmax(
     if stage == _FINISH:
         top, total = _merged(partials, own_rows, rows, unmerged, at_once)
         top, total = tl.expand_dims(top, axis), tl.expand_dims(total, axis)
-        powers = _powers(logits, top)
+        exps = _exps(logits, top)
     else:
         top = tl.max(logits, axis, keep_dims=True)
-        powers = _powers(logits, top)
-        total = tl.sum(powers, axis, keep_dims=True)
+        exps = _exps(logits, top)
+        total = tl.sum(exps, axis, keep_dims=True)
 
     if stage == _SUMS:
         tl.store(partials + 2 * chunk * rows + row, top, row < rows)
         tl.store(partials + (2 * chunk + 1) * rows + row, total, row < rows)
     elif mask is None:
-        store(y + at, powers * (1.0 / total), inside)
+        store(y + at, exps * (1.0 / total), inside)
     else:
-        shares = powers * (1.0 / total)
-        store(probs + at, shares, inside)
-        kept = draw_keep(key, count, threshold, shares.shape[0], shares.shape[1])
+        normalised = exps * (1.0 / total)
+        store(probs + at, normalised, inside)
+        kept = keep_mask(key, count, threshold, normalised.shape[0], normalised.shape[1])
         tl.store(keep + at, kept, inside)
-        store(y + at, shares * tl.where(kept, gain, 0.0), inside)
+        store(y + at, normalised * tl.where(kept, gain, 0.0), inside)
         count_launch(launches, count)
 
 

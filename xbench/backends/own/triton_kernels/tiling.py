@@ -1,4 +1,4 @@
-"""Cutting a case into tiles, one a program, by the class of its shape."""
+"""Choosing the tile size and warp count from a case's shape. Each program runs one tile."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from xbench.ops.rowwise.op import Fold
 
 _VECTOR_BYTES, _SECTOR_BYTES, _CACHE_LINE_BYTES = 16, 32, 128
 # What 16 warps, the most that AMD allows, keep in registers beside the weights.
-_LARGEST_TILE, _MOST_WARPS = 16384, 16
+_LARGEST_TILE, _MAX_WARPS = 16384, 16
 _SMALLEST_TILE = 1024
 _ROW_CHUNK, _STRIDED_CHUNK = 4096, 128
 # A smaller case waits on latency rather than bandwidth, so it spreads over more threads.
@@ -91,6 +91,6 @@ def tile(fold: Fold, item_bytes: int) -> Tiling:
             height = least if few else min(height, _LARGEST_TILE // block)
         height = max(height, _SMALLEST_TILE // block)
         per_thread = 32
-    warps = min(height * block // (32 * (per_thread if large else 8)), _MOST_WARPS)
+    warps = min(height * block // (32 * (per_thread if large else 8)), _MAX_WARPS)
     run = fold.inner if fold.inner > 1 else fold.width
     return Tiling(fold, height, block, warps, math.gcd(run, _VECTOR_BYTES // item_bytes), large)
