@@ -21,7 +21,7 @@ endforeach()
 
 find_package(Threads REQUIRED)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
-# Sources say <xbench.h>, "common/device.h" and so on.
+# Sources include <xbench.h>, "common/device.h" and so on.
 include_directories(native/include native)
 
 add_subdirectory(native/common)
@@ -42,8 +42,8 @@ function(xbench_add_target target)
   target_link_libraries(${name} PRIVATE ${name}_kernels)
   set_target_properties(${name} PROPERTIES SUFFIX .so)
   if(NOT APPLE)
-    # Hidden visibility alone still exports the standard library's templates and a static runtime,
-    # which could then stand in for PyTorch's own in the same process.
+    # Hidden visibility alone still exports the standard library's templates and a static runtime.
+    # Their symbols could then replace PyTorch's own in the same process.
     target_link_options(${name} PRIVATE
                         "LINKER:--version-script=${PROJECT_SOURCE_DIR}/native/common/exports.map")
   endif()

@@ -12,7 +12,7 @@
 #include <time.h>
 
 /* More than most last-level caches. */
-enum { BALLAST_BYTES = 256 << 20 };
+enum { EVICTION_BYTES = 256 << 20 };
 
 static void fail(const char* why, int unsupported) {
   printf("{\"error\": \"%s\", \"unsupported\": %s}\n", why, unsupported ? "true" : "false");
@@ -78,11 +78,11 @@ int main(int argc, char** argv) {
   const long rows = batch * seq;
   const float *x = tensor(inputs, "x", rows * hidden), *weight = tensor(inputs, "weight", hidden);
   float* y = tensor(NULL, "y", rows * hidden);
-  const volatile float* ballast = tensor(NULL, "ballast", cold ? BALLAST_BYTES / 4 : 0);
+  const volatile float* eviction = tensor(NULL, "ballast", cold ? EVICTION_BYTES / 4 : 0);
   float* samples_us = tensor(NULL, "samples", iters);
 
   for (long i = -warmup; i < iters; ++i) {
-    for (long at = 0; cold && at < BALLAST_BYTES / 4; at += 16) (void)ballast[at];
+    for (long at = 0; cold && at < EVICTION_BYTES / 4; at += 16) (void)eviction[at];
     const double began = now_us();
     rmsnorm(x, weight, y, rows, hidden, eps);
     if (i >= 0) samples_us[i] = fmax(now_us() - began, 1e-3);

@@ -15,7 +15,7 @@ extern "C" int xbench_launch(const xbench_args* a) {
   for (int64_t row = 0; row < a->rows; ++row) {
     const float* x = static_cast<const float*>(a->x) + row * cols;
     float* y = static_cast<float*>(a->y) + row * cols;
-    // Separate sums are what lets the compiler use vectors.
+    // Independent partial sums let the compiler vectorise the loop.
     float sums[LANES] = {}, sum = 0;
     int64_t i = 0;
     for (; i + LANES <= cols; i += LANES) {

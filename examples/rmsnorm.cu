@@ -13,7 +13,7 @@ struct alignas(sizeof(T) * N) Pack {
   T at[N];
 };
 
-// One block a row, N elements a load.
+// One block per row, and N elements per load.
 template <typename T, int N>
 __global__ void rmsnorm(const Pack<T, N>* x, const Pack<T, N>* weight, Pack<T, N>* y, int64_t packs,
                         float eps) {

@@ -8,7 +8,7 @@
 #endif
 static_assert((BLOCK & (BLOCK - 1)) == 0, "BLOCK is a power of two");
 
-// One block a row. A tree in shared memory serves wavefronts of either width.
+// One block per row. A tree reduction in shared memory works for wavefronts of 32 and of 64.
 __global__ void rmsnorm(const float* x, const float* weight, float* y, int64_t cols, float eps) {
   x += blockIdx.x * cols;
   y += blockIdx.x * cols;

@@ -1,4 +1,4 @@
-# The Ascend demo, by the CMake language ASC of CANN 9: docs/ascend.md.
+# The Ascend demo, built with CANN 9's CMake language ASC: docs/ascend.md.
 set(SOC_VERSION Ascend910B4 CACHE STRING "The Ascend chip")
 set(CMAKE_ASC_RUN_MODE npu CACHE STRING "npu for the device, or sim for CANN's simulator")
 if(NOT SOC_VERSION MATCHES "^Ascend910(B[1-4]|_93)")
@@ -32,7 +32,8 @@ endif()
 set(simulated false)
 if(CMAKE_ASC_RUN_MODE STREQUAL sim)
   set(simulated true)
-  # CANN links one simulator for the whole architecture. The chip's own goes ahead of it.
+  # CANN links one simulator for the whole architecture, so the chip's own simulator must come first
+  # in the library path.
   set(simulator ${cann}/tools/simulator/${SOC_VERSION}/lib)
   if(NOT IS_DIRECTORY ${simulator})
     message(FATAL_ERROR "CANN has no simulator of ${SOC_VERSION} in ${simulator}: change --arch.")

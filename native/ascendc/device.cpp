@@ -18,8 +18,8 @@ std::string describe(aclError status) {
   return "ACL error " + std::to_string(status) + (detail ? ": " + std::string(detail) : "");
 }
 
-// The thread keeps its last error, which the next launch would take for its own.
-void forget_error() {
+// ACL keeps each thread's last error, which would otherwise be blamed on the next launch.
+void clear_error() {
   aclrtGetLastError(ACL_RT_THREAD_LEVEL);
   aclGetRecentErrMsg();
 }
@@ -27,7 +27,7 @@ void forget_error() {
 void check(aclError status, const char* doing) {
   if (status == ACL_SUCCESS) return;
   const std::string cause = describe(status);
-  forget_error();
+  clear_error();
   throw std::runtime_error(std::string(doing) + " failed: " + cause);
 }
 
@@ -97,10 +97,10 @@ class Npu : public Accelerator {
   size_t cache_bytes() const override { return context_.attribute(ACL_DEV_ATTR_L2_CACHE_SIZE); }
   bool emulated() const override { return kSimulated; }
   void* stream() const override { return stream_.get(); }
-  std::string explain(int status) const override { return describe(status); }
+  std::string error_string(int status) const override { return describe(status); }
 
   size_t free_bytes() const override {
-    // A simulator's memory is the host's, and allocate() finds its end.
+    // A simulator uses the host's memory, so only a failed allocate() shows that it is full.
     if (kSimulated) return SIZE_MAX;
     size_t free = 0, total = 0;
     check(aclrtGetMemInfo(ACL_HBM_MEM, &free, &total), "reading the free memory");
@@ -114,7 +114,7 @@ class Npu : public Accelerator {
       check(status, "allocating");
       return memory;
     }
-    forget_error();
+    clear_error();
     return nullptr;
   }
 
@@ -122,7 +122,7 @@ class Npu : public Accelerator {
     // aclrtFree does not wait for the kernels that use the memory.
     aclrtSynchronizeStream(stream());
     aclrtFree(memory);
-    forget_error();
+    clear_error();
   }
 
   // aclrtMemcpy does not wait for the stream either.
@@ -147,7 +147,7 @@ class Npu : public Accelerator {
   }
   void synchronize() override { check(aclrtSynchronizeStream(stream()), "a kernel"); }
 
-  // msprof records the whole process, and the range says where to look.
+  // msprof records the whole process, and the range marks the launch of interest.
   void begin_profile(const std::string& range) override {
     range_ = mstxRangeStartA(range.c_str(), stream());
   }
@@ -182,7 +182,7 @@ class Npu : public Accelerator {
         return std::make_unique<AclGraph>(Handle(graph, aclmdlRIDestroy), stream());
       }
     }
-    forget_error();
+    clear_error();
     return nullptr;
   }
 
@@ -211,7 +211,7 @@ std::unique_ptr<Device> open_device(int index) {
   start_runtime();
   uint32_t count = 0;
   if (aclrtGetDeviceCount(&count) != ACL_SUCCESS || count == 0) {
-    forget_error();
+    clear_error();
     throw std::runtime_error("no Ascend NPU: check the driver with npu-smi info");
   }
   if (index < 0 || static_cast<uint32_t>(index) >= count) {
@@ -219,7 +219,7 @@ std::unique_ptr<Device> open_device(int index) {
                              std::to_string(count) + ": change --device");
   }
   auto npu = std::make_unique<Npu>(index);
-  // The kernels' tiles and the gate's clock are those of one architecture.
+  // The tile sizes and the gate's clock rate are valid for one architecture only.
   const std::string name = npu->name();
   if (name.rfind("Ascend910B", 0) != 0 && name.rfind("Ascend910_93", 0) != 0) {
     throw std::runtime_error("the kernels are for Ascend910B and Ascend910_93 chips, not " + name);

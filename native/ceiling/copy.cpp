@@ -1,4 +1,5 @@
-// A CPU's ceiling, compiled alone so that a run need not build a demo for it.
+// The copy that measures a CPU's bandwidth ceiling. It is compiled alone, so that a run does not
+// have to build a demo for it.
 #include <cstddef>
 #include <cstring>
 #if defined(__AVX__)
@@ -9,7 +10,7 @@ namespace {
 
 constexpr size_t kLineBytes = 64;
 
-// Streaming stores go past the cache, which spares reading each line before it is overwritten.
+// Streaming stores bypass the cache, which saves reading each line before it is overwritten.
 void copy_piece(char* to, const char* from, size_t bytes, [[maybe_unused]] bool stream) {
 #if defined(__AVX__)
   if (stream) {
@@ -36,7 +37,8 @@ void copy(char* to, const char* from, size_t bytes, int threads, bool stream) {
 
 }  // namespace
 
-// `launches` copies, round the rotation from `first`. Addresses and sizes are whole lines.
+// Runs `launches` copies on the rotation's buffers, starting at `first` and wrapping round.
+// Addresses and sizes are multiples of the cache line.
 extern "C" void xbench_copy_batch(char* const* to, const char* const* from, int copies, int first,
                                   int launches, size_t bytes, int threads, int stream) {
   for (int step = 0; step < launches; ++step) {

@@ -9,11 +9,12 @@ add_library(
   json.cpp
   main.cpp
   options.cpp
-  own_data.cpp
+  random_input.cpp
   rotation.cpp
+  split_args.cpp
   tensor_file.cpp
-  timer.cpp
-  words.cpp)
-# None of this is hot, and it is most of the source that a user waits for.
+  timer.cpp)
+# This code is not performance-critical, and it is most of the source, so -O1 shortens a user's
+# build.
 target_compile_options(xbench_common PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(xbench_common PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -12,9 +12,10 @@ class AcceleratorTimer : public Timer {
       : device_(device), rotation_(rotation), evictor_(evictor) {
     // The first launch loads the kernel's code.
     run_batch();
-    // A lone launch reads long by the events' own cost, so a few more refine the estimate.
-    size_batch(std::min(launches_to_fill(kBatchUs, measure_us(), kMostLaunches), kPilotLaunches));
-    size_batch(launches_to_fill(kBatchUs, measure_us(), kMostLaunches));
+    // The time of a single launch includes the cost of the events, so a short batch refines the
+    // estimate.
+    size_batch(std::min(launches_to_fill(kBatchUs, measure_us(), kMaxLaunches), kPilotLaunches));
+    size_batch(launches_to_fill(kBatchUs, measure_us(), kMaxLaunches));
     capture();
     gate_us_ = kFirstGateUs;
     host_was_late_ = false;
@@ -27,7 +28,7 @@ class AcceleratorTimer : public Timer {
   std::optional<double> sample_us() override { return measure_us(); }
 
   std::optional<double> wall_us() override {
-    // The least of a few loops, as one delay of the host would otherwise stand for the whole case.
+    // Takes the minimum of a few loops, so that one delay on the host does not decide the result.
     for (int i = wall_us_ ? kWallLoops : 0; i < kWallLoops; ++i) {
       device_.synchronize();
       const double loop_us = clock_us([&] {
@@ -51,8 +52,8 @@ class AcceleratorTimer : public Timer {
   }
 
  private:
-  static constexpr double kBatchUs = 1000, kFirstGateUs = 200, kLongestGateUs = 200000;
-  static constexpr size_t kMostLaunches = 128, kPilotLaunches = 8;
+  static constexpr double kBatchUs = 1000, kFirstGateUs = 200, kMaxGateUs = 200000;
+  static constexpr size_t kMaxLaunches = 128, kPilotLaunches = 8;
   static constexpr int kWallLoops = 3;
 
   bool covers_rotation() const { return rotation_.full() && launches_ >= rotation_.copies(); }
@@ -97,9 +98,10 @@ class AcceleratorTimer : public Timer {
       device_.record_stop();
       const bool late = gated_ && device_.reached_start();
       const double elapsed_us = device_.elapsed_us();
-      if (late && gate_us < kLongestGateUs) continue;
+      if (late && gate_us < kMaxGateUs) continue;
       host_was_late_ |= late;
-      // A graph is late only by chance. Direct launches need the longer gate every time.
+      // With a graph the host is late only by chance. Direct launches need the longer gate every
+      // time.
       if (!graph_) gate_us_ = gate_us;
       return elapsed_us / static_cast<double>(launches_);
     }

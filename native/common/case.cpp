@@ -49,7 +49,7 @@ xbench_args args_of(const Case& c) {
 std::vector<Operand> operands_of(const Case& c) {
   const xbench_args args = args_of(c);
   const size_t rows = args.rows, cols = args.cols, all = rows * cols * args.inner;
-  const auto real = static_cast<Element>(c.dtype);
+  const auto float_type = static_cast<Element>(c.dtype);
   std::vector<Operand> operands;
 #define XBENCH_OPERAND(name, role, element, count) \
   operands.push_back({#name, Role::role, element, count, offsetof(xbench_args, name)})
@@ -58,20 +58,20 @@ std::vector<Operand> operands_of(const Case& c) {
     XBENCH_OPERAND(x, kInput, Element::kByte, half);
     XBENCH_OPERAND(y, kOutput, Element::kByte, half);
   } else if (args.op == XBENCH_SOFTMAX_DROPOUT) {
-    XBENCH_OPERAND(x, kInput, real, all);
-    XBENCH_OPERAND(mask, kInput, real, all);
-    XBENCH_OPERAND(y, kRandomOutput, real, all);
-    XBENCH_OPERAND(scores, kOutput, real, all);
-    XBENCH_OPERAND(probs, kOutput, real, all);
+    XBENCH_OPERAND(x, kInput, float_type, all);
+    XBENCH_OPERAND(mask, kInput, float_type, all);
+    XBENCH_OPERAND(y, kRandomOutput, float_type, all);
+    XBENCH_OPERAND(scores, kOutput, float_type, all);
+    XBENCH_OPERAND(probs, kOutput, float_type, all);
     XBENCH_OPERAND(keep, kRandomOutput, Element::kByte, all);
   } else if (args.op != XBENCH_OTHER) {
-    XBENCH_OPERAND(x, kInput, real, all);
-    if (args.op != XBENCH_SOFTMAX) XBENCH_OPERAND(weight, kInput, real, cols);
-    if (args.op == XBENCH_LAYERNORM) XBENCH_OPERAND(bias, kInput, real, cols);
-    if (c.residual) XBENCH_OPERAND(residual, kInput, real, all);
+    XBENCH_OPERAND(x, kInput, float_type, all);
+    if (args.op != XBENCH_SOFTMAX) XBENCH_OPERAND(weight, kInput, float_type, cols);
+    if (args.op == XBENCH_LAYERNORM) XBENCH_OPERAND(bias, kInput, float_type, cols);
+    if (c.residual) XBENCH_OPERAND(residual, kInput, float_type, all);
     if (c.quant == XBENCH_QUANT_SMOOTH) XBENCH_OPERAND(x_scale, kInput, Element::kFloat32, cols);
-    XBENCH_OPERAND(y, kOutput, c.quant ? Element::kInt8 : real, all);
-    if (c.residual) XBENCH_OPERAND(residual_out, kOutput, real, all);
+    XBENCH_OPERAND(y, kOutput, c.quant ? Element::kInt8 : float_type, all);
+    if (c.residual) XBENCH_OPERAND(residual_out, kOutput, float_type, all);
     if (c.rstd) XBENCH_OPERAND(rstd, kOutput, Element::kFloat32, rows);
     if (c.quant) XBENCH_OPERAND(y_scale, kOutput, Element::kFloat32, rows);
   }

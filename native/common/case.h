@@ -9,7 +9,7 @@
 
 namespace xbench {
 
-// Everything that a loaded rotation and its captured batch depend on.
+// Everything that the rotation's buffers and the captured batch depend on.
 struct Case {
   std::string op = "rmsnorm";
   int64_t batch = 2, seq = 64, hidden = 256;
@@ -32,7 +32,7 @@ enum class Role {
   kRandomOutput,  // differs from launch to launch
 };
 
-// The first three are xbench_dtype's.
+// The first three have the same values as xbench_dtype.
 enum class Element { kFloat32, kFloat16, kBfloat16, kInt8, kByte };
 
 size_t size_of(Element element);

@@ -1,4 +1,4 @@
-// The faults that a demo can see without a reference.
+// The faults that a demo can detect without a reference result.
 #pragma once
 
 #include <string>

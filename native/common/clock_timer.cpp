@@ -7,17 +7,19 @@ namespace {
 
 class ClockTimer : public Timer {
  public:
-  ClockTimer(Processor& device, Rotation& rotation, Evictor& evictor)
+  ClockTimer(CpuDevice& device, Rotation& rotation, Evictor& evictor)
       : device_(device), rotation_(rotation), evictor_(evictor) {
-    // Loops often prefetch past their input's end, which must not warm the next launch's.
+    // Loops often prefetch past the end of their input. Launching in descending address order keeps
+    // that from warming the next launch's input.
     rotation.reverse();
-    // The launch that wakes the threads uses a copy too.
-    const size_t most = rotation.full() ? kMostLaunches : rotation.copies() - 1;
-    // A lone launch reads long by the clock's own cost, so a short batch refines the estimate.
+    // The untimed launch that wakes the threads also uses one copy.
+    const size_t maximum = rotation.full() ? kMaxLaunches : rotation.copies() - 1;
+    // The time of a single launch includes the cost of reading the clock, so a short batch refines
+    // the estimate.
     double launch_us = measure_us();
-    launches_ = launches_to_fill(kBatchUs / 4, launch_us, most);
+    launches_ = launches_to_fill(kBatchUs / 4, launch_us, maximum);
     if (launches_ > 1) launch_us = measure_us();
-    launches_ = launches_to_fill(kBatchUs, launch_us, most);
+    launches_ = launches_to_fill(kBatchUs, launch_us, maximum);
   }
 
   std::string method() const override { return "clock"; }
@@ -30,21 +32,21 @@ class ClockTimer : public Timer {
     return launch_us;
   }
 
-  // A sample is already a caller's loop.
+  // On a CPU a sample already includes all of the caller's overhead.
   std::optional<double> wall_us() override {
     if (samples_ == 0) return std::nullopt;
     return total_us_ / static_cast<double>(samples_);
   }
 
   void run_batch() override {
-    // The check looks at the first slots, which come last.
+    // The check reads the first slots, which are launched last because the order is reversed.
     next_ = rotation_.copies() - std::min(launches_, rotation_.copies());
     launch(launches_);
   }
 
  private:
   static constexpr double kBatchUs = 4000;
-  static constexpr size_t kMostLaunches = size_t{1} << 24;
+  static constexpr size_t kMaxLaunches = size_t{1} << 24;
 
   void launch(size_t count) {
     rotation_.launch(next_, count);
@@ -58,7 +60,7 @@ class ClockTimer : public Timer {
     return clock_us([&] { launch(launches_); }) / static_cast<double>(launches_);
   }
 
-  Processor& device_;
+  CpuDevice& device_;
   Rotation& rotation_;
   Evictor& evictor_;
   size_t launches_ = 1, next_ = 0, samples_ = 0;
@@ -67,7 +69,7 @@ class ClockTimer : public Timer {
 
 }  // namespace
 
-std::unique_ptr<Timer> make_clock_timer(Processor& device, Rotation& rotation, Evictor& evictor) {
+std::unique_ptr<Timer> make_clock_timer(CpuDevice& device, Rotation& rotation, Evictor& evictor) {
   return std::make_unique<ClockTimer>(device, rotation, evictor);
 }
 

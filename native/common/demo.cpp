@@ -4,13 +4,13 @@
 
 #include "common/check.h"
 #include "common/errors.h"
-#include "common/own_data.h"
+#include "common/random_input.h"
 #include "common/tensor_file.h"
 
 namespace xbench {
 namespace {
 
-// One for each operand, null unless it is an input that comes from a file.
+// One mapping for each operand. It is null unless the operand is an input that comes from a file.
 std::vector<Mapping> map_inputs(const Options& options) {
   std::vector<Mapping> files;
   for (const Operand& operand : operands_of(options.c)) {
@@ -22,18 +22,18 @@ std::vector<Mapping> map_inputs(const Options& options) {
 
 void write_inputs(Rotation& rotation, const std::vector<Mapping>& files) {
   for (size_t i = 0; i < files.size(); ++i) {
-    const Copies& input = rotation.operands()[i];
+    const OperandCopies& input = rotation.operands()[i];
     if (files[i]) {
       rotation.write_input(input, files[i].get(), input.operand.bytes());
     } else if (input.operand.role == Role::kInput) {
-      const std::vector<unsigned char> data = own_data(input.operand, rotation.c().seed);
+      const std::vector<unsigned char> data = random_input(input.operand, rotation.c().seed);
       rotation.write_input(input, data.data(), data.size());
     }
   }
 }
 
 void save_outputs(Device& device, const Rotation& rotation, const std::string& folder) {
-  for (const Copies& output : rotation.operands()) {
+  for (const OperandCopies& output : rotation.operands()) {
     if (output.operand.role == Role::kInput) continue;
     const Mapping file = map_output(folder, output.operand);
     if (file) device.download(file.get(), output.slot(0), output.operand.bytes());
@@ -65,7 +65,7 @@ void Demo::open(int index) {
   evictor_ = std::make_unique<Evictor>(*device_);
 }
 
-Answer Demo::describe(const Options& options) {
+Response Demo::describe(const Options& options) {
   const Vendor about = vendor();
   Json json, build;
   json.texts("ops", about.ops).texts("dtypes", kDtypeNames);
@@ -81,18 +81,18 @@ Answer Demo::describe(const Options& options) {
   return {json.boolean("emulated", device_ && device_->emulated())};
 }
 
-Answer Demo::run(Options options) {
+Response Demo::run(Options options) {
   Case& c = options.c;
   const Vendor about = vendor();
   if (args_of(c).op != XBENCH_OTHER && !std::count(about.ops.begin(), about.ops.end(), c.op)) {
     throw Unsupported("the " + about.name + " demo has no " + c.op + " kernel");
   }
-  // Bad files are refused while the last case is still whole.
+  // The files are checked first, so that a bad file leaves the previous case loaded.
   std::vector<Mapping> files = map_inputs(options);
   if (!options.outputs.empty()) prepare_output_folder(options.outputs);
 
   open(options.device);
-  if (auto* processor = dynamic_cast<Processor*>(device_.get())) {
+  if (auto* processor = dynamic_cast<CpuDevice*>(device_.get())) {
     if (c.threads == 0) c.threads = processor->default_threads();
     processor->use_threads(c.threads);
   }
@@ -112,14 +112,14 @@ Answer Demo::run(Options options) {
   }
 }
 
-Answer Demo::measure(const Options& options) {
+Response Demo::measure(const Options& options) {
   std::vector<double> samples_us;
   for (int i = -options.warmup; i < options.iters; ++i) {
     const std::optional<double> sample_us = timer_->sample_us();
     if (sample_us && i >= 0) samples_us.push_back(*sample_us);
   }
-  Answer answer;
-  Json& json = answer.json;
+  Response response;
+  Json& json = response.json;
   json.numbers("samples_us", samples_us).text("method", timer_->method());
   json.text("device", device_->name()).number("launches", static_cast<double>(timer_->launches()));
   if (!samples_us.empty()) json.number("wall_us", timer_->wall_us().value());
@@ -127,16 +127,16 @@ Answer Demo::measure(const Options& options) {
   if (!options.outputs.empty()) {
     const std::string fault = run_and_check(*device_, *rotation_, *timer_);
     save_outputs(*device_, *rotation_, options.outputs);
-    answer.ok = fault.empty();
-    if (!answer.ok) json.text("wrong", fault);
+    response.ok = fault.empty();
+    if (!response.ok) json.text("wrong", fault);
   } else if (device_->emulated() && options.iters > 0) {
-    // There were no samples, but a run must still show that the kernel runs.
+    // An emulated device takes no samples, but the run must still show that the kernel launches.
     timer_->run_batch();
   }
   if (options.profile) profile_one_launch(*device_, *rotation_);
   device_->synchronize();
   if (!timer_->warnings().empty()) json.texts("warnings", timer_->warnings());
-  return answer;
+  return response;
 }
 
 }  // namespace xbench

@@ -1,4 +1,4 @@
-// One run of a demo, and what it keeps for the next.
+// Runs one request of a demo, and keeps the device and the case for the next request.
 #pragma once
 
 #include <memory>
@@ -10,22 +10,22 @@
 
 namespace xbench {
 
-struct Answer {
+struct Response {
   Json json;
   bool ok = true;
 };
 
 class Demo {
  public:
-  Answer describe(const Options& options);
-  Answer run(Options options);
+  Response describe(const Options& options);
+  Response run(Options options);
 
  private:
   void open(int index);
   void drop_case();
-  Answer measure(const Options& options);
+  Response measure(const Options& options);
 
-  // Each uses those above it, and so is destroyed before them.
+  // Each member uses the ones above it, so it must be destroyed before them.
   int device_index_ = 0;
   std::unique_ptr<Device> device_;
   std::unique_ptr<Evictor> evictor_;

@@ -1,5 +1,6 @@
-// All that a vendor writes to get a demo, besides its xbench_launch: vendor(), open_device(), and
-// one subclass of Accelerator (or Processor). main() and the rest of docs/demos.md are common.
+// The interface that a vendor implements to get a demo, besides xbench_launch: vendor(),
+// open_device(), and one subclass of Accelerator (or CpuDevice). main() and the rest of
+// docs/demos.md are shared by all vendors.
 //
 // Any method reports a failure by throwing std::runtime_error, whose text the user sees.
 #pragma once
@@ -21,15 +22,15 @@ class Device {
   virtual std::string name() const = 0;
   // The last-level cache, as docs/method.md defines it.
   virtual size_t cache_bytes() const = 0;
-  // A simulator or a stand-in: launches are checked and never timed.
+  // True for a simulator or a host model, whose launches are checked but never timed.
   virtual bool emulated() const { return false; }
   // What goes in xbench_args::stream.
   virtual void* stream() const { return nullptr; }
-  // The runtime's words for a positive status of xbench_launch.
-  virtual std::string explain(int status) const { return "error " + std::to_string(status); }
+  // The runtime's message for a positive status of xbench_launch.
+  virtual std::string error_string(int status) const { return "error " + std::to_string(status); }
 
   virtual size_t free_bytes() const = 0;
-  // Aligned to 64 bytes or more. Null, with no error left pending, when memory is short.
+  // Aligned to 64 bytes or more. When out of memory, returns null and leaves no error pending.
   virtual void* allocate(size_t bytes) = 0;
   virtual void release(void* memory) noexcept = 0;
 
@@ -40,12 +41,14 @@ class Device {
   // The two ranges may overlap. The default downloads both, so override it if speed matters.
   virtual bool equal(const void* a, const void* b, size_t bytes);
   virtual void fill(void* to, unsigned char value, size_t bytes) = 0;
-  // The tuned copy: it is also what `--op copy` times, so it can be captured. No overlap.
+  // The tuned copy. `--op copy` times it, so it must be capturable in a graph. The ranges do not
+  // overlap.
   virtual void launch_copy(void* to, const void* from, size_t bytes) = 0;
 
   // What `--op empty` times.
   virtual void launch_empty() = 0;
-  // Reads every cache line of a 512-aligned buffer, through the cache, and writes next to nothing.
+  // Reads every cache line of a 512-byte aligned buffer through the cache, and writes almost
+  // nothing.
   virtual void evict(const void* buffer, size_t bytes) = 0;
   // Waits for the stream, and throws if anything on it faulted.
   virtual void synchronize() = 0;
@@ -62,7 +65,7 @@ class Graph {
   virtual void replay() = 0;
 };
 
-// A device with a queue, timed by events. An emulated one is never asked for any of these.
+// A device with a stream, timed by events. These methods are never called on an emulated device.
 class Accelerator : public Device {
  public:
   virtual void record_start() = 0;
@@ -72,18 +75,21 @@ class Accelerator : public Device {
   // Waits for the stop event.
   virtual double elapsed_us() = 0;
 
-  // Queues a kernel that spins this long. False if the vendor has none: the method is `events`.
+  // Queues the gate: a kernel that spins for this long, so that the host can queue the batch before
+  // the device needs it. Returns false if the vendor has no such kernel, and the method is then
+  // `events`.
   virtual bool gate(double /*duration_us*/) { return false; }
 
-  // Captures what `launches` queues, ready to replay. Null, with no error left pending, if the
-  // vendor has no graphs or the capture fails: the method is `gate`. `launches` does not throw.
+  // Captures what `launches` queues, as a graph that is ready to replay. If the vendor has no
+  // graphs or the capture fails, returns null and leaves no error pending, and the method is then
+  // `gate`. `launches` does not throw.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& /*launches*/) {
     return nullptr;
   }
 };
 
 // A CPU: launches return when they are done, and are timed by the clock.
-class Processor : public Device {
+class CpuDevice : public Device {
  public:
   // How many threads there are to use, unless --threads says otherwise.
   virtual int default_threads() const = 0;
@@ -101,7 +107,7 @@ struct Vendor {
 
 Vendor vendor();
 
-// Throws, with the cause and the cure, if there is no such device.
+// If there is no such device, throws an error that gives the cause and how to fix it.
 std::unique_ptr<Device> open_device(int index);
 
 }  // namespace xbench

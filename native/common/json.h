@@ -5,7 +5,7 @@
 
 namespace xbench {
 
-// One JSON object on one line. It stays strict whatever bytes and figures it is given.
+// One JSON object on one line. The output is valid JSON even for invalid UTF-8, NaN and infinity.
 class Json {
  public:
   Json& text(const std::string& key, const std::string& value);

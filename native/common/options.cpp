@@ -35,30 +35,30 @@ const std::vector<std::string> kDtypeNames = {"float32", "float16", "bfloat16"};
 
 namespace {
 
-using Words = std::vector<std::string>;
+using Strings = std::vector<std::string>;
 
-bool has(const Words& words, const std::string& word) {
-  return std::find(words.begin(), words.end(), word) != words.end();
+bool has(const Strings& args, const std::string& arg) {
+  return std::find(args.begin(), args.end(), arg) != args.end();
 }
 
-// The flags that were given. Each reader takes its flag out, so what is left was not understood.
+// The flags that were given. Reading a flag removes it, so any that remain at the end are unknown.
 class Flags {
  public:
-  explicit Flags(const Words& words) {
-    for (size_t i = 0; i < words.size(); ++i) {
-      const std::string& word = words[i];
-      if (word.rfind("--", 0) != 0) {
-        throw std::runtime_error("expected a flag, not '" + word + "': see --help");
+  explicit Flags(const Strings& args) {
+    for (size_t i = 0; i < args.size(); ++i) {
+      const std::string& arg = args[i];
+      if (arg.rfind("--", 0) != 0) {
+        throw std::runtime_error("expected a flag, not '" + arg + "': see --help");
       }
-      const size_t equals = word.find('=');
+      const size_t equals = arg.find('=');
       std::optional<std::string> value;
-      if (equals != word.npos) {
-        value = word.substr(equals + 1);
-      } else if (i + 1 < words.size() && words[i + 1].rfind("--", 0) != 0) {
-        value = words[++i];
+      if (equals != arg.npos) {
+        value = arg.substr(equals + 1);
+      } else if (i + 1 < args.size() && args[i + 1].rfind("--", 0) != 0) {
+        value = args[++i];
       }
-      if (!given_.emplace(word.substr(0, equals), value).second) {
-        throw std::runtime_error(word.substr(0, equals) + " is given twice: give it once");
+      if (!given_.emplace(arg.substr(0, equals), value).second) {
+        throw std::runtime_error(arg.substr(0, equals) + " is given twice: give it once");
       }
     }
   }
@@ -80,7 +80,7 @@ class Flags {
   }
 
   // The index of the choice. The first is the default.
-  int choice(const std::string& flag, const Words& choices) {
+  int choice(const std::string& flag, const Strings& choices) {
     const std::string value = text(flag);
     if (value.empty()) return 0;
     const auto found = std::find(choices.begin(), choices.end(), value);
@@ -88,30 +88,31 @@ class Flags {
     std::string list;
     for (const std::string& name : choices) list += (list.empty() ? "" : ", ") + name;
     const std::string message = flag + " must be one of " + list + ", not '" + value + "'";
-    // A plugin's op is a fair thing to ask for, and only beyond this demo.
+    // An unknown op may be a plugin's, so it is unsupported rather than an error.
     if (flag == "--op") throw Unsupported(message);
     throw std::runtime_error(message);
   }
 
   template <class T>
-  void whole(const std::string& flag, T& out, uint64_t least, uint64_t most) {
+  void read_integer(const std::string& flag, T& out, uint64_t minimum, uint64_t maximum) {
     const std::string value = text(flag);
     if (value.empty()) return;
     uint64_t number = 0;
     const char* end = value.data() + value.size();
     const auto read = std::from_chars(value.data(), end, number);
-    if (read.ec != std::errc() || read.ptr != end || number < least || number > most) {
-      throw std::runtime_error(flag + " must be a whole number from " + std::to_string(least) +
-                               " to " + std::to_string(most) + ", not '" + value + "'");
+    if (read.ec != std::errc() || read.ptr != end || number < minimum || number > maximum) {
+      throw std::runtime_error(flag + " must be a whole number from " + std::to_string(minimum) +
+                               " to " + std::to_string(maximum) + ", not '" + value + "'");
     }
     out = static_cast<T>(number);
   }
 
-  void real(const std::string& flag, float& out, const char* range, bool (*in_range)(float)) {
+  void read_float(const std::string& flag, float& out, const char* range, bool (*in_range)(float)) {
     const std::string value = text(flag);
     if (value.empty()) return;
     char* end = nullptr;
-    // By way of double, so that the value is the one that a launcher gets from Python.
+    // Parsed as a double first, so that it rounds to the same float that a launcher gets from
+    // Python.
     out = static_cast<float>(std::strtod(value.c_str(), &end));
     if (*end != 0 || !std::isfinite(out) || !in_range(out)) {
       throw std::runtime_error(flag + " must be a float32 number " + range + ", not '" + value +
@@ -119,7 +120,7 @@ class Flags {
     }
   }
 
-  void refuse_the_rest(const std::string& context) const {
+  void reject_unread(const std::string& context) const {
     if (given_.empty()) return;
     throw std::runtime_error(given_.begin()->first + " is not a flag of " + context +
                              ": see --help");
@@ -130,54 +131,56 @@ class Flags {
 };
 
 void read_case(Flags& flags, Case& c) {
-  const Words ops = {"rmsnorm", "layernorm", "softmax", "softmax_dropout", "copy", "empty"};
-  constexpr uint64_t kMostSize = uint64_t{1} << 48;
+  const Strings ops = {"rmsnorm", "layernorm", "softmax", "softmax_dropout", "copy", "empty"};
+  constexpr uint64_t kMaxSize = uint64_t{1} << 48;
   c.op = ops[flags.choice("--op", ops)];
-  flags.whole("--batch", c.batch, 0, kMostSize);
-  flags.whole("--seq", c.seq, 0, kMostSize);
-  flags.whole("--hidden", c.hidden, 0, kMostSize);
+  flags.read_integer("--batch", c.batch, 0, kMaxSize);
+  flags.read_integer("--seq", c.seq, 0, kMaxSize);
+  flags.read_integer("--hidden", c.hidden, 0, kMaxSize);
   c.reduce_seq = flags.choice("--reduce", {"hidden", "seq"});
   c.dtype = flags.choice("--dtype", kDtypeNames);
   c.hot = flags.choice("--cache", {"cold", "hot"});
   if (has({"rmsnorm", "layernorm"}, c.op)) {
     if (c.reduce_seq) throw Unsupported(c.op + " reduces the last axis only: drop --reduce seq");
     c.eps = c.op == "rmsnorm" ? 1e-6f : 1e-5f;
-    flags.real("--eps", c.eps, "of 0 or more", [](float eps) { return eps >= 0; });
+    flags.read_float("--eps", c.eps, "of 0 or more", [](float eps) { return eps >= 0; });
     c.residual = flags.present("--residual");
     c.quant = flags.choice("--quant", {"none", "dynamic", "smooth"});
     c.rstd = c.op == "rmsnorm" && flags.present("--rstd");
   } else if (c.op == "softmax_dropout") {
-    flags.real("--divisor", c.divisor, "other than 0", [](float divisor) { return divisor != 0; });
-    flags.real("--drop", c.drop, "from 0 to below 1", [](float p) { return p >= 0 && p < 1; });
+    flags.read_float("--divisor", c.divisor, "other than 0",
+                     [](float divisor) { return divisor != 0; });
+    flags.read_float("--drop", c.drop, "from 0 to below 1",
+                     [](float p) { return p >= 0 && p < 1; });
   } else if (has({"copy", "empty"}, c.op)) {
-    flags.whole("--bytes", c.copy_bytes, 0, kMostSize);
+    flags.read_integer("--bytes", c.copy_bytes, 0, kMaxSize);
   }
 }
 
 }  // namespace
 
-Options parse_options(const Words& words, const Options& defaults) {
-  constexpr uint64_t kMostSamples = 1000000;
-  Flags flags(words);
+Options parse_options(const Strings& args, const Options& defaults) {
+  constexpr uint64_t kMaxSamples = 1000000;
+  Flags flags(args);
   Options options = defaults;
   options.help = flags.present("--help");
   options.describe = flags.present("--describe");
   options.serve = !options.describe && flags.present("--serve");
-  flags.whole("--device", options.device, 0, 65535);
-  flags.whole("--threads", options.c.threads, 1, 4096);
-  flags.whole("--seed", options.c.seed, 0, UINT64_MAX);
+  flags.read_integer("--device", options.device, 0, 65535);
+  flags.read_integer("--threads", options.c.threads, 1, 4096);
+  flags.read_integer("--seed", options.c.seed, 0, UINT64_MAX);
   if (options.help) return options;
   if (options.describe || options.serve) {
-    flags.refuse_the_rest(options.serve ? "--serve" : "--describe");
+    flags.reject_unread(options.serve ? "--serve" : "--describe");
     return options;
   }
   read_case(flags, options.c);
-  flags.whole("--warmup", options.warmup, 0, kMostSamples);
-  flags.whole("--iters", options.iters, 0, kMostSamples);
+  flags.read_integer("--warmup", options.warmup, 0, kMaxSamples);
+  flags.read_integer("--iters", options.iters, 0, kMaxSamples);
   options.inputs = flags.text("--inputs");
   options.outputs = flags.text("--outputs");
   options.profile = flags.present("--profile");
-  flags.refuse_the_rest(options.c.op);
+  flags.reject_unread(options.c.op);
   return options;
 }
 

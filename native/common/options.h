@@ -19,7 +19,7 @@ struct Options {
 extern const char kUsage[];
 extern const std::vector<std::string> kDtypeNames;  // in xbench_dtype's order
 
-// `defaults` carries the --device, --threads and --seed that stood beside --serve.
-Options parse_options(const std::vector<std::string>& words, const Options& defaults = {});
+// `defaults` holds the --device, --threads and --seed that were given together with --serve.
+Options parse_options(const std::vector<std::string>& args, const Options& defaults = {});
 
 }  // namespace xbench

@@ -33,7 +33,7 @@ void Evictor::evict() {
   const size_t bytes = aligned(std::max<size_t>(1, kCacheMultiple * device_.cache_bytes()));
   if (!buffer_) {
     buffer_ = std::make_unique<Buffer>(device_, bytes);
-    // Pages that were never written all share one page of zeros, which would evict nothing.
+    // Pages that were never written all map to one zero page, so reading them would evict nothing.
     device_.fill(buffer_->data(), 1, bytes);
   }
   device_.evict(buffer_->data(), bytes);
@@ -46,15 +46,17 @@ Rotation::Rotation(Device& device, const Case& c)
   for (const Operand& operand : operands) moved += operand.bytes();
   if (!c.hot && !device.emulated() && moved > 0) {
     copies = std::max<size_t>(1, (kCacheMultiple * device.cache_bytes() + moved - 1) / moved);
-    full_ = copies <= kMostCopies;
-    copies = std::min(copies, kMostCopies);
+    full_ = copies <= kMaxCopies;
+    copies = std::min(copies, kMaxCopies);
   }
 
   const auto slots = [&](const Operand& operand) {
     return copies + (operand.role == Role::kInput);
   };
-  const auto pitch = [](const Operand& operand) { return aligned(operand.bytes()) + kGuardBytes; };
-  const auto span = [&](const Operand& it) { return kGuardBytes + slots(it) * pitch(it); };
+  const auto stride_bytes = [](const Operand& operand) {
+    return aligned(operand.bytes()) + kGuardBytes;
+  };
+  const auto span = [&](const Operand& it) { return kGuardBytes + slots(it) * stride_bytes(it); };
   size_t needed = 0;
   for (const Operand& operand : operands) needed += span(operand);
   if (needed > device.free_bytes()) throw too_large(device, needed);
@@ -65,9 +67,10 @@ Rotation::Rotation(Device& device, const Case& c)
   device.fill(args.workspace, 0, XBENCH_WORKSPACE_BYTES);
   args_.assign(copies, args);
   for (const Operand& operand : operands) {
-    operands_.push_back({operand, slots(operand), pitch(operand), Buffer(device, span(operand))});
-    const Copies& added = operands_.back();
-    // Filling it whole also takes a CPU's page faults now, before anything is timed.
+    operands_.push_back(
+        {operand, slots(operand), stride_bytes(operand), Buffer(device, span(operand))});
+    const OperandCopies& added = operands_.back();
+    // Filling the whole buffer also makes a CPU take its page faults now, before anything is timed.
     device.fill(added.buffer.data(), added.band_value(), span(operand));
     for (size_t i = 0; i < copies; ++i) {
       const void* pointer = added.slot(i);
@@ -76,7 +79,7 @@ Rotation::Rotation(Device& device, const Case& c)
   }
 }
 
-void Rotation::write_input(const Copies& input, const void* data, size_t bytes) {
+void Rotation::write_input(const OperandCopies& input, const void* data, size_t bytes) {
   const size_t total = input.operand.bytes();
   if (total == 0) return;
   char* original = input.slot(copies());
@@ -88,10 +91,11 @@ void Rotation::write_input(const Copies& input, const void* data, size_t bytes) 
 }
 
 void Rotation::poison_outputs() {
-  for (const Copies& output : operands_) {
+  for (const OperandCopies& output : operands_) {
     const Operand& operand = output.operand;
     if (operand.role == Role::kInput || operand.count == 0) continue;
-    // NaN as any float, neither 0 nor 1 as a mask, and a code that quantising never gives.
+    // 0xFF bytes are NaN in every float type, and neither 0 nor 1 in a mask. Quantisation never
+    // gives 0x80 (-128).
     const unsigned char poison = operand.element == Element::kInt8 ? 0x80 : 0xFF;
     for (size_t i = 0; i < copies(); ++i) device_.fill(output.slot(i), poison, operand.bytes());
   }
@@ -105,8 +109,8 @@ void Rotation::launch(size_t first, size_t count) {
     if (args.op != XBENCH_OTHER) {
       const int status = xbench_launch(&args);
       if (status == XBENCH_OK) continue;
-      if (status == XBENCH_UNSUPPORTED) throw Unsupported("the kernel does not take this case");
-      throw std::runtime_error("the launch failed: " + device_.explain(status));
+      if (status == XBENCH_UNSUPPORTED) throw Unsupported("the kernel does not support this case");
+      throw std::runtime_error("the launch failed: " + device_.error_string(status));
     }
     if (copy_bytes > 0) {
       device_.launch_copy(args.y, args.x, copy_bytes);

@@ -22,24 +22,27 @@ class Buffer {
   char* data_;
 };
 
-// One operand's allocation: band, copy, band, copy, …, band. An input has one slot more than there
-// are copies, which no launch is given, so that the check has the original to compare with.
-struct Copies {
+// One operand's allocation: guard band, copy, guard band, copy, …, guard band. An input has one
+// extra slot that no launch uses, so that the check has the original data to compare with.
+struct OperandCopies {
   Operand operand;
-  size_t slots, pitch;
+  size_t slots, stride_bytes;
   Buffer buffer;
 
-  char* slot(size_t index) const { return buffer.data() + kGuardBytes + index * pitch; }
-  // A band lies before every slot and after the last. Padding counts as part of it.
+  char* slot(size_t index) const { return buffer.data() + kGuardBytes + index * stride_bytes; }
+  // There is a guard band before every slot and after the last. Padding counts as part of the band.
   char* band(size_t index) const {
     return index ? slot(index - 1) + operand.bytes() : buffer.data();
   }
-  size_t band_bytes(size_t index) const { return index ? pitch - operand.bytes() : kGuardBytes; }
-  // A read past an input meets NaN. An output's bands differ, so that copying one over shows.
+  size_t band_bytes(size_t index) const {
+    return index ? stride_bytes - operand.bytes() : kGuardBytes;
+  }
+  // A read past the end of an input gives NaN. Outputs have a different value, so that a kernel
+  // that copies an input's guard band into an output's is detected.
   unsigned char band_value() const { return operand.role == Role::kInput ? 0xFF : 0xA5; }
 };
 
-// What is read to push a case out of the cache. It is kept from case to case.
+// Evicts the cache by reading a large buffer, which is kept from case to case.
 class Evictor {
  public:
   explicit Evictor(Device& device) : device_(device) {}
@@ -52,23 +55,24 @@ class Evictor {
 
 class Rotation {
  public:
-  static constexpr size_t kMostCopies = 128;
+  static constexpr size_t kMaxCopies = 128;
 
   Rotation(Device& device, const Case& c);
   Rotation(const Rotation&) = delete;
 
   const Case& c() const { return case_; }
-  const std::vector<Copies>& operands() const { return operands_; }
+  const std::vector<OperandCopies>& operands() const { return operands_; }
   size_t copies() const { return args_.size(); }
-  // Whether there is no need to evict so as to be cold: it is full, hot, or has no operands.
+  // False if kMaxCopies is too few to keep the cache cold, so that the timer must also evict it.
+  // Always true for a hot cache, and for a case without operands.
   bool full() const { return full_; }
 
   // Rewrites every copy of an input. Data shorter than the operand is repeated.
-  void write_input(const Copies& input, const void* data, size_t bytes);
+  void write_input(const OperandCopies& input, const void* data, size_t bytes);
   void poison_outputs();
-  // Launches on `count` copies in turn, from `first`, going round.
+  // Launches on `count` copies in turn, starting at `first` and wrapping round.
   void launch(size_t first, size_t count);
-  // Makes the first copy that of the last slot, and so on.
+  // Reverses the launch order, so that the first launch uses the last slot.
   void reverse();
 
  private:
@@ -76,7 +80,7 @@ class Rotation {
   const Case case_;
   bool full_ = true;
   Buffer workspace_;
-  std::vector<Copies> operands_;
+  std::vector<OperandCopies> operands_;
   std::vector<xbench_args> args_;
 };
 

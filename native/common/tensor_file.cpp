@@ -20,7 +20,7 @@ class TensorFile {
  public:
   TensorFile(const std::string& folder, const Operand& operand, int flags)
       : path(folder + "/" + operand.name + ".bin"),
-        // Without O_NONBLOCK, opening a pipe would wait for ever.
+        // Without O_NONBLOCK, opening a named pipe would block forever.
         descriptor(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
     if (descriptor < 0) fail_on("open", path, errno);
   }
@@ -73,7 +73,8 @@ Mapping map_output(const std::string& folder, const Operand& operand) {
     fail_on("resize", file.path, errno);
   }
 #ifdef __linux__
-  // A full disk is an error here. Through the mapping it would be a SIGBUS.
+  // Allocating the space now reports a full disk as an error. A write through the mapping would
+  // raise SIGBUS instead.
   const int error = bytes ? posix_fallocate(file.descriptor, 0, bytes) : 0;
   if (error != 0) fail_on("write", file.path, error);
 #endif

@@ -8,16 +8,16 @@
 
 namespace xbench {
 
-// Unmapped when it is dropped. Null for an empty tensor.
+// Unmapped when the last reference goes. Null for an empty tensor.
 using Mapping = std::shared_ptr<void>;
 
 // Refuses a file that is missing or not exactly the operand's size.
 Mapping map_input(const std::string& folder, const Operand& operand);
 
-// Makes the folder if need be, and refuses one that cannot be written.
+// Creates the folder if it is missing, and throws if it cannot be written.
 void prepare_output_folder(const std::string& folder);
 
-// An existing file is resized and kept, because fresh shared-memory pages are slow to get.
+// An existing file is resized and reused, because allocating new shared-memory pages is slow.
 Mapping map_output(const std::string& folder, const Operand& operand);
 
 }  // namespace xbench

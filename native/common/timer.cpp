@@ -6,7 +6,8 @@
 namespace xbench {
 namespace {
 
-// An emulator's times say nothing of the device, and its launches are slow: so one, untimed.
+// For an emulated device. Its times say nothing about the real device and its launches are slow, so
+// a batch is one launch and is not timed.
 class NoTimer : public Timer {
  public:
   NoTimer(Device& device, Rotation& rotation) : device_(device), rotation_(rotation) {}
@@ -29,15 +30,15 @@ class NoTimer : public Timer {
 
 std::unique_ptr<Timer> make_timer(Device& device, Rotation& rotation, Evictor& evictor) {
   if (device.emulated()) return std::make_unique<NoTimer>(device, rotation);
-  if (auto* processor = dynamic_cast<Processor*>(&device)) {
+  if (auto* processor = dynamic_cast<CpuDevice*>(&device)) {
     return make_clock_timer(*processor, rotation, evictor);
   }
   return make_accelerator_timer(dynamic_cast<Accelerator&>(device), rotation, evictor);
 }
 
-size_t launches_to_fill(double span_us, double launch_us, size_t most) {
-  if (!(launch_us * static_cast<double>(most) > span_us)) return most;
-  return std::clamp<size_t>(static_cast<size_t>(std::ceil(span_us / launch_us)), 1, most);
+size_t launches_to_fill(double span_us, double launch_us, size_t maximum) {
+  if (!(launch_us * static_cast<double>(maximum) > span_us)) return maximum;
+  return std::clamp<size_t>(static_cast<size_t>(std::ceil(span_us / launch_us)), 1, maximum);
 }
 
 }  // namespace xbench

@@ -11,7 +11,7 @@
 
 namespace xbench {
 
-// Making one runs the pilot launches that size its batch.
+// The constructor runs a few pilot launches to choose the size of the batch.
 class Timer {
  public:
   virtual ~Timer() = default;
@@ -20,7 +20,8 @@ class Timer {
   virtual size_t launches() const = 0;
   // The time of one launch. Nothing on an emulated device.
   virtual std::optional<double> sample_us() = 0;
-  // What a caller's loop sees per call. Costs nothing after the first time.
+  // The time per call in a caller's loop, including the launch overhead. Only the first call can
+  // launch anything.
   virtual std::optional<double> wall_us() = 0;
   // Runs the batch that a sample times, on the first slots, and waits for it.
   virtual void run_batch() = 0;
@@ -29,10 +30,10 @@ class Timer {
 
 std::unique_ptr<Timer> make_timer(Device& device, Rotation& rotation, Evictor& evictor);
 std::unique_ptr<Timer> make_accelerator_timer(Accelerator&, Rotation&, Evictor&);
-std::unique_ptr<Timer> make_clock_timer(Processor&, Rotation&, Evictor&);
+std::unique_ptr<Timer> make_clock_timer(CpuDevice&, Rotation&, Evictor&);
 
-// ⌈span / one launch⌉, from 1 to `most`.
-size_t launches_to_fill(double span_us, double launch_us, size_t most);
+// ⌈span / one launch⌉, from 1 to `maximum`.
+size_t launches_to_fill(double span_us, double launch_us, size_t maximum);
 
 template <class Work>
 double clock_us(Work&& work) {

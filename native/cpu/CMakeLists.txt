@@ -11,7 +11,8 @@ set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512vl)
 foreach(isa IN LISTS isas)
   add_library(xbench_cpu_${isa} OBJECT kernels.cpp)
   target_compile_definitions(xbench_cpu_${isa} PRIVATE XBENCH_ISA=${isa})
-  # The loops are vectors already, so -O3 would only add build time. Fusing is explicit.
+  # The loops are already vectorised by hand, so -O3 would only add build time. The source asks for
+  # every FMA explicitly, so contraction is off.
   target_compile_options(xbench_cpu_${isa} PRIVATE ${${isa}_flags} $<$<CONFIG:Release>:-O2>
                                                    -ffp-contract=off -fno-math-errno)
   list(APPEND objects $<TARGET_OBJECTS:xbench_cpu_${isa}>)
@@ -23,6 +24,6 @@ foreach(isa IN LISTS isas)
   add_dependencies(xbench_cpu_kernels xbench_cpu_${isa})
 endforeach()
 if(NOT APPLE)
-  # The pool's threads outlive a dlclose.
+  # The pool's threads keep running after a dlclose, so the library must stay loaded.
   target_link_options(xbench_cpu PRIVATE LINKER:-z,nodelete)
 endif()

@@ -14,11 +14,11 @@
 namespace xbench::cpu {
 namespace {
 
-class Cpu : public Processor {
+class Cpu : public CpuDevice {
  public:
   std::string name() const override { return name_; }
   size_t cache_bytes() const override { return last_level_cache_bytes(); }
-  std::string explain(int status) const override { return std::strerror(status); }
+  std::string error_string(int status) const override { return std::strerror(status); }
 
   size_t free_bytes() const override { return available_memory_bytes(); }
   void* allocate(size_t bytes) override {
@@ -51,7 +51,7 @@ class Cpu : public Processor {
     });
   }
 
-  // On every thread, as each core has caches of its own.
+  // Runs on every thread, because each core has its own caches.
   void evict(const void* buffer, size_t bytes) override {
     in_pieces(bytes, [&](size_t at, size_t size) {
       const volatile char* piece = static_cast<const char*>(buffer) + at;
@@ -94,7 +94,7 @@ Vendor vendor() {
 }
 
 std::unique_ptr<Device> open_device(int index) {
-  if (index != 0) throw std::runtime_error("the processors are all one device: use --device 0");
+  if (index != 0) throw std::runtime_error("all CPUs count as one device: use --device 0");
   if (!cpu::chosen_kernels()) {
     throw std::runtime_error("XBENCH_CPU_ISA must be portable, avx2 or avx512: fix or unset it");
   }

@@ -19,10 +19,10 @@ int softmax(const xbench_args& args, const Philox* philox = nullptr) {
   const Softmax job{args,
                     sizeof(T),
                     threads_for(elements, kDropout ? 2048 : 4096, args.threads),
-                    streams(args, bytes, run),
+                    uses_streaming_stores(args, bytes, run),
                     philox,
-                    stage<T, kDropout>,
-                    emit<T, kDropout>};
+                    load_scores<T, kDropout>,
+                    store_outputs<T, kDropout>};
   return args.inner == 1 ? softmax_rows(job) : softmax_columns(job);
 }
 

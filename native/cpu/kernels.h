@@ -15,8 +15,8 @@ struct Kernels {
 
 extern const Kernels portable, avx2, avx512;
 
-// The best that the processor has, or a lower one that $XBENCH_CPU_ISA names.
-// Null if that variable names none.
+// The kernels for the best instruction set that the CPU has, or for a lower one that
+// $XBENCH_CPU_ISA names. Null if that variable has an unknown value.
 const Kernels* chosen_kernels();
 
 }  // namespace xbench::cpu

@@ -15,10 +15,10 @@ namespace {
 
 const Kernels* choose() {
   const char* variable = std::getenv("XBENCH_CPU_ISA");
-  const char* most = variable && *variable ? variable : "avx512";
-  if (std::strcmp(most, "portable") == 0) return &portable;
-  const bool may_use_avx512 = std::strcmp(most, "avx512") == 0;
-  if (!may_use_avx512 && std::strcmp(most, "avx2") != 0) return nullptr;
+  const char* max_isa = variable && *variable ? variable : "avx512";
+  if (std::strcmp(max_isa, "portable") == 0) return &portable;
+  const bool may_use_avx512 = std::strcmp(max_isa, "avx512") == 0;
+  if (!may_use_avx512 && std::strcmp(max_isa, "avx2") != 0) return nullptr;
 #ifdef __x86_64__
   // Older compilers have no name for F16C in __builtin_cpu_supports.
   unsigned eax, ebx, ecx, edx;

@@ -57,7 +57,7 @@ size_t find_cache_bytes() {
   }
   size_t total = 0;
   for (const auto& cache : caches) total += cache.second;
-  // Where the system does not say, a size that few exceed.
+  // If the system reports no caches, assume a size that few CPUs exceed.
   return total ? total : size_t{64} << 20;
 }
 

@@ -1,4 +1,4 @@
-// What the system says of its processors and memory.
+// What the operating system reports about the CPUs and the memory.
 #pragma once
 
 #include <cstddef>
@@ -9,9 +9,9 @@ namespace xbench::cpu {
 std::string processor_name();
 // The CPUs that this process may use.
 int usable_cpus();
-// The sum of their outermost caches.
+// The total size of those CPUs' last-level caches.
 size_t last_level_cache_bytes();
-// What can be had without swapping, or passing a container's limit.
+// How much can be allocated without swapping and without exceeding a container's limit.
 size_t available_memory_bytes();
 
 }  // namespace xbench::cpu

@@ -8,7 +8,7 @@ namespace {
 
 class Philox {
  public:
-  // How many 16-bit draws one counter a lane gives.
+  // How many 16-bit random numbers one run of the rounds gives.
   static constexpr int kBlock = 4 * kLanes;
 
   Philox(uint64_t seed, uint64_t launch) : launch_(launch) {
@@ -18,12 +18,14 @@ class Philox {
     }
   }
 
-  // Draws for `count` elements from `first`, and on to the end of a block. An element's counter is
-  // the index of an element of the same call, so calls for different elements share no draw.
+  // Generates random numbers for `count` elements from `first`, rounded up to a whole block. Every
+  // counter is the index of an element of this call, so calls for different elements share no
+  // numbers.
   void draw(int64_t first, int64_t count, uint16_t* draws) const {
     Longs lanes{};
     for (int lane = 0; lane < kLanes / 2; ++lane) lanes[lane] = lane;
-    // Each word lives in the low half of a 64-bit lane, where the multiplier wants it.
+    // Each 32-bit word is in the low half of a 64-bit lane, which is what the multiply instruction
+    // reads.
     for (int64_t at = 0; at < count; at += kBlock) {
       Longs a = lanes + static_cast<uint64_t>(first + at), b = a >> 32;
       Longs c = Longs{} + launch_, d = c >> 32;

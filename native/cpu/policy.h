@@ -1,4 +1,5 @@
-// How a launch uses the machine, by the class of its shape.
+// The tuning rules: how many threads a launch uses, how they divide the rows, and when stores
+// bypass the cache.
 #pragma once
 
 #include <xbench.h>
@@ -13,22 +14,25 @@
 namespace xbench::cpu {
 namespace {
 
-// A thread is worth its hand-over, about a microsecond, only for `least` elements or more.
-inline int threads_for(int64_t elements, int64_t least, int most) {
-  return static_cast<int>(greater<int64_t>(1, lesser<int64_t>(most, elements / least)));
+// Handing work to a thread costs about a microsecond, so each thread gets at least `min_elements`.
+inline int threads_for(int64_t elements, int64_t min_elements, int max_threads) {
+  return static_cast<int>(
+      max_of<int64_t>(1, min_of<int64_t>(max_threads, elements / min_elements)));
 }
 
-// Whether all threads should share each row, rather than take whole rows.
-inline bool shares_rows(int64_t rows, int64_t cols, int threads) {
-  // A row this wide has left a core's own cache by its second pass, and needs as much scratch.
+// Whether each row should be split between the threads, instead of each thread taking whole rows.
+inline bool splits_rows(int64_t rows, int64_t cols, int threads) {
+  // A row this wide no longer fits a core's private cache, and each thread would need a whole row
+  // of scratch memory.
   if (cols > (1 << 18)) return true;
   const bool uneven = rows % threads != 0 && rows < 4 * threads;
   return uneven && cols >= 16384 && (rows == 1 || cols >= 8192 * threads);
 }
 
-// Outputs that the cache cannot keep are written round it, which saves reading their lines first.
-// `run` is how many elements are written in a row: lines that two runs share stream badly.
-inline bool streams(const xbench_args& args, int64_t bytes, int64_t run) {
+// Outputs too large for the cache use streaming stores, which saves reading their lines first.
+// `run` is the number of consecutive elements that one loop writes. Streaming stores are slow on a
+// line that two runs share.
+inline bool uses_streaming_stores(const xbench_args& args, int64_t bytes, int64_t run) {
   const auto address = [](const void* output) { return reinterpret_cast<uintptr_t>(output); };
   const uintptr_t addresses = address(args.y) | address(args.residual_out) | address(args.scores) |
                               address(args.probs) | address(args.keep);
@@ -37,7 +41,8 @@ inline bool streams(const xbench_args& args, int64_t bytes, int64_t run) {
          (run >= 512 || run % 32 == 0);
 }
 
-// Runs body(unit, own scratch) for each unit. Returns a status for xbench_launch.
+// Runs body(unit, the thread's scratch memory) for each unit of work. Returns a status for
+// xbench_launch.
 template <class Body>
 int for_each_unit(int64_t units, int threads, int64_t scratch_floats, const Body& body) {
   int status = XBENCH_OK;

@@ -15,9 +15,11 @@
 namespace xbench::cpu {
 namespace {
 
-// Long enough to bridge a caller's loop, short enough to be gone by another backend's turn.
+// Long enough that the threads stay awake between the launches of a caller's loop, and short enough
+// that they are asleep when another backend is timed.
 constexpr auto kSpin = std::chrono::microseconds(150);
-// A thread's share is taken in this many steps, so that one that ends early can help the others.
+// A thread's range is taken in this many steps, so that a thread that finishes early can steal
+// work.
 constexpr int64_t kSteps = 8;
 
 // Spins until `done`, or until the time for spinning is over.
@@ -40,8 +42,8 @@ bool spin_until(const Done& done) {
 
 enum State { kIdle, kPosted, kRunning };
 
-// One thread's place. Member 0 is the caller's.
-struct Member {
+// One thread's state and its range of the job. Worker 0 is the calling thread.
+struct Worker {
   alignas(128) std::atomic<State> state{kIdle};
   std::atomic<bool> asleep{false};
   std::atomic<int64_t> next{0};
@@ -53,110 +55,116 @@ struct Member {
 class Pool {
  public:
   void run(int64_t count, int threads, Task task, const void* context) {
-    // A second caller does its own work rather than queue behind the first.
+    // If the pool is busy, a second caller does its work alone instead of waiting.
     const std::unique_lock<std::mutex> lock(busy_, std::try_to_lock);
     if (!lock) return task(context, 0, count);
-    const int team = grow(static_cast<int>(std::min<int64_t>(threads, count)));
-    job_ = {task, context, team, std::max<int64_t>(1, count / (team * kSteps))};
-    for (int i = 0; i < team; ++i) {
-      members_[i]->next.store(count * i / team, std::memory_order_relaxed);
-      members_[i]->end = count * (i + 1) / team;
+    const int worker_count = grow(static_cast<int>(std::min<int64_t>(threads, count)));
+    job_ = {task, context, worker_count, std::max<int64_t>(1, count / (worker_count * kSteps))};
+    for (int i = 0; i < worker_count; ++i) {
+      workers_[i]->next.store(count * i / worker_count, std::memory_order_relaxed);
+      workers_[i]->end = count * (i + 1) / worker_count;
     }
-    for (int i = 1; i < team; ++i) post(*members_[i]);
+    for (int i = 1; i < worker_count; ++i) notify(*workers_[i]);
     work(0);
-    for (int i = 1; i < team; ++i) recall(*members_[i]);
+    for (int i = 1; i < worker_count; ++i) wait_for_worker(*workers_[i]);
   }
 
   void wait_for_sleep() {
     const std::lock_guard<std::mutex> lock(busy_);
-    for (size_t i = 1; i < members_.size(); ++i) {
-      while (!members_[i]->asleep) std::this_thread::sleep_for(kSpin / 2);
+    for (size_t i = 1; i < workers_.size(); ++i) {
+      while (!workers_[i]->asleep) std::this_thread::sleep_for(kSpin / 2);
     }
   }
 
  private:
-  // Returns how many there are to use, which is fewer if the system refuses a thread.
-  int grow(int team) {
-    while (static_cast<int>(members_.size()) < team) {
-      const int index = static_cast<int>(members_.size());
-      members_.push_back(std::make_unique<Member>());
+  // Returns the number of usable threads, which is less than asked for if the system refuses to
+  // create one.
+  int grow(int worker_count) {
+    while (static_cast<int>(workers_.size()) < worker_count) {
+      const int index = static_cast<int>(workers_.size());
+      workers_.push_back(std::make_unique<Worker>());
       if (index == 0) continue;
       try {
-        std::thread([this, index, member = members_.back().get()] {
-          serve(index, *member);
+        std::thread([this, index, worker = workers_.back().get()] {
+          worker_loop(index, *worker);
         }).detach();
       } catch (const std::system_error&) {
-        members_.pop_back();
+        workers_.pop_back();
         return index;
       }
     }
-    return team;
+    return worker_count;
   }
 
-  static void post(Member& member) {
-    member.state = kPosted;
-    if (!member.asleep) return;
-    // Passing through the mutex ensures that the thread is not between its test and its wait.
+  static void notify(Worker& worker) {
+    worker.state = kPosted;
+    if (!worker.asleep) return;
+    // Locking the mutex ensures that the thread is not between its test and its wait, where it
+    // would miss the notification.
     {
-      const std::lock_guard<std::mutex> lock(member.mutex);
+      const std::lock_guard<std::mutex> lock(worker.mutex);
     }
-    member.wake.notify_one();
+    worker.wake.notify_one();
   }
 
-  // A thread that has not started by now is not waited for: its share has been done.
-  static void recall(Member& member) {
+  // Does not wait for a thread that has not started yet, because other threads have done its range.
+  static void wait_for_worker(Worker& worker) {
     State posted = kPosted;
-    if (member.state.compare_exchange_strong(posted, kIdle)) return;
-    const auto idle = [&] { return member.state.load(std::memory_order_acquire) == kIdle; };
+    if (worker.state.compare_exchange_strong(posted, kIdle)) return;
+    const auto idle = [&] { return worker.state.load(std::memory_order_acquire) == kIdle; };
     if (spin_until(idle)) return;
     while (!idle()) std::this_thread::yield();
   }
 
-  void serve(int index, Member& member) {
+  void worker_loop(int index, Worker& worker) {
     for (;;) {
-      if (!spin_until([&] { return member.state == kPosted; })) {
-        std::unique_lock<std::mutex> lock(member.mutex);
-        member.asleep = true;
-        // Any wake-up leads back to spinning. If it came too late for one job, more may follow.
-        if (member.state != kPosted) member.wake.wait(lock);
-        member.asleep = false;
+      if (!spin_until([&] { return worker.state == kPosted; })) {
+        std::unique_lock<std::mutex> lock(worker.mutex);
+        worker.asleep = true;
+        // After any wake-up the thread spins again. Even if it woke too late for this job, more
+        // jobs may follow.
+        if (worker.state != kPosted) worker.wake.wait(lock);
+        worker.asleep = false;
       }
       State posted = kPosted;
-      if (!member.state.compare_exchange_strong(posted, kRunning)) continue;
+      if (!worker.state.compare_exchange_strong(posted, kRunning)) continue;
       work(index);
-      member.state.store(kIdle, std::memory_order_release);
+      worker.state.store(kIdle, std::memory_order_release);
     }
   }
 
-  // Its own share first, which is the same from job to job and so may be in its cache.
+  // A thread starts with its own range, which is the same from job to job and so may be in its
+  // cache. Then it steals from its neighbours.
   void work(int index) {
     const Job job = job_;
-    for (int i = 0; i < std::min(job.team, kMostShares); ++i) {
-      take_share(job, *members_[(index + i) % job.team]);
+    for (int i = 0; i < std::min(job.worker_count, kMaxRangesPerThread); ++i) {
+      run_range(job, *workers_[(index + i) % job.worker_count]);
     }
-    // The caller answers for every share, since their threads may never start.
-    for (int i = kMostShares; index == 0 && i < job.team; ++i) take_share(job, *members_[i]);
+    // The calling thread checks every range, because the other threads may never start.
+    for (int i = kMaxRangesPerThread; index == 0 && i < job.worker_count; ++i)
+      run_range(job, *workers_[i]);
   }
 
   struct Job {
     Task task;
     const void* context;
-    int team;
+    int worker_count;
     int64_t step;
   };
 
-  static void take_share(const Job& job, Member& owner) {
+  static void run_range(const Job& job, Worker& owner) {
     while (owner.next.load(std::memory_order_relaxed) < owner.end) {
       const int64_t begin = owner.next.fetch_add(job.step, std::memory_order_relaxed);
       if (begin < owner.end) job.task(job.context, begin, std::min(begin + job.step, owner.end));
     }
   }
 
-  // Looking at every other share would cost the square of the threads in cache misses.
-  static constexpr int kMostShares = 4;
+  // If every thread checked every range, the cache misses would grow with the square of the thread
+  // count.
+  static constexpr int kMaxRangesPerThread = 4;
 
   std::mutex busy_;
-  std::vector<std::unique_ptr<Member>> members_;
+  std::vector<std::unique_ptr<Worker>> workers_;
   Job job_{};
 };
 

@@ -7,12 +7,14 @@ namespace xbench::cpu {
 
 using Task = void (*)(const void* context, int64_t begin, int64_t end) noexcept;
 
-// Covers [0, count) with calls of `task` on up to `threads` threads, the caller's among them.
+// Calls `task` on ranges that together cover [0, count), on up to `threads` threads including the
+// caller.
 void run_in_pool(int64_t count, int threads, Task task, const void* context);
 
 void wait_for_pool_to_sleep();
 
-// `body` takes a range. Each instance is private to its lambda, so the linker merges none.
+// `body` takes a range. Each instantiation is private to its lambda, so the linker cannot merge
+// ones that were compiled for different instruction sets.
 template <class Body>
 void parallel_for(int64_t count, int threads, const Body& body) {
   if (threads <= 1 || count <= 1) return body(int64_t{0}, count);

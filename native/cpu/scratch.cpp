@@ -15,7 +15,7 @@ struct Block {
 }  // namespace
 
 float* scratch(Scratch kind, int64_t floats) {
-  // A block above this is not kept for cases that have no use for it.
+  // A block larger than this is freed when a later case needs less than half of it.
   constexpr size_t kKeptBytes = size_t{16} << 20;
   thread_local Block blocks[2];
   Block& block = blocks[static_cast<int>(kind)];
@@ -24,7 +24,8 @@ float* scratch(Scratch kind, int64_t floats) {
     std::free(block.memory);
     if (posix_memalign(&block.memory, 64, bytes) != 0) block.memory = nullptr;
     block.bytes = block.memory ? bytes : 0;
-    // Lanes past a row's end are computed and dropped. Stray subnormals there would be slow.
+    // Lanes past the end of a row are computed and then discarded. Uninitialised memory could hold
+    // subnormals there, which are slow.
     if (block.memory) std::memset(block.memory, 0, bytes);
   }
   return static_cast<float*>(block.memory);

@@ -7,10 +7,10 @@ namespace xbench::cpu {
 
 enum class Scratch {
   kOwn,     // used by this thread alone
-  kShared,  // lent by a launch's caller to all of its threads
+  kShared,  // allocated by the calling thread, and used by all threads of the launch
 };
 
-// Aligned to 64 bytes, with room for a vector past the end. Null if memory is short.
+// Aligned to 64 bytes, with room for one vector past the end. Null when out of memory.
 float* scratch(Scratch kind, int64_t floats);
 
 }  // namespace xbench::cpu

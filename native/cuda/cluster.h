@@ -1,6 +1,6 @@
-// Messages between the blocks of a thread-block cluster, from sm_90 on. They are asynchronous
-// stores counted by the receiver's barrier: a cluster-wide barrier would also wait for every store
-// to global memory before it.
+// Messages between the blocks of a thread-block cluster, from sm_90 on. A message is an
+// asynchronous store that the receiver's mbarrier counts. A cluster-wide barrier would be slower,
+// because it also waits for every earlier store to global memory.
 #pragma once
 
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ < 900
@@ -13,8 +13,8 @@ namespace xbench::gpu {
 
 constexpr bool kHasClusters = true;
 
-// In shared memory. It serves for one exchange.
-struct Inbox {
+// It is in shared memory, and is used for one exchange of messages only.
+struct Mbarrier {
   uint64_t barrier;
 };
 
@@ -30,15 +30,16 @@ __device__ __forceinline__ uint32_t address_in_block(const void* pointer, unsign
   return address;
 }
 
-// Every thread calls this once, before the first message. Each of the inboxes is to get that many.
-__device__ __forceinline__ void cluster_open(Inbox* inboxes, int count, unsigned messages) {
+// Every thread calls this once, before the first message. Each mbarrier will expect `messages`
+// messages.
+__device__ __forceinline__ void cluster_init(Mbarrier* mbarriers, int count, unsigned messages) {
   if (threadIdx.x == 0) {
     for (int i = 0; i < count; ++i) {
       asm volatile(
           "mbarrier.init.shared::cta.b64 [%0], 1;"
           "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
           :
-          : "r"(shared_address(inboxes + i)), "r"(messages * kSlotBytes));
+          : "r"(shared_address(mbarriers + i)), "r"(messages * kSlotBytes));
     }
     asm volatile("fence.mbarrier_init.release.cluster;");
   }
@@ -49,10 +50,10 @@ __device__ __forceinline__ void cluster_open(Inbox* inboxes, int count, unsigned
                : "memory");
 }
 
-// Writes to `slot` as it is in the block of that rank.
+// Writes the message to the address `slot` in the shared memory of block `rank`.
 template <class Message>
-__device__ __forceinline__ void cluster_send(Message* slot, Inbox* inbox, unsigned rank, bool valid,
-                                             const Message& message) {
+__device__ __forceinline__ void cluster_send(Message* slot, Mbarrier* mbarrier, unsigned rank,
+                                             bool valid, const Message& message) {
   static_assert(sizeof(Message) == kSlotBytes);
   uint64_t bits;
   memcpy(&bits, &message, kSlotBytes);
@@ -60,15 +61,15 @@ __device__ __forceinline__ void cluster_send(Message* slot, Inbox* inbox, unsign
       "{.reg .pred p; setp.ne.b32 p, %3, 0;"
       "@p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];}"
       :
-      : "r"(address_in_block(slot, rank)), "l"(bits), "r"(address_in_block(inbox, rank)),
+      : "r"(address_in_block(slot, rank)), "l"(bits), "r"(address_in_block(mbarrier, rank)),
         "r"(int{valid})
       : "memory");
 }
 
-// Waits for all the messages. As every block hears from every other, none can exit
-// while a message to it is on its way.
-__device__ __forceinline__ void cluster_receive(Inbox* inbox) {
-  const uint32_t barrier = shared_address(inbox);
+// Waits for all the messages. Every block receives from every other block, so none can exit while a
+// message to it is still in flight.
+__device__ __forceinline__ void cluster_receive(Mbarrier* mbarrier) {
+  const uint32_t barrier = shared_address(mbarrier);
   for (uint32_t done = 0; !done;) {
     asm volatile(
         "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p;}"

@@ -10,7 +10,8 @@ constexpr unsigned kPortableCluster = 8;
 
 __global__ void probe() {}
 
-// It depends on the code as well as the card: sm_80 code runs on later cards, without clusters.
+// It depends on the compiled code as well as on the GPU: sm_80 code runs on later GPUs, but without
+// clusters.
 int largest_cluster(int device) {
   cudaFuncAttributes code{};
   int supported = 0;
@@ -24,7 +25,8 @@ int largest_cluster(int device) {
       cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device)) {
     return 1;
   }
-  // All the shared memory, so that each block has a multiprocessor to itself, as our largest do.
+  // Asks for all the shared memory, so that each block occupies a whole SM, as our largest blocks
+  // do.
   config.dynamicSmemBytes = shared_bytes;
   if (cudaFuncSetAttribute(probe, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes) ||
       cudaFuncSetAttribute(probe, cudaFuncAttributeNonPortableClusterSizeAllowed, 1) ||
@@ -36,7 +38,7 @@ int largest_cluster(int device) {
   return size;
 }
 
-int parking_bytes(int device) {
+int cooperative_shared_bytes(int device) {
   int cooperative = 0;
   int bytes = 0;
   cudaDeviceGetAttribute(&cooperative, cudaDevAttrCooperativeLaunch, device);
@@ -52,34 +54,35 @@ int current_limits(Limits& limits) {
   int device = 0;
   if (const cudaError_t status = cudaGetDevice(&device)) return status;
   if (device != known_device) {
-    int processors = 0;
-    const auto status = cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device);
+    int sm_count = 0;
+    const auto status = cudaDeviceGetAttribute(&sm_count, cudaDevAttrMultiProcessorCount, device);
     if (status) return status;
-    known = {32, processors, largest_cluster(device), parking_bytes(device)};
+    known = {32, sm_count, largest_cluster(device), cooperative_shared_bytes(device)};
     known_device = device;
-    cudaGetLastError();  // a query that failed only means no clusters or no parking
+    cudaGetLastError();  // a failed query only means no clusters or no cooperative launch
   }
   limits = known;
   return 0;
 }
 
 int launch_kernel(const void* kernel, const Grid& grid, void* params, void* stream) {
-  cudaLaunchAttribute together{};
+  cudaLaunchAttribute attribute{};
   cudaError_t status = cudaSuccess;
-  if (grid.together == Together::kClusters) {
-    together.id = cudaLaunchAttributeClusterDimension;
-    together.val.clusterDim = {grid.blocks[0], 1, 1};
+  if (grid.launch_kind == LaunchKind::kClusters) {
+    attribute.id = cudaLaunchAttributeClusterDimension;
+    attribute.val.clusterDim = {grid.blocks[0], 1, 1};
     if (grid.blocks[0] > kPortableCluster) {
       status = cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
     }
-  } else if (grid.together == Together::kGrid) {
-    together.id = cudaLaunchAttributeCooperative;
-    together.val.cooperative = 1;
-    // Always the most, as a graph may hold an earlier launch that needs more than this one.
+  } else if (grid.launch_kind == LaunchKind::kCooperative) {
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = 1;
+    // Always sets the maximum, because a graph may hold an earlier launch that needs more than this
+    // one.
     Limits limits;
     if (const int failed = current_limits(limits)) return failed;
     status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                  limits.parking_bytes);
+                                  limits.cooperative_shared_bytes);
   }
   if (status) return status;
   cudaLaunchConfig_t config{};
@@ -87,8 +90,8 @@ int launch_kernel(const void* kernel, const Grid& grid, void* params, void* stre
   config.blockDim = {grid.threads[0], grid.threads[1], 1};
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<cudaStream_t>(stream);
-  config.attrs = &together;
-  config.numAttrs = grid.together == Together::kBlocks ? 0 : 1;
+  config.attrs = &attribute;
+  config.numAttrs = grid.launch_kind == LaunchKind::kPlain ? 0 : 1;
   return cudaLaunchKernelExC(&config, kernel, &params);
 }
 

@@ -11,33 +11,35 @@
 #endif
 
 #define XB_DEVICE __device__ __forceinline__
-// Only the data-centre cards have room for two of the largest blocks.
+// Only the data-centre GPUs can run two blocks of the largest size on one SM.
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
 #define XB_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
 #else
 #define XB_KERNEL(threads, blocks) __global__ __launch_bounds__(threads)
 #endif
 #define XB_UNROLL _Pragma("unroll")
-#define XB_ROLLED _Pragma("unroll 1")
+#define XB_NO_UNROLL _Pragma("unroll 1")
 
 namespace xbench::gpu {
 
-// In some of the architectures compiled for. kHasClusters is about the present one.
+// True if any architecture in the build may have clusters. kHasClusters is for the one being
+// compiled now.
 constexpr bool kMayHaveClusters = true;
 
 template <class Params>
-const void* kernel_handle(void (*kernel)(Params), int /*most_threads*/) {
+const void* kernel_handle(void (*kernel)(Params), int /*max_threads*/) {
   return reinterpret_cast<const void*>(kernel);
 }
 
 XB_DEVICE constexpr int warp_width() { return 32; }
 XB_DEVICE float shuffle_xor(float value, int bit) { return __shfl_xor_sync(~0u, value, bit); }
 XB_DEVICE uint32_t from_first_lane(uint32_t value) { return __shfl_sync(~0u, value, 0); }
-XB_DEVICE bool any_lane(bool holds) { return __any_sync(~0u, holds); }
+XB_DEVICE bool any_lane(bool predicate) { return __any_sync(~0u, predicate); }
 XB_DEVICE void sync_block() { __syncthreads(); }
 XB_DEVICE uint32_t fetch_and_increment(uint32_t* counter) { return atomicInc(counter, ~0u); }
 
-// One instruction does it for integers, and floats other than NaN order like these.
+// One instruction reduces integers over a warp, so the floats are mapped to integers that sort in
+// the same order. This does not hold for NaN.
 XB_DEVICE float warp_maximum(float value) {
   const auto ordered = [](int bits) { return bits ^ (bits >> 31 & INT32_MAX); };
   return __int_as_float(ordered(__reduce_max_sync(~0u, ordered(__float_as_int(value)))));
@@ -49,8 +51,8 @@ XB_DEVICE T* dynamic_shared() {
   return reinterpret_cast<T*>(dynamic_memory);
 }
 
-// Predicated in PTX: written in C++, the compiler moves the arithmetic into the branches, and then
-// waits for each load in turn.
+// The load is predicated in PTX. With a branch in C++, the compiler moves the arithmetic into the
+// branch, and then waits for each load in turn.
 #define XB_LOAD_VECTOR(cache)                                                   \
   asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global" cache        \
                ".v4.b32 {%0, %1, %2, %3}, [%4];}"                               \
@@ -67,7 +69,7 @@ XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32
 
 #undef XB_LOAD_VECTOR
 
-// Half a vector, as Cache::kInOrder reads it.
+// Loads half a vector, with the ordering of Cache::kInOrder.
 XB_DEVICE void load_word_pair(uint32_t* words, const void* from, bool valid, uint32_t fill) {
   words[0] = words[1] = fill;
   asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2];}"
@@ -75,7 +77,8 @@ XB_DEVICE void load_word_pair(uint32_t* words, const void* from, bool valid, uin
                : "l"(from), "r"(int{valid}));
 }
 
-// 0 if invalid. In C++, the element's first use would join it in its branch, and wait there.
+// Returns 0 if not valid. With a branch in C++, the compiler would move the element's first use
+// into the branch, and stall there.
 template <class Bits>
 XB_DEVICE uint32_t load_element(const Bits* from, bool valid) {
   uint32_t word = 0;
@@ -97,9 +100,10 @@ XB_DEVICE void load_shared(uint32_t* words, const void* from) {
   words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
 }
 
-// Keeps earlier loads here, with a loop that never runs. In straight code ptxas moves some of them
-// down to their use, and the kernel waits for memory twice. The loop tests a parameter that is
-// never null, which also fetches that part of the parameters while there is time to spare.
+// Makes ptxas issue all earlier loads before this point, by means of a loop that never repeats. In
+// straight-line code it moves some loads down to their first use, and the kernel then waits for
+// memory twice. The loop tests a parameter that is never null, which also fetches that part of the
+// parameters while the loads are in flight.
 XB_DEVICE void issue_loads(const void* needed_later) {
   asm volatile("{.reg .pred p; setp.eq.u64 p, %0, 0; again: @p nanosleep.u32 0; @p bra.uni again;}"
                :
@@ -114,7 +118,7 @@ XB_DEVICE void prefetch(const void* address) {
 #if __CUDA_ARCH__ >= 900
 constexpr bool kCanPrefetch = true;
 
-// Asks for whole vectors to be brought into the shared cache, and does not wait.
+// Prefetches whole vectors into L2, and does not wait.
 XB_DEVICE void prefetch_range(uintptr_t address, uint32_t bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(address), "r"(bytes));
 }
@@ -123,15 +127,17 @@ constexpr bool kCanPrefetch = false;
 XB_DEVICE void prefetch_range(uintptr_t, uint32_t) {}
 #endif
 
-// Hides a value from the optimiser. ptxas sees through an empty asm, but not that blocks are flat.
-XB_DEVICE void forget(uint32_t& word) {
+// Hides a value from the optimiser. ptxas ignores an empty asm, so this multiplies by blockDim.z,
+// which is always 1 but is not known at compile time.
+XB_DEVICE void hide_from_optimiser(uint32_t& word) {
   asm volatile("{.reg .b32 z; mov.u32 z, %%ntid.z; mul.lo.u32 %0, %0, z;}" : "+r"(word));
 }
 
-// The same address, held in a register. Otherwise each use reads a slow special register for it.
+// Returns the same address, but held in a register. Otherwise each use recomputes it from a slow
+// special register.
 template <class T>
-XB_DEVICE T* pinned(T* shared) {
-  // Blocks are flat, but the compiler does not know it.
+XB_DEVICE T* address_in_register(T* shared) {
+  // threadIdx.z is always 0, but the compiler does not know that.
   auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared)) + threadIdx.z;
   asm volatile("" : "+r"(address));
   return static_cast<T*>(__cvta_shared_to_generic(address));
@@ -140,7 +146,7 @@ XB_DEVICE T* pinned(T* shared) {
 XB_DEVICE float as_float(uint32_t bits) { return __uint_as_float(bits); }
 XB_DEVICE uint32_t as_bits(float value) { return __float_as_uint(value); }
 
-XB_DEVICE uint32_t funnel_right(uint32_t low, uint32_t high, unsigned bits) {
+XB_DEVICE uint32_t funnel_shift_right(uint32_t low, uint32_t high, unsigned bits) {
   return __funnelshift_r(low, high, bits);
 }
 
@@ -177,19 +183,19 @@ XB_DEVICE uint32_t maximum_pair(BFloat16, uint32_t a, uint32_t b) {
 }
 
 // Each of these three is within 2 units in the last place, and may flush a subnormal to zero.
-XB_DEVICE float inverse_root(float x) { return rsqrtf(x); }
+XB_DEVICE float fast_rsqrt(float x) { return rsqrtf(x); }
 
 XB_DEVICE float reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-XB_DEVICE float power_of_two(float x) {
+XB_DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-// A clock for the gate, and its ticks in a microsecond are in runtime.h.
+// The clock for the gate kernel. Its rate is clock_ticks_per_us() in device_info.h.
 XB_DEVICE uint64_t clock_ticks() {
   uint64_t ns;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));

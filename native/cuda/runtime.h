@@ -3,7 +3,7 @@
 
 #include <cuda_runtime.h>
 
-#include "cuda/card.h"
+#include "cuda/device_info.h"
 
 #define XB_API(name) cuda##name
 

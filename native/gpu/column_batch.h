@@ -1,12 +1,12 @@
-// What one thread holds of a softmax down an outer axis.
+// One thread's part of a softmax over an axis other than the last.
 #pragma once
 
-#include "gpu/column_team.h"
+#include "gpu/column_group.h"
 #include "gpu/logits.h"
 
 namespace xbench::gpu {
 
-// The maximum of each of N columns, without widening them.
+// The maximum of each of N columns, computed in their own dtype.
 template <class T, int N>
 struct PackedMaximum {
   Pack<T, N> pack;
@@ -17,82 +17,86 @@ struct PackedMaximum {
     for (uint32_t& word : other.pack.word) word = as_bits(shuffle_xor(as_float(word), bit));
     return other;
   }
-  XB_DEVICE void merge(const PackedMaximum& other) { raise(pack, other.pack); }
+  XB_DEVICE void merge(const PackedMaximum& other) { update_max(pack, other.pack); }
 };
 
-// V pieces of one thread, one below the other. Each of its N columns has its own statistics.
-template <class T, int N, int V, bool kDropout, bool kKeep, class Place = ColumnPlace<int64_t>>
+// One thread's V pieces along the reduced axis. A piece is N neighbouring columns, and each column
+// has its own statistics.
+template <class T, int N, int V, bool kDropout, bool kKeepFloats,
+          class Position = ColumnPosition<int64_t>>
 class ColumnBatch {
  public:
   using Params = SoftmaxParams<T, ColumnShape>;
 
-  XB_DEVICE ColumnBatch(const Params& params, Place first) : p_(params), first_(first) {
+  XB_DEVICE ColumnBatch(const Params& params, Position first) : p_(params), first_(first) {
     each([&](auto& piece, auto at) { piece.read(p_, at); });
   }
 
-  // With x from `read`, which is also told the piece's number.
+  // Gets x from read(piece, position, index of the piece) instead of from global memory.
   template <class Read>
-  XB_DEVICE ColumnBatch(const Params& params, Place first, Read read) : p_(params), first_(first) {
+  XB_DEVICE ColumnBatch(const Params& params, Position first, Read read)
+      : p_(params), first_(first) {
     int number = 0;
     each([&](auto& piece, auto at) { read(piece, at, number++); });
   }
 
-  // To the thread's largest score, which `spread` may merge with those of other lanes.
-  template <class Spread>
-  XB_DEVICE void raise(Maximum (&highest)[N], Spread spread) {
+  // Merges the thread's largest scores into `highest`. `reduce_lanes` may merge them with those of
+  // other lanes.
+  template <class ReduceLanes>
+  XB_DEVICE void update_max(Maximum (&highest)[N], ReduceLanes reduce_lanes) {
     const auto take = [&](const Floats<N>& scores) {
       XB_UNROLL
       for (int i = 0; i < N; ++i) highest[i].merge({scores.at[i]});
     };
     if constexpr (kDropout) {
       each([&](auto& piece, auto at) {
-        take(piece.kept = piece.scores(p_));
-        if constexpr (kKeep) piece.write_scores(p_, at, piece.kept);
+        take(piece.floats = piece.scores(p_));
+        if constexpr (kKeepFloats) piece.write_scores(p_, at, piece.floats);
       });
-      spread(highest);
+      reduce_lanes(highest);
     } else {
       PackedMaximum<T, N> packed[1] = {{pieces_[0].x}};
       XB_UNROLL
       for (int i = 1; i < V; ++i) packed[0].merge({pieces_[i].x});
-      spread(packed);
+      reduce_lanes(packed);
       take(widen(packed[0].pack));
     }
   }
 
   XB_DEVICE void add(const Maximum (&highest)[N], Sum (&sums)[N]) {
     each([&](auto& piece, auto) {
-      if constexpr (!kDropout) piece.kept = piece.scores(p_);
+      if constexpr (!kDropout) piece.floats = piece.scores(p_);
       XB_UNROLL
       for (int i = 0; i < N; ++i) {
-        float& v = piece.kept.at[i];
-        v = exp_below(v, highest[i].value);
+        float& v = piece.floats.at[i];
+        v = exp_minus_max(v, highest[i].value);
         sums[i].value += v;
       }
     });
   }
 
-  // Each probability is exp(score - maximum) * sum, from an inverted total. A kept piece already
-  // holds that exp.
+  // Each probability is exp(score - maximum) * totals.sum, where totals.sum is already the
+  // reciprocal. With kKeepFloats, the piece already holds that exp.
   template <bool kAgain>
-  XB_DEVICE void write(const Partition (&totals)[N], uint32_t ticket) {
+  XB_DEVICE void write(const MaxAndSum (&totals)[N], uint32_t rng_offset) {
     each([&](auto& piece, auto at) {
-      if constexpr (!kKeep) {
-        piece.kept = piece.template scores<kAgain>(p_);
-        piece.write_scores(p_, at, piece.kept);
+      if constexpr (!kKeepFloats) {
+        piece.floats = piece.template scores<kAgain>(p_);
+        piece.write_scores(p_, at, piece.floats);
       }
       XB_UNROLL
       for (int i = 0; i < N; ++i) {
-        float& v = piece.kept.at[i];
-        v = (kKeep ? v : exp_below(v, totals[i].maximum)) * totals[i].sum;
+        float& v = piece.floats.at[i];
+        v = (kKeepFloats ? v : exp_minus_max(v, totals[i].maximum)) * totals[i].sum;
       }
-      piece.write_probs(p_, at, piece.kept, ticket);
+      piece.write_probs(p_, at, piece.floats, rng_offset);
     });
   }
 
  private:
   template <class Visit>
   XB_DEVICE void each(Visit visit) {
-    Place at = first_;
+    Position at = first_;
     XB_UNROLL
     for (auto& piece : pieces_) {
       visit(piece, at);
@@ -101,41 +105,41 @@ class ColumnBatch {
   }
 
   const Params& p_;
-  Place first_;
+  Position first_;
   Logits<T, N, kDropout> pieces_[V];
 };
 
 template <int N>
-XB_DEVICE void join(const Maximum (&highest)[N], const Sum (&sums)[N], Partition (&totals)[N]) {
+XB_DEVICE void join(const Maximum (&highest)[N], const Sum (&sums)[N], MaxAndSum (&totals)[N]) {
   XB_UNROLL
   for (int i = 0; i < N; ++i) totals[i] = {highest[i].value, sums[i].value};
 }
 
 // Each column's maximum and sum over the batches so far.
 template <int N>
-class RunningPartitions {
+class OnlineSoftmax {
  public:
   template <class Batch>
   XB_DEVICE void add(Batch& batch) {
-    raising([&] { batch.raise(highest_, [](auto&) {}); });
+    with_rescaling([&] { batch.update_max(highest_, [](auto&) {}); });
     batch.add(highest_, sums_);
   }
 
-  XB_DEVICE void within_warp(const ColumnTeam<N, Reach::kAny>& team, Partition (&totals)[N]) {
-    raising([&] { team.within_warp(highest_); });
-    team.within_warp(sums_);
+  XB_DEVICE void reduce_in_warp(const ColumnGroup<N, Scope::kAny>& group, MaxAndSum (&totals)[N]) {
+    with_rescaling([&] { group.reduce_in_warp(highest_); });
+    group.reduce_in_warp(sums_);
     join(highest_, sums_, totals);
   }
 
  private:
-  template <class Raise>
-  XB_DEVICE void raising(Raise raise) {
+  template <class UpdateMax>
+  XB_DEVICE void with_rescaling(UpdateMax update_max) {
     float before[N];
     XB_UNROLL
     for (int i = 0; i < N; ++i) before[i] = highest_[i].value;
-    raise();
+    update_max();
     XB_UNROLL
-    for (int i = 0; i < N; ++i) sums_[i].value *= exp_below(before[i], highest_[i].value);
+    for (int i = 0; i < N; ++i) sums_[i].value *= exp_minus_max(before[i], highest_[i].value);
   }
 
   Maximum highest_[N];

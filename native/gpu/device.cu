@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "common/device.h"
-#include "gpu/chores.h"
+#include "gpu/timing_kernels.h"
 
 namespace xbench {
 namespace {
@@ -54,7 +54,9 @@ class Gpu : public Accelerator {
   std::string name() const override { return properties_.name; }
   size_t cache_bytes() const override { return gpu::last_level_cache_bytes(properties_); }
   void* stream() const override { return stream_; }
-  std::string explain(int status) const override { return XB_API(GetErrorString)(Error(status)); }
+  std::string error_string(int status) const override {
+    return XB_API(GetErrorString)(Error(status));
+  }
 
   size_t free_bytes() const override {
     size_t free = 0;
@@ -136,7 +138,8 @@ class Gpu : public Accelerator {
 
   bool gate(double duration_us) override {
     if (ticks_per_us_ == 0) return false;
-    check(gpu::launch_spin(static_cast<uint64_t>(duration_us * ticks_per_us_), stream_), "gating");
+    check(gpu::launch_spin(static_cast<uint64_t>(duration_us * ticks_per_us_), stream_),
+          "launching the gate");
     return true;
   }
 

@@ -10,7 +10,7 @@
 
 namespace xbench::gpu {
 
-// One translation unit each, so that they compile side by side.
+// Each has its own translation unit, so that they compile in parallel.
 template <class T>
 int launch_norm(const xbench_args& args, const Limits& limits);
 int launch_softmax_rows(const xbench_args& args, const Limits& limits);
@@ -41,20 +41,22 @@ int with_index(size_t index, Use use) {
   }
 }
 
-constexpr bool is_compiled(Reach reach) { return kMayHaveClusters || reach != Reach::kCluster; }
+constexpr bool is_compiled(Scope scope) { return kMayHaveClusters || scope != Scope::kCluster; }
 
-// Every kernel is a class with Params and a static run(). It may set kResident, the threads that a
-// processor should have room for, which fixes their registers. With 0 the compiler chooses.
+// Every kernel is a class with Params and a static run(). It may set kThreadsPerSm, the number of
+// threads that must fit on one SM, which limits the registers per thread. With 0 the compiler
+// chooses.
 template <class Kernel, class = void>
-constexpr int kResident = 0;
+constexpr int kThreadsPerSm = 0;
 template <class Kernel>
-constexpr int kResident<Kernel, std::void_t<decltype(Kernel::kResident)>> = Kernel::kResident;
+constexpr int kThreadsPerSm<Kernel, std::void_t<decltype(Kernel::kThreadsPerSm)>> =
+    Kernel::kThreadsPerSm;
 
 template <class Kernel>
-constexpr int kBlockThreads = kResident<Kernel> % kMaxThreads ? kMaxThreads / 2 : kMaxThreads;
+constexpr int kBlockThreads = kThreadsPerSm<Kernel> % kMaxThreads ? kMaxThreads / 2 : kMaxThreads;
 
 template <class Kernel>
-XB_KERNEL(kBlockThreads<Kernel>, kResident<Kernel> / kBlockThreads<Kernel>)
+XB_KERNEL(kBlockThreads<Kernel>, kThreadsPerSm<Kernel> / kBlockThreads<Kernel>)
 void entry(const typename Kernel::Params params) {
   Kernel::run(params);
 }

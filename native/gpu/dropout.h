@@ -1,8 +1,8 @@
-// Dropout's random bits: Philox4x32 with 7 rounds (Salmon et al., 2011), 16 bits an element.
+// Dropout's random bits: Philox4x32 with 7 rounds (Salmon et al., 2011), 16 bits per element.
 #pragma once
 
 #include "gpu/plan.h"
-#include "gpu/row_team.h"
+#include "gpu/row_group.h"
 
 namespace xbench::gpu {
 
@@ -13,10 +13,11 @@ struct DropoutParams {
   float gain;
 };
 
-// A number that no earlier launch gave to this warp's elements. Each warp draws its own, so no
-// block has to know that it is the first or the last. Lanes get it from share_ticket(), which is
-// a separate step so that nothing waits for the draw until the bits are needed.
-XB_DEVICE uint32_t draw_ticket(const DropoutParams& params) {
+// Returns, in lane 0, a number that no earlier launch used for this warp's elements. Each warp
+// fetches its own, so no block has to know whether it is the first or the last. The other lanes get
+// it from broadcast_rng_offset(). That is a separate step so that nothing waits for the atomic
+// until the random bits are needed.
+XB_DEVICE uint32_t fetch_rng_offset(const DropoutParams& params) {
   const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
   if (thread % warp_width() != 0) return 0;
   const unsigned block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
@@ -24,14 +25,16 @@ XB_DEVICE uint32_t draw_ticket(const DropoutParams& params) {
   return fetch_and_increment(params.counters + warp % kDropoutCounters);
 }
 
-XB_DEVICE uint32_t share_ticket(uint32_t drawn) { return from_first_lane(drawn); }
+XB_DEVICE uint32_t broadcast_rng_offset(uint32_t fetched_offset) {
+  return from_first_lane(fetched_offset);
+}
 
 // 1 to keep and 0 to drop, for the N elements from `element` on.
 template <int N>
-XB_DEVICE void draw_keep(const DropoutParams& params, uint32_t ticket, int64_t element,
-                         uint32_t (&keep)[N]) {
+XB_DEVICE void random_keep_mask(const DropoutParams& params, uint32_t rng_offset, int64_t element,
+                                uint32_t (&keep)[N]) {
   static_assert(N <= 8);
-  uint32_t word[4] = {uint32_t(element), uint32_t(element >> 32), ticket, 0};
+  uint32_t word[4] = {uint32_t(element), uint32_t(element >> 32), rng_offset, 0};
   uint32_t key[2] = {uint32_t(params.seed), uint32_t(params.seed >> 32)};
   XB_UNROLL
   for (int round = 0; round < 7; ++round) {

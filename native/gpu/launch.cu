@@ -8,7 +8,7 @@ bool is_norm(const xbench_args& args) {
   return args.op == XBENCH_RMSNORM || args.op == XBENCH_LAYERNORM;
 }
 
-// A null tensor would be a device fault, which costs the caller its whole context.
+// A null tensor would cause a device fault, after which the caller's context is unusable.
 bool has_operands(const xbench_args& args) {
   if (!args.x || !args.y) return false;
   if (args.op == XBENCH_SOFTMAX) return true;

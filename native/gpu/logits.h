@@ -6,7 +6,7 @@
 
 #include "gpu/dispatch.h"
 #include "gpu/dropout.h"
-#include "gpu/lookahead.h"
+#include "gpu/prefetch.h"
 
 namespace xbench::gpu {
 
@@ -22,12 +22,12 @@ struct SoftmaxParams {
   uint8_t* keep;
   float inverse_divisor;
   DropoutParams dropout;
-  Lookahead ahead;
+  PrefetchPlan prefetch_plan;
 };
 
 template <class T, class Shape>
 SoftmaxParams<T, Shape> softmax_params(const xbench_args& args, const Shape& shape,
-                                       const Lookahead& ahead) {
+                                       const PrefetchPlan& prefetch_plan) {
   const auto threshold =
       static_cast<uint32_t>(std::lround(std::clamp(args.drop, 0.f, 1.f) * 65536));
   const float gain = args.drop < 1 ? 1 / (1 - args.drop) : 0;
@@ -40,17 +40,17 @@ SoftmaxParams<T, Shape> softmax_params(const xbench_args& args, const Shape& sha
           args.keep,
           1 / args.divisor,
           {static_cast<uint32_t*>(args.workspace), args.seed, threshold, gain},
-          ahead};
+          prefetch_plan};
 }
 
-// A kernel either keeps a piece's floats from pass to pass, or works them out again from what it
-// read, which for 16-bit elements takes half the registers.
+// A kernel either keeps a piece's floats from pass to pass, or converts them again from the loaded
+// bits. For 16-bit elements, the second way needs half the registers.
 template <class T, int N, bool kDropout>
 struct Logits {
   Pack<T, N> x, mask;
-  Floats<N> kept;
+  Floats<N> floats;
 
-  // Where `at` is invalid the scores are -infinity, and so count for nothing.
+  // Where `at` is invalid the scores are -infinity, so they do not affect the result.
   template <class Params, class At>
   XB_DEVICE void read(const Params& p, At at) {
     x = load<N>(at.in(p.x), at.valid, kDropout ? 0 : kMinusInfinity<T>);
@@ -74,11 +74,11 @@ struct Logits {
   }
 
   template <class Params, class At>
-  XB_DEVICE static void write_probs(const Params& p, At at, Floats<N> v, uint32_t ticket) {
+  XB_DEVICE static void write_probs(const Params& p, At at, Floats<N> v, uint32_t rng_offset) {
     if constexpr (kDropout) {
       store(at.in(p.probs), at.valid, narrow<T>(v));
       uint32_t keep[N];
-      draw_keep(p.dropout, ticket, at.element(), keep);
+      random_keep_mask(p.dropout, rng_offset, at.element(), keep);
       store(at.in(p.keep), at.valid, low_bytes(keep));
       XB_UNROLL
       for (int i = 0; i < N; ++i) v.at[i] *= keep[i] ? p.dropout.gain : 0.f;

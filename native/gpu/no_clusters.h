@@ -8,13 +8,13 @@ namespace xbench::gpu {
 
 constexpr bool kHasClusters = false;
 
-struct Inbox {
+struct Mbarrier {
   uint64_t unused;
 };
 
-__device__ inline void cluster_open(Inbox*, int, unsigned) {}
+__device__ inline void cluster_init(Mbarrier*, int, unsigned) {}
 template <class Message>
-__device__ inline void cluster_send(Message*, Inbox*, unsigned, bool, const Message&) {}
-__device__ inline void cluster_receive(Inbox*) {}
+__device__ inline void cluster_send(Message*, Mbarrier*, unsigned, bool, const Message&) {}
+__device__ inline void cluster_receive(Mbarrier*) {}
 
 }  // namespace xbench::gpu

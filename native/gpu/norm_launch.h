@@ -19,14 +19,14 @@ NormParams<T> norm_params(const xbench_args& args, const RowPlan& plan) {
           static_cast<float>(1.0 / static_cast<double>(args.cols)),
           args.rstd,
           args.y_scale,
-          plan.ahead};
+          plan.prefetch_plan};
 }
 
-template <class T, bool kCenter, bool kResidual, bool kQuant>
+template <class T, bool kLayerNorm, bool kResidual, bool kQuant>
 int launch_norm_form(const xbench_args& args, const RowPlan& plan) {
   constexpr Form kForm = kQuant ? kQuantNorm : kResidual ? kResidualNorm : kPlainNorm;
   return with_tiling<T, kForm>(plan, [&](auto tiling) {
-    using Kernel = Norm<T, decltype(tiling), kCenter, kResidual, kQuant>;
+    using Kernel = Norm<T, decltype(tiling), kLayerNorm, kResidual, kQuant>;
     return launch<Kernel>(plan.grid, norm_params<T>(args, plan), args.stream);
   });
 }

@@ -1,4 +1,4 @@
-// What a norm's thread spends its 64 registers on.
+// The register budget of a norm kernel's thread, which normally has 64 registers.
 #pragma once
 
 #include <primitives.h>
@@ -7,43 +7,50 @@
 
 namespace xbench::gpu {
 
-template <class Tiling, bool kCenter, bool kResidual, bool kQuant>
+template <class Tiling, bool kLayerNorm, bool kResidual, bool kQuant>
 class NormRegisters {
   static constexpr int V = Tiling::kVectors;
   static constexpr int N = Tiling::N;
-  // Half the threads, with twice the registers, can have all their weights on the way at once.
-  static constexpr bool kRoomy = kQuant && V > 1 && Tiling::kReach != Reach::kAny;
-  // For one piece. A shifted tensor takes up to a vector more, with its address.
-  static constexpr int kForWeights =
-      4 + 4 * kCenter + N * kQuant + 4 * Tiling::kRagged * (1 + kCenter + kQuant);
-  static constexpr int kFreeAtFirst = Tiling::kRagged        ? 16
+  // With half the threads and twice the registers, a thread can have all its weight loads in flight
+  // at once.
+  static constexpr bool kDoubleRegisters = kQuant && V > 1 && Tiling::kScope != Scope::kAny;
+  // The registers for one piece's weights. Each shifted tensor needs up to one more vector,
+  // including its address.
+  static constexpr int kWeightRegisters =
+      4 + 4 * kLayerNorm + N * kQuant + 4 * Tiling::kUnaligned * (1 + kLayerNorm + kQuant);
+  static constexpr int kFreeAtFirst = Tiling::kUnaligned     ? 16
                                       : V <= 2               ? 32
                                       : V <= 4 && !kResidual ? 24
                                                              : 0;
 
  public:
-  static constexpr int kResident = kRoomy ? kMostFixedThreads : kMaxThreads;
+  static constexpr int kThreadsPerSm = kDoubleRegisters ? kMaxFixedScopeThreads : kMaxThreads;
 
-  // Whether a piece keeps its floats from pass to pass, or works them out again from what it read.
-  static constexpr bool kKeep = Tiling::kHeld && (kResidual || kQuant || V * N <= 16);
+  // Whether a piece keeps its floats from pass to pass, or converts them again from the loaded
+  // bits.
+  static constexpr bool kKeepFloats = Tiling::kInRegisters && (kResidual || kQuant || V * N <= 16);
 
-  // Weights are fetched as soon as there are registers for them: with the row if it is short, or
-  // else kAhead pieces ahead of their use, starting while the warps wait for each other.
-  static constexpr bool kEarly =
-      Tiling::kHeld &&
-      (V == 1 || N == 1 || (kRoomy && !Tiling::kRagged) || V * kForWeights <= kFreeAtFirst);
-  static constexpr int kFreeLater = (kRoomy                                         ? 72
-                                     : kQuant || (kCenter && (kResidual || V == 8)) ? 40
-                                                                                    : 48) -
-                                    V * (kKeep ? N : 4) - 8 * Tiling::kRagged;
-  static constexpr int kAhead = kEarly ? V : Tiling::kHeld ? kFreeLater / kForWeights : 0;
+  // Weights are loaded as soon as there are registers for them. For a short row that is together
+  // with the row. Otherwise it is kPiecesAhead pieces before their use, starting while the warps
+  // wait at the barrier.
+  static constexpr bool kWeightsWithRow =
+      Tiling::kInRegisters && (V == 1 || N == 1 || (kDoubleRegisters && !Tiling::kUnaligned) ||
+                               V * kWeightRegisters <= kFreeAtFirst);
+  static constexpr int kFreeLater = (kDoubleRegisters                                  ? 72
+                                     : kQuant || (kLayerNorm && (kResidual || V == 8)) ? 40
+                                                                                       : 48) -
+                                    V * (kKeepFloats ? N : 4) - 8 * Tiling::kUnaligned;
+  static constexpr int kPiecesAhead = kWeightsWithRow        ? V
+                                      : Tiling::kInRegisters ? kFreeLater / kWeightRegisters
+                                                             : 0;
 
-  // How many pieces' weights are asked for once so many pieces are written. The reduction's
-  // registers are free by then, and so are those pieces' own, so the lead grows along the row.
+  // The number of pieces whose weight loads have been issued after `written` pieces are written. By
+  // then the registers of the reduction and of those pieces are free, so the loads run further
+  // ahead along the row.
   XB_DEVICE static constexpr int fetched_after(int written) {
-    constexpr int kFreed = kQuant ? 0 : kKeep ? N : 4;
-    const int grown = (kFreeLater + (written ? 8 : 0) + written * kFreed) / kForWeights;
-    return written + (grown > kAhead ? grown : kAhead);
+    constexpr int kFreed = kQuant ? 0 : kKeepFloats ? N : 4;
+    const int grown = (kFreeLater + (written ? 8 : 0) + written * kFreed) / kWeightRegisters;
+    return written + (grown > kPiecesAhead ? grown : kPiecesAhead);
   }
 };
 

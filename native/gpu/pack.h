@@ -31,8 +31,8 @@ constexpr uint32_t kMinusInfinity = std::is_same_v<T, float>  ? 0xff800000u
                                     : std::is_same_v<T, Half> ? 0xfc00fc00u
                                                               : 0xff80ff80u;
 
-// Accesses take `valid` rather than stand behind a branch, so that the compiler can issue all of a
-// thread's loads before it waits for the first. An invalid load gives `fill`.
+// Loads and stores take a `valid` predicate instead of being inside a branch, so that the compiler
+// can issue all of a thread's loads before it waits for the first. An invalid load gives `fill`.
 template <int N, Cache kCache = Cache::kNormal, class T>
 XB_DEVICE Pack<T, N> load(const T* from, bool valid, uint32_t fill = 0) {
   Pack<T, N> pack;
@@ -95,9 +95,9 @@ XB_DEVICE Pack<T, N> narrow(const Floats<N>& values) {
   return pack;
 }
 
-// Element by element.
+// The elementwise maximum, in place.
 template <class T, int N>
-XB_DEVICE void raise(Pack<T, N>& highest, const Pack<T, N>& other) {
+XB_DEVICE void update_max(Pack<T, N>& highest, const Pack<T, N>& other) {
   XB_UNROLL
   for (int i = 0; i < highest.kWords; ++i) {
     if constexpr (std::is_same_v<T, float>) {
@@ -120,20 +120,20 @@ XB_DEVICE Pack<uint8_t, N> low_bytes(const uint32_t (&words)[N]) {
   return pack;
 }
 
-// The same value, worked out before any later widen_again().
-XB_DEVICE float settled(float value) {
+// Returns the same value, but makes the compiler compute it before any later widen_again().
+XB_DEVICE float evaluate_now(float value) {
   uint32_t bits = as_bits(value);
-  forget(bits);
+  hide_from_optimiser(bits);
   return as_float(bits);
 }
 
-// Widens again what was widened before. The compiler would otherwise keep the first floats, in
-// twice the registers.
+// Converts a pack to float32 a second time. The compiler would otherwise keep the floats from the
+// first time, which takes twice the registers.
 template <class T, int N>
 XB_DEVICE Floats<N> widen_again(Pack<T, N>& pack) {
   if constexpr (sizeof(T) == 2 && N > 1) {
     XB_UNROLL
-    for (uint32_t& word : pack.word) forget(word);
+    for (uint32_t& word : pack.word) hide_from_optimiser(word);
   }
   return widen(pack);
 }

@@ -1,4 +1,5 @@
-// What the plans of rows and of columns share: how the tensors lie, and the grid that covers them.
+// What the plans for rows and for columns share: the alignment of the tensors, and the grid that
+// covers them.
 #pragma once
 
 #include "gpu/plan.h"
@@ -16,19 +17,21 @@ inline int64_t input_bytes(const xbench_args& args) {
   return args.rows * args.cols * args.inner * element_bytes(args);
 }
 
-// How many elements past a vector boundary all the tensors shaped like x start, or -1 if they
-// disagree.
-int common_phase(const xbench_args& args);
+// How many elements past a vector boundary the tensors shaped like x start, or -1 if they differ in
+// that.
+int common_misalignment(const xbench_args& args);
 
-// A team's threads in one block: a power of two within a warp, or whole warps.
+// Rounds up a group's threads in one block: to a power of two within a warp, or else to whole
+// warps.
 int round_threads(int64_t wanted, const Limits& limits);
 
-// `teams` teams, each of `blocks` blocks of `threads`. Teams of a warp or less share a block.
-// blockIdx.x is a block's rank in its team, and teams are counted along y and then z.
-Grid make_grid(int64_t teams, int blocks, int threads, int block_threads, const Limits& limits);
+// A grid for `groups` groups, each with `blocks` blocks of `threads` threads. Groups of a warp or
+// less share a block. blockIdx.x is a block's rank in its group, and groups are numbered along y
+// and then z.
+Grid make_grid(int64_t groups, int blocks, int threads, int block_threads, const Limits& limits);
 
-// So many bytes for each processor, or none.
-Lookahead plan_lookahead(const xbench_args& args, const Grid& grid, int lead_bytes,
-                         const Limits& limits);
+// The prefetch distance is `prefetch_bytes` per SM. With 0, nothing is prefetched.
+PrefetchPlan plan_prefetch(const xbench_args& args, const Grid& grid, int prefetch_bytes,
+                           const Limits& limits);
 
 }  // namespace xbench::gpu

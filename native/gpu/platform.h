@@ -1,5 +1,5 @@
-// What the shared kernels ask of a vendor. Its <primitives.h> has the device side, and the host
-// side is declared here: docs/kernels.md.
+// What the shared kernels need from a vendor. The vendor's <primitives.h> has the device side, and
+// the host side is declared here: docs/kernels.md.
 #pragma once
 
 #include <cstddef>
@@ -19,16 +19,16 @@ constexpr int kMaxThreads = 1024;
 constexpr int kMaxWarps = 32;
 constexpr int kMaxCluster = 16;
 
-// The size of a message between the blocks of a cluster, and of an Inbox.
+// The size of a message between the blocks of a cluster, and of an Mbarrier.
 constexpr int kSlotBytes = 8;
 
 enum class Cache {
   kNormal,
-  kOnce,    // first to leave the caches: slower for a plain stream, so only to protect other data
+  kOnce,    // evicted first: slower for plain streaming, so use it only to protect other data
   kInOrder  // normal, and the compiler may not move the load past a store
 };
 
-// Along x, where AMD counts threads in 32 bits, and along y or z.
+// The largest grid along x (AMD counts the threads in 32 bits), and along y or z.
 constexpr int64_t kMaxGridLength = (1 << 23) - 1;
 constexpr int64_t kMaxGridSide = 65535;
 
@@ -38,18 +38,18 @@ constexpr int kVector = kVectorBytes / sizeof(T);
 
 struct Limits {
   int warp;
-  int processors;
-  int cluster;        // the most blocks in a cluster: 1 where there are none
-  int parking_bytes;  // the most shared memory for a block, or 0 if a grid's blocks cannot meet
+  int sm_count;                  // compute units on AMD
+  int cluster;                   // the most blocks in a cluster: 1 where there are none
+  int cooperative_shared_bytes;  // per block; 0 if the device has no cooperative launch
 };
 
-// What is sure to run at the same time.
-enum class Together { kBlocks, kClusters, kGrid };
+// Which blocks are guaranteed to run at the same time: none, those of a cluster, or all.
+enum class LaunchKind { kPlain, kClusters, kCooperative };
 
 struct Grid {
   unsigned blocks[3];
   unsigned threads[2];
-  Together together;
+  LaunchKind launch_kind;
   size_t shared_bytes;
 };
 

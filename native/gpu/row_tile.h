@@ -1,18 +1,18 @@
-// How a row is dealt out to its team. A kernel describes a Piece<N>, which is N neighbouring
-// elements of each operand, and makes passes over the row with each(). A Held row reads its pieces
-// once into registers; a Streamed one reads them again in every pass.
+// How a row is divided among the threads of its group. A kernel defines a Piece<N>, which is N
+// neighbouring elements of each operand, and makes passes over the row with each(). An InRegisters
+// row reads its pieces once. A Streamed row reads them again in every pass.
 #pragma once
 
 #include "gpu/dispatch.h"
 #include "gpu/plan.h"
-#include "gpu/row_team.h"
+#include "gpu/row_group.h"
 
 namespace xbench::gpu {
 
-// Where a piece lies. `slot` is known at compile time, so its offset becomes part of an
-// instruction.
+// The position of a piece. `slot` is known at compile time, so its offset becomes an immediate in
+// the instruction.
 template <class Index, int N>
-struct Place {
+struct Position {
   int64_t row_start;
   Index col;
   int slot;
@@ -26,7 +26,7 @@ struct Place {
     return tensor + (row_start + col) + step();
   }
 
-  // For a tensor with one value a column.
+  // For a tensor with one value per column.
   template <class T>
   XB_DEVICE T* along(T* tensor) const {
     return tensor + col + step();
@@ -37,48 +37,53 @@ struct Place {
 template <class T, int N, class Index, class RowIndex>
 struct RowSpan {
   RowIndex row;
-  int rank;  // of the thread in its team
+  int rank;  // of the thread in its group
   bool exists;
   int64_t start;
   Index head = 0;
   Index vectors = 0;
   Index edges = 0;
 
-  XB_DEVICE RowSpan(const T* x, const RowShape& shape, RowIndex own_row, int own_rank, bool ragged)
+  XB_DEVICE RowSpan(const T* x, const RowShape& shape, RowIndex own_row, int own_rank,
+                    bool unaligned)
       : row(own_row),
         rank(own_rank),
         exists(row < RowIndex(shape.rows)),
         start(uint64_t(row) * std::make_unsigned_t<Index>(shape.cols)) {
     const Index cols = exists ? Index(shape.cols) : 0;
-    if (!ragged) {
+    if (!unaligned) {
       vectors = std::make_unsigned_t<Index>(cols) / N;
       return;
     }
-    // The body keeps away from either end, so that load_shifted stays inside a weight.
-    const unsigned phase = reinterpret_cast<uintptr_t>(x + start) / sizeof(T) % N;
-    head = N - 1 + (N + 1 - phase) % N;
-    if (shape.congruent && cols > head + N) vectors = (cols - head - N) / N;
+    // The body stays away from both ends of the row, so that load_shifted never reads outside the
+    // weights.
+    const unsigned misalignment = reinterpret_cast<uintptr_t>(x + start) / sizeof(T) % N;
+    head = N - 1 + (N + 1 - misalignment) % N;
+    if (shape.same_alignment && cols > head + N) vectors = (cols - head - N) / N;
     edges = cols - vectors * N;
   }
 
-  XB_DEVICE Place<Index, N> vector(Index i) const { return {start, head + i * N, 0, i < vectors}; }
-  XB_DEVICE Place<Index, N> edge(Index i) const {
+  XB_DEVICE Position<Index, N> vector(Index i) const {
+    return {start, head + i * N, 0, i < vectors};
+  }
+  XB_DEVICE Position<Index, N> edge(Index i) const {
     return {start, i < head ? i : i + vectors * N, 0, i < edges};
   }
 };
 
-struct NoLead {
-  static constexpr int kAhead = 0;
+struct NoEarlyLoads {
+  static constexpr int kPiecesAhead = 0;
 };
 
-// V vectors a thread, and in a ragged row one edge element too. Each warp takes one stretch of the
-// row, so a thread needs one address for each tensor. A team of less than a warp has V = 1.
-template <class T, Access kAccess, int V, Reach kTeam>
-struct Held {
-  static constexpr Reach kReach = kTeam;
-  static constexpr int N = kAccess == Access::kSingly ? 1 : kVector<T>;
-  static constexpr bool kRagged = kAccess == Access::kRagged;
-  static constexpr bool kHeld = true;
+// V vectors per thread, plus one edge element in an unaligned row. Each warp takes one contiguous
+// part of the row, so a thread needs only one address for each tensor. A group smaller than a warp
+// has V = 1.
+template <class T, Access kAccess, int V, Scope kGroupScope>
+struct InRegisters {
+  static constexpr Scope kScope = kGroupScope;
+  static constexpr int N = kAccess == Access::kScalar ? 1 : kVector<T>;
+  static constexpr bool kUnaligned = kAccess == Access::kUnaligned;
+  static constexpr bool kInRegisters = true;
   static constexpr int kVectors = V;
   using Span = RowSpan<T, N, int, uint32_t>;
 
@@ -86,52 +91,53 @@ struct Held {
   class Row {
    public:
     XB_DEVICE explicit Row(const Params& params)
-        : span_(params.x, params.shape, held_row<kReach>(params.shape),
-                rank_in_row<kReach>(params.shape), kRagged) {
+        : span_(params.x, params.shape, register_row_index<kScope>(params.shape),
+                rank_in_row<kScope>(params.shape), kUnaligned) {
       const int rank = span_.rank;
       const int lane = unsigned(rank) % warp_width();
-      const int used = kRagged && V > 1 ? params.shape.pieces : V;
+      const int used = kUnaligned && V > 1 ? params.shape.pieces : V;
       first_ = (rank - lane) * used + lane;
       left_ = span_.vectors - first_;
-      if (kRagged && left_ > used * warp_width()) left_ = used * warp_width();
-      each([&](auto& piece, auto place) { piece.read(params, place); });
+      if (kUnaligned && left_ > used * warp_width()) left_ = used * warp_width();
+      each([&](auto& piece, auto position) { piece.read(params, position); });
     }
 
     XB_DEVICE const auto& span() const { return span_; }
 
     template <class Visit>
     XB_DEVICE void each(Visit visit) {
-      each_ahead<NoLead>([](auto&, auto) {}, visit);
+      each_ahead<NoEarlyLoads>([](auto&, auto) {}, visit);
     }
 
-    // The same, with fetch() as far ahead of visit() as Lead says. The caller has already fetched
-    // for those whose slot is below its kAhead, and an edge's slot is 0.
-    template <class Lead, class Fetch, class Visit>
+    // Like each(), but calls fetch() on a piece before visit(), as early as Schedule says. The
+    // caller has already fetched the pieces whose slot is below Schedule::kPiecesAhead. An edge has
+    // slot 0.
+    template <class Schedule, class Fetch, class Visit>
     XB_DEVICE void each_ahead(Fetch fetch, Visit visit) {
-      constexpr int kAhead = Lead::kAhead;
+      constexpr int kPiecesAhead = Schedule::kPiecesAhead;
       XB_UNROLL
       for (int i = 0; i < V; ++i) {
-        if (kAhead == 0) fetch(body_[i], place(i));
-        visit(body_[i], place(i));
-        if constexpr (kAhead > 0) {
+        if (kPiecesAhead == 0) fetch(body_[i], position(i));
+        visit(body_[i], position(i));
+        if constexpr (kPiecesAhead > 0) {
           XB_UNROLL
           for (int next = 0; next < V; ++next) {
-            if (next >= Lead::fetched_after(i) && next < Lead::fetched_after(i + 1)) {
-              fetch(body_[next], place(next));
+            if (next >= Schedule::fetched_after(i) && next < Schedule::fetched_after(i + 1)) {
+              fetch(body_[next], position(next));
             }
           }
         }
       }
-      if constexpr (kRagged) {
-        // The edges are the first warp's.
+      if constexpr (kUnaligned) {
+        // Only the first warp handles the edges.
         if (V > 1 && span_.rank >= warp_width()) return;
-        if (kAhead == 0) fetch(edge_, span_.edge(span_.rank));
+        if (kPiecesAhead == 0) fetch(edge_, span_.edge(span_.rank));
         visit(edge_, span_.edge(span_.rank));
       }
     }
 
    private:
-    XB_DEVICE Place<int, N> place(int slot) const {
+    XB_DEVICE Position<int, N> position(int slot) const {
       return {span_.start, span_.vector(first_).col, slot, slot * warp_width() < left_};
     }
 
@@ -145,24 +151,24 @@ struct Held {
 
 template <class T, int kBatch>
 struct Streamed {
-  static constexpr Reach kReach = Reach::kAny;
+  static constexpr Scope kScope = Scope::kAny;
   static constexpr int N = kVector<T>;
-  static constexpr bool kRagged = true;
-  static constexpr bool kHeld = false;
+  static constexpr bool kUnaligned = true;
+  static constexpr bool kInRegisters = false;
   static constexpr int kVectors = kBatch;
 
   template <template <int> class Piece, class Params>
   class Row {
    public:
     XB_DEVICE explicit Row(const Params& params)
-        : params_(params), span_(params.x, params.shape, team_index(), team_rank(), true) {}
+        : params_(params), span_(params.x, params.shape, group_index(), rank_in_group(), true) {}
 
-    template <class Lead, class Fetch, class Visit>
+    template <class Schedule, class Fetch, class Visit>
     XB_DEVICE void each_ahead(Fetch fetch, Visit visit) {
-      static_assert(Lead::kAhead == 0);
-      each([&](auto& piece, auto place) {
-        fetch(piece, place);
-        visit(piece, place);
+      static_assert(Schedule::kPiecesAhead == 0);
+      each([&](auto& piece, auto position) {
+        fetch(piece, position);
+        visit(piece, position);
       });
     }
 
@@ -170,8 +176,8 @@ struct Streamed {
 
     template <class Visit>
     XB_DEVICE void each(Visit visit) {
-      const int size = team_size();
-      XB_ROLLED
+      const int size = group_size();
+      XB_NO_UNROLL
       for (int64_t first = span_.rank; first < span_.vectors; first += kVectors * size) {
         Piece<N> body[kVectors];
         XB_UNROLL
@@ -179,7 +185,7 @@ struct Streamed {
         XB_UNROLL
         for (int i = 0; i < kVectors; ++i) visit(body[i], span_.vector(first + i * size));
       }
-      XB_ROLLED
+      XB_NO_UNROLL
       for (int64_t i = span_.rank; i < span_.edges; i += size) {
         Piece<1> edge;
         edge.read(params_, span_.edge(i));
@@ -200,8 +206,8 @@ int with_tiling(const RowPlan& plan, Use use) {
     return use(Streamed<T, kForm&(kFusedNorm | kSoftmaxDropout) ? 1 : 2>{});
   return with_index<std::size(kRowTilings)>(plan.tiling, [&](auto index) -> int {
     constexpr RowTiling kTiling = kRowTilings[decltype(index)::value];
-    if constexpr ((kTiling.forms & kForm) != 0 && is_compiled(kTiling.reach)) {
-      return use(Held<T, kTiling.access, kTiling.pieces, kTiling.reach>{});
+    if constexpr ((kTiling.forms & kForm) != 0 && is_compiled(kTiling.scope)) {
+      return use(InRegisters<T, kTiling.access, kTiling.pieces, kTiling.scope>{});
     }
     return XBENCH_UNSUPPORTED;
   });

@@ -7,49 +7,52 @@ namespace xbench::gpu {
 template <class T, class Tiling, bool kDropout>
 struct SoftmaxRows {
   using Params = SoftmaxParams<T, RowShape>;
-  using Team = RowTeam<Tiling::kReach, 1>;
-  static constexpr int kResident =
-      (!Tiling::kRagged && Tiling::kVectors == 1 ? 2 : 1) * kMaxThreads;
-  static constexpr bool kKeep = Tiling::kHeld && Tiling::kVectors * Tiling::N <= 32;
+  using Group = RowGroup<Tiling::kScope, 1>;
+  static constexpr int kThreadsPerSm =
+      (!Tiling::kUnaligned && Tiling::kVectors == 1 ? 2 : 1) * kMaxThreads;
+  static constexpr bool kKeepFloats = Tiling::kInRegisters && Tiling::kVectors * Tiling::N <= 32;
 
   template <int N>
   struct Piece : Logits<T, N, kDropout> {};
   using Row = typename Tiling::template Row<Piece, Params>;
 
   // What turns exp(score - maximum) into a probability, for the warp's own maximum.
-  XB_DEVICE static float factor_for(const Team& team, Partition own) {
-    if (Tiling::kReach <= Reach::kWarp) return reciprocal(own.sum);
-    const auto against_own = [&](Partition other) { return other.against(own.maximum); };
-    return reciprocal(team.across_warps(own, 0, against_own).value);
+  XB_DEVICE static float factor_for(const Group& group, MaxAndSum own) {
+    if (Tiling::kScope <= Scope::kWarp) return reciprocal(own.sum);
+    const auto relative_to_own = [&](MaxAndSum other) {
+      return other.sum_relative_to(own.maximum);
+    };
+    return reciprocal(group.reduce_across_warps(own, 0, relative_to_own).value);
   }
 
   // One exp an element.
-  XB_DEVICE static void run_kept(const Params& p, const Team& team, Row& row, uint32_t drawn) {
+  XB_DEVICE static void run_with_one_exp(const Params& p, const Group& group, Row& row,
+                                         uint32_t fetched_offset) {
     constexpr bool kPacked = !kDropout && sizeof(T) == 2;
     Maximum highest;
     if constexpr (kPacked) highest = {packed_maximum(row)};
     row.each([&](auto& piece, auto at) {
-      piece.kept = piece.scores(p);
-      piece.write_scores(p, at, piece.kept);
+      piece.floats = piece.scores(p);
+      piece.write_scores(p, at, piece.floats);
       if constexpr (!kPacked) {
         XB_UNROLL
-        for (float v : piece.kept.at) highest.merge({v});
+        for (float v : piece.floats.at) highest.merge({v});
       }
     });
-    highest = Team::within_warp(highest);
+    highest = Group::reduce_in_warp(highest);
     Sum sum;
     row.each([&](auto& piece, auto) {
-      float part = kNothing;
+      float part = kSumIdentity;
       XB_UNROLL
-      for (float& v : piece.kept.at) part += v = exp_below(v, highest.value);
+      for (float& v : piece.floats.at) part += v = exp_minus_max(v, highest.value);
       sum.value += part;
     });
-    const float factor = factor_for(team, {highest.value, Team::within_warp(sum).value});
-    const uint32_t ticket = kDropout ? share_ticket(drawn) : 0;
+    const float factor = factor_for(group, {highest.value, Group::reduce_in_warp(sum).value});
+    const uint32_t rng_offset = kDropout ? broadcast_rng_offset(fetched_offset) : 0;
     row.each([&](auto& piece, auto at) {
       XB_UNROLL
-      for (float& v : piece.kept.at) v *= factor;
-      piece.write_probs(p, at, piece.kept, ticket);
+      for (float& v : piece.floats.at) v *= factor;
+      piece.write_probs(p, at, piece.floats, rng_offset);
     });
   }
 
@@ -61,50 +64,51 @@ struct SoftmaxRows {
       const uint32_t first = piece.x.word[0];
       Pack<T, 2> own{{piece.x.kBytes == 2 ? first << 16 | uint16_t(first) : first}};
       XB_UNROLL
-      for (int i = 1; i < piece.x.kWords; ++i) raise(own, {{piece.x.word[i]}});
-      raise(pair, own);
+      for (int i = 1; i < piece.x.kWords; ++i) update_max(own, {{piece.x.word[i]}});
+      update_max(pair, own);
     });
     return fmaxf(fmaxf(widen(pair).at[0], widen(pair).at[1]), -FLT_MAX);
   }
 
-  XB_DEVICE static void run_twice(const Params& p, const Team& team, Row& row, uint32_t drawn) {
-    Partition total;
-    if constexpr (Tiling::kHeld) total.maximum = packed_maximum(row);
+  XB_DEVICE static void run_with_two_exps(const Params& p, const Group& group, Row& row,
+                                          uint32_t fetched_offset) {
+    MaxAndSum total;
+    if constexpr (Tiling::kInRegisters) total.maximum = packed_maximum(row);
     row.each([&](auto& piece, auto) {
       const auto scores = piece.scores(p);
       float highest = total.maximum;
-      if constexpr (!Tiling::kHeld) {
+      if constexpr (!Tiling::kInRegisters) {
         XB_UNROLL
         for (float v : scores.at) highest = fmaxf(highest, v);
-        total.raise_to(highest);
+        total.rescale_to(highest);
       }
       float part = 0;
       XB_UNROLL
-      for (float v : scores.at) part += exp_below(v, highest);
+      for (float v : scores.at) part += exp_minus_max(v, highest);
       total.sum += part;
     });
-    total = Team::within_warp(total);
-    const float factor = factor_for(team, total);
-    const uint32_t ticket = kDropout ? share_ticket(drawn) : 0;
+    total = Group::reduce_in_warp(total);
+    const float factor = factor_for(group, total);
+    const uint32_t rng_offset = kDropout ? broadcast_rng_offset(fetched_offset) : 0;
     row.each([&](auto& piece, auto at) {
-      auto values = piece.template scores<Tiling::kHeld>(p);
+      auto values = piece.template scores<Tiling::kInRegisters>(p);
       piece.write_scores(p, at, values);
       XB_UNROLL
-      for (float& v : values.at) v = exp_below(v, total.maximum) * factor;
-      piece.write_probs(p, at, values, ticket);
+      for (float& v : values.at) v = exp_minus_max(v, total.maximum) * factor;
+      piece.write_probs(p, at, values, rng_offset);
     });
   }
 
   XB_DEVICE static void run(const Params& p) {
     Row row(p);
-    const uint32_t drawn = kDropout ? draw_ticket(p.dropout) : 0;
+    const uint32_t fetched_offset = kDropout ? fetch_rng_offset(p.dropout) : 0;
     if (kDropout || Tiling::kVectors > 1)
-      look_ahead<Tiling::kReach>(p.ahead, p.x, kDropout ? p.mask : nullptr);
-    const Team team(p.shape, p.y);
-    if constexpr (kKeep) {
-      run_kept(p, team, row, drawn);
+      prefetch_inputs<Tiling::kScope>(p.prefetch_plan, p.x, kDropout ? p.mask : nullptr);
+    const Group group(p.shape, p.y);
+    if constexpr (kKeepFloats) {
+      run_with_one_exp(p, group, row, fetched_offset);
     } else {
-      run_twice(p, team, row, drawn);
+      run_with_two_exps(p, group, row, fetched_offset);
     }
   }
 };
@@ -113,7 +117,8 @@ template <class T, Form kForm>
 int launch_rows_form(const xbench_args& args, const RowPlan& plan) {
   return with_tiling<T, kForm>(plan, [&](auto tiling) {
     using Kernel = SoftmaxRows<T, decltype(tiling), kForm == kSoftmaxDropout>;
-    return launch<Kernel>(plan.grid, softmax_params<T>(args, plan.shape, plan.ahead), args.stream);
+    return launch<Kernel>(plan.grid, softmax_params<T>(args, plan.shape, plan.prefetch_plan),
+                          args.stream);
   });
 }
 

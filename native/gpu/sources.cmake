@@ -3,11 +3,11 @@
 # Adds a target from the shared sources, which find the vendor's <primitives.h> and <runtime.h> in
 # the calling folder.
 function(xbench_add_gpu_target target language)
-  # The slowest first, as builds start them in this order.
+  # The slowest to compile come first, because the build starts them in this order.
   set(kernels norm_bfloat16.cu norm_float16.cu norm_float32.cu softmax_rows.cu softmax_columns.cu
               launch.cu)
   set(plans plan_columns.cpp plan_grid.cpp plan_rows.cpp)
-  set(device chores.cu device.cu)
+  set(device timing_kernels.cu device.cu)
   list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   list(TRANSFORM plans PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   list(TRANSFORM device PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
@@ -21,7 +21,7 @@ function(xbench_add_gpu_target target language)
   string(REGEX REPLACE "[\\\\\";#]" "" flags "${flags}")
   string(REPLACE ";" " " architectures "${CMAKE_${language}_ARCHITECTURES}")
   set(compiler "${CMAKE_${language}_COMPILER_ID} ${CMAKE_${language}_COMPILER_VERSION}")
-  # A file, as nvcc splits a -D at its commas.
+  # Written to a header, because nvcc splits a -D value at its commas.
   file(CONFIGURE OUTPUT build_info.h CONTENT [[
 #define XBENCH_GPU_COMPILER "@compiler@"
 #define XBENCH_GPU_FLAGS "@flags@"

@@ -1,5 +1,6 @@
-// What is reduced over a row. Each starts as its identity. The order of merging is fixed, so every
-// lane gets the same bits, and results repeat from launch to launch.
+// The statistics that are reduced over a row. Each starts as the identity of its reduction. The
+// order of merging is fixed, so every lane gets the same bits, and results repeat from launch to
+// launch.
 #pragma once
 
 #include <cfloat>
@@ -19,7 +20,7 @@ XB_DEVICE Statistic merged(Statistic (&four)[4]) {
 // Merges the lanes whose numbers differ only in the bits from `from` up to `to`, which are powers
 // of two known at compile time. Three shuffles at once take hardly longer than one.
 template <class Statistic>
-XB_DEVICE void across_bits(Statistic& statistic, int from, int to) {
+XB_DEVICE void butterfly_reduce(Statistic& statistic, int from, int to) {
   XB_UNROLL
   for (int bit = from; bit < to; bit *= 4) {
     if (2 * bit == to) {
@@ -33,30 +34,30 @@ XB_DEVICE void across_bits(Statistic& statistic, int from, int to) {
 }
 
 template <class Statistic>
-XB_DEVICE void across_warp(Statistic& statistic) {
-  across_bits(statistic, 1, warp_width());
+XB_DEVICE void warp_reduce(Statistic& statistic) {
+  butterfly_reduce(statistic, 1, warp_width());
 }
 
-// Merges each group of that many neighbouring lanes: a power of two, or a warp or more for them
-// all.
+// Merges each set of `lanes` neighbouring lanes. `lanes` is a power of two, or at least the warp
+// width to merge the whole warp.
 template <class Statistic>
-XB_DEVICE void across_lanes(Statistic& statistic, int lanes) {
-  if (lanes >= warp_width()) return across_warp(statistic);
+XB_DEVICE void lanes_reduce(Statistic& statistic, int lanes) {
+  if (lanes >= warp_width()) return warp_reduce(statistic);
   XB_UNROLL
   for (int bit = 1; bit < warp_width() / 2; bit *= 4) {
     if (2 * bit < lanes) {
-      across_bits(statistic, bit, 4 * bit);
+      butterfly_reduce(statistic, bit, 4 * bit);
     } else if (bit < lanes) {
-      across_bits(statistic, bit, 2 * bit);
+      butterfly_reduce(statistic, bit, 2 * bit);
     }
   }
 }
 
-// Unlike +0, adding this changes nothing, so the compiler leaves a sum's first addition out.
-constexpr float kNothing = -0.f;
+// Adding -0, unlike +0, never changes a value, so the compiler can remove a sum's first addition.
+constexpr float kSumIdentity = -0.f;
 
 struct Sum {
-  float value = kNothing;
+  float value = kSumIdentity;
 
   XB_DEVICE static Sum from_words(const uint32_t* words) { return {as_float(words[0])}; }
   XB_DEVICE Sum from_lane(int bits) const { return {shuffle_xor(value, bits)}; }
@@ -64,7 +65,7 @@ struct Sum {
 };
 
 struct Maximum {
-  // Finite, so that a masked logit less the maximum is -infinity and never NaN.
+  // Finite, so that a masked logit minus the maximum is -infinity and never NaN.
   float value = -FLT_MAX;
 
   XB_DEVICE static Maximum from_words(const uint32_t* words) { return {as_float(words[0])}; }
@@ -72,11 +73,11 @@ struct Maximum {
   XB_DEVICE void merge(Maximum other) { value = fmaxf(value, other.value); }
 };
 
-XB_DEVICE void across_warp(Maximum& highest) { highest.value = warp_maximum(highest.value); }
+XB_DEVICE void warp_reduce(Maximum& highest) { highest.value = warp_maximum(highest.value); }
 
 struct Moments {
-  float sum = kNothing;
-  float squares = kNothing;
+  float sum = kSumIdentity;
+  float squares = kSumIdentity;
 
   XB_DEVICE static Moments from_words(const uint32_t* words) {
     return {as_float(words[0]), as_float(words[1])};
@@ -93,55 +94,55 @@ struct Moments {
 constexpr float kLog2E = 1.4426950408889634f;
 
 // exp(x - maximum). Subtracting first keeps large logits exact.
-XB_DEVICE float exp_below(float x, float maximum) { return power_of_two((x - maximum) * kLog2E); }
+XB_DEVICE float exp_minus_max(float x, float maximum) { return fast_exp2((x - maximum) * kLog2E); }
 
-// Softmax's denominator: the sum of exp(x - maximum).
-struct alignas(8) Partition {
+// A maximum, and softmax's denominator relative to it: the sum of exp(x - maximum).
+struct alignas(8) MaxAndSum {
   float maximum = -FLT_MAX;
   float sum = 0;
 
-  XB_DEVICE static Partition from_words(const uint32_t* words) {
+  XB_DEVICE static MaxAndSum from_words(const uint32_t* words) {
     return {as_float(words[0]), as_float(words[1])};
   }
 
-  // The sum as it would be against another maximum. Against a far lower one it is infinite, which
-  // rightly makes that one's probabilities zero.
-  XB_DEVICE Sum against(float other) const { return {sum * exp_below(maximum, other)}; }
+  // The sum relative to another maximum. If that maximum is much lower the sum overflows to
+  // infinity, which correctly makes the probabilities computed from it zero.
+  XB_DEVICE Sum sum_relative_to(float other) const { return {sum * exp_minus_max(maximum, other)}; }
 
-  XB_DEVICE void raise_to(float higher) {
-    sum *= exp_below(maximum, higher);
+  XB_DEVICE void rescale_to(float higher) {
+    sum *= exp_minus_max(maximum, higher);
     maximum = higher;
   }
 
-  XB_DEVICE void merge(Partition other) {
-    raise_to(fmaxf(maximum, other.maximum));
-    sum = fmaf(other.sum, exp_below(other.maximum, maximum), sum);
+  XB_DEVICE void merge(MaxAndSum other) {
+    rescale_to(fmaxf(maximum, other.maximum));
+    sum = fmaf(other.sum, exp_minus_max(other.maximum, maximum), sum);
   }
 };
 
-// Once it is complete, a partition holds the reciprocal of its sum.
-XB_DEVICE Partition inverted(Partition total) { return {total.maximum, reciprocal(total.sum)}; }
+// Replaces a finished sum by its reciprocal.
+XB_DEVICE MaxAndSum inverted(MaxAndSum total) { return {total.maximum, reciprocal(total.sum)}; }
 
 // Finds the highest maximum first, so that each sum is rescaled once. `across` merges lanes.
 template <int kCount, class Across>
-XB_DEVICE Partition joined(const Partition (&own)[kCount], Across across) {
+XB_DEVICE MaxAndSum merge_rescaled(const MaxAndSum (&own)[kCount], Across across) {
   Maximum highest{own[0].maximum};
   XB_UNROLL
   for (int i = 1; i < kCount; ++i) highest.merge({own[i].maximum});
   across(highest);
-  Sum total{own[0].sum * exp_below(own[0].maximum, highest.value)};
+  Sum total{own[0].sum * exp_minus_max(own[0].maximum, highest.value)};
   XB_UNROLL
   for (int i = 1; i < kCount; ++i) {
-    total.value = fmaf(own[i].sum, exp_below(own[i].maximum, highest.value), total.value);
+    total.value = fmaf(own[i].sum, exp_minus_max(own[i].maximum, highest.value), total.value);
   }
   across(total);
   return {highest.value, total.value};
 }
 
-XB_DEVICE void across_lanes(Partition& partition, int lanes) {
-  partition = joined({partition}, [&](auto& statistic) { across_lanes(statistic, lanes); });
+XB_DEVICE void lanes_reduce(MaxAndSum& stats, int lanes) {
+  stats = merge_rescaled({stats}, [&](auto& statistic) { lanes_reduce(statistic, lanes); });
 }
 
-XB_DEVICE void across_warp(Partition& partition) { across_lanes(partition, warp_width()); }
+XB_DEVICE void warp_reduce(MaxAndSum& stats) { lanes_reduce(stats, warp_width()); }
 
 }  // namespace xbench::gpu

@@ -1,5 +1,5 @@
-// Softmax down an axis that nothing can hold. It is read twice, in three kernels: MeasureColumns,
-// JoinShares and WriteColumns.
+// Softmax over an axis too long for registers or shared memory. The input is read twice, in three
+// kernels: ReduceColumns, MergePartials and WriteColumns.
 #pragma once
 
 #include "gpu/column_batch.h"
@@ -9,54 +9,55 @@ namespace xbench::gpu {
 template <class T>
 struct StreamedParams {
   SoftmaxParams<T, ColumnShape> softmax;
-  Partition* figures;
+  MaxAndSum* stats;
 };
 
 template <int N, bool kDropout>
 constexpr int kStreamedBatch = (N == 1 ? 8 : 4) / (kDropout ? 2 : 1);
 
 template <class T, int N, bool kDropout>
-struct MeasureColumns {
+struct ReduceColumns {
   using Params = StreamedParams<T>;
   static constexpr int V = kStreamedBatch<N, kDropout>;
 
   XB_DEVICE static void run(const Params& p) {
     const ColumnShape& shape = p.softmax.shape;
-    const ColumnTeam<N, Reach::kAny> team(shape);
-    RunningPartitions<N> running;
-    XB_ROLLED
+    const ColumnGroup<N, Scope::kAny> group(shape);
+    OnlineSoftmax<N> running;
+    XB_NO_UNROLL
     for (int64_t down = 0; down < shape.cols; down += V * shape.stride) {
-      ColumnBatch<T, N, V, kDropout, false> batch(p.softmax, team.place(down));
+      ColumnBatch<T, N, V, kDropout, false> batch(p.softmax, group.position(down));
       running.add(batch);
     }
-    Partition totals[N];
-    running.within_warp(team, totals);
-    team.write_shares(totals, p.figures);
+    MaxAndSum totals[N];
+    running.reduce_in_warp(group, totals);
+    group.write_partials(totals, p.stats);
   }
 };
 
-// A warp to a column. Its result holds the reciprocal of the sum.
-struct JoinShares {
+// One warp per column. The result holds the reciprocal of the sum.
+struct MergePartials {
   struct Params {
-    const Partition* shares;
-    Partition* results;
+    const MaxAndSum* partials;
+    MaxAndSum* results;
     int columns;
     int blocks;
   };
 
   XB_DEVICE static void run(const Params& p) {
-    const int64_t column = team_index() / warp_width();
-    const int lane = team_index() % warp_width();
+    const int64_t column = group_index() / warp_width();
+    const int lane = group_index() % warp_width();
     if (column >= p.columns) return;
-    Partition total;
+    MaxAndSum total;
     for (int i = lane; i < p.blocks; i += warp_width())
-      total.merge(p.shares[column * p.blocks + i]);
-    across_warp(total);
+      total.merge(p.partials[column * p.blocks + i]);
+    warp_reduce(total);
     if (lane == 0) p.results[column] = inverted(total);
   }
 };
 
-// In the order of memory, like a copy, but backwards: it starts with what the cache still has.
+// Goes through memory in descending address order, so that it starts with the data that is still in
+// the cache.
 template <class T, int N, bool kDropout>
 struct WriteColumns {
   using Params = StreamedParams<T>;
@@ -65,15 +66,15 @@ struct WriteColumns {
   XB_DEVICE static void run(const Params& p) {
     const ColumnShape& shape = p.softmax.shape;
     const uint64_t blocks = gridDim.y * gridDim.z;
-    const uint64_t index = (blocks - 1) * blockDim.y - team_index() + 2 * threadIdx.y;
+    const uint64_t index = (blocks - 1) * blockDim.y - group_index() + 2 * threadIdx.y;
     const int64_t lane = index % uint64_t(shape.lanes);
     ColumnBatch<T, N, V, kDropout, false> batch(
-        p.softmax, column_place<N>(shape, lane, index / uint64_t(shape.lanes) * V));
-    const uint32_t drawn = kDropout ? draw_ticket(p.softmax.dropout) : 0;
-    const struct alignas(N == 1 ? sizeof(Partition) : kVectorBytes) Results {
-      Partition of[N];
-    } results = reinterpret_cast<const Results*>(p.figures)[lane];
-    batch.template write<false>(results.of, kDropout ? share_ticket(drawn) : 0);
+        p.softmax, column_position<N>(shape, lane, index / uint64_t(shape.lanes) * V));
+    const uint32_t fetched_offset = kDropout ? fetch_rng_offset(p.softmax.dropout) : 0;
+    const struct alignas(N == 1 ? sizeof(MaxAndSum) : kVectorBytes) Results {
+      MaxAndSum of[N];
+    } results = reinterpret_cast<const Results*>(p.stats)[lane];
+    batch.template write<false>(results.of, kDropout ? broadcast_rng_offset(fetched_offset) : 0);
   }
 };
 

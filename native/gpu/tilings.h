@@ -1,5 +1,5 @@
-// The kernels that are compiled. The plan picks one from these tables, and the launch goes by its
-// place there. Each entry costs a user's build about three seconds.
+// The kernels that are compiled. The plan picks an entry of these tables, and the launch selects
+// the kernel by that index. Each entry adds about three seconds to a user's build.
 #pragma once
 
 #include <iterator>
@@ -8,10 +8,11 @@
 
 namespace xbench::gpu {
 
-// How far the team that shares a row or a tile extends. Once a small problem's data has arrived,
-// every branch costs time, so the common extents have kernels of their own. Those below kCluster
-// also number their teams by blockIdx.x, which is up to 0.1 µs quicker than y and z.
-enum class Reach {
+// The size of the group of threads that works on one row or tile. In a small problem, every branch
+// after the data has arrived adds to the time, so the common sizes have their own kernels. The
+// scopes below kCluster also number their groups by blockIdx.x, which is up to 0.1 µs faster than y
+// and z.
+enum class Scope {
   kLanes,  // a warp, or a power of two of its lanes
   kWarp,
   kFewWarps,
@@ -20,16 +21,18 @@ enum class Reach {
   kAny  // found at run time
 };
 
-// In a row's team. A tile's cluster may have a kBlock's worth in each of its blocks.
-constexpr int most_warps(Reach reach) {
-  return reach <= Reach::kWarp       ? 1
-         : reach == Reach::kFewWarps ? 4
-         : reach == Reach::kBlock    ? 16
+// The most warps in a row's group. A tile's cluster may have max_warps(kBlock) warps in each of its
+// blocks.
+constexpr int max_warps(Scope scope) {
+  return scope <= Scope::kWarp       ? 1
+         : scope == Scope::kFewWarps ? 4
+         : scope == Scope::kBlock    ? 16
                                      : 32;
 }
 
-// In a block, for any reach but kAny. Wide warps come to this limit first.
-constexpr int kMostFixedThreads = kMaxThreads / 2;
+// The most threads in a block, for any scope but kAny. 64-wide warps reach this limit before
+// max_warps().
+constexpr int kMaxFixedScopeThreads = kMaxThreads / 2;
 
 // One bit each, so that a tiling can serve several.
 enum Form {
@@ -44,73 +47,76 @@ constexpr int kNorms = kPlainNorm | kFusedNorm;
 constexpr int kAllForms = kSoftmax | kSoftmaxDropout | kNorms;
 
 enum class Access {
-  kSingly,   // an element at a time
-  kAligned,  // every row is whole vectors
-  kRagged    // vectors, with single elements at the ends
+  kScalar,    // an element at a time
+  kAligned,   // every row is whole vectors
+  kUnaligned  // vectors, with single elements at the ends
 };
 
-// A row held in registers. At most, a thread takes as many pieces as fit in 64 of them.
+// A row in registers. A thread takes at most as many pieces as fit in 64 registers.
 struct RowTiling {
   Access access;
   int pieces;
-  Reach reach;
+  Scope scope;
   int forms;
 };
 
-// Of those that can hold a row, the first is used.
+// The first entry that fits a row is used.
 constexpr RowTiling kRowTilings[] = {
-    {Access::kSingly, 1, Reach::kLanes, kAllForms},
-    {Access::kSingly, 4, Reach::kWarp, kSoftmax | kNorms},
-    {Access::kSingly, 4, Reach::kFewWarps, kSoftmax | kNorms},
-    {Access::kAligned, 1, Reach::kLanes, kAllForms},
-    {Access::kAligned, 1, Reach::kFewWarps, kAllForms},
-    {Access::kAligned, 1, Reach::kCluster, kNorms},
-    {Access::kAligned, 2, Reach::kWarp, kAllForms},
-    {Access::kAligned, 2, Reach::kFewWarps, kSoftmax | kNorms},
-    {Access::kAligned, 2, Reach::kBlock, kSoftmax | kNorms},
-    {Access::kAligned, 2, Reach::kCluster, kSoftmax | kNorms},
-    {Access::kAligned, 2, Reach::kAny, kAllForms},
-    {Access::kAligned, 3, Reach::kWarp, kSoftmax},
-    {Access::kAligned, 4, Reach::kWarp, kSoftmax | kNorms},
-    {Access::kAligned, 4, Reach::kBlock, kSoftmax | kNorms},
-    {Access::kAligned, 4, Reach::kCluster, kSoftmax | kNorms},
-    {Access::kAligned, 4, Reach::kAny, kAllForms},
-    {Access::kAligned, 6, Reach::kWarp, kSoftmax},
-    {Access::kAligned, 8, Reach::kCluster, kPlainNorm},
-    {Access::kAligned, 8, Reach::kAny, kSoftmax | kPlainNorm},
-    {Access::kRagged, 1, Reach::kAny, kAllForms},
-    {Access::kRagged, 2, Reach::kAny, kSoftmaxDropout | kFusedNorm},
-    {Access::kRagged, 4, Reach::kBlock, kPlainNorm | kQuantNorm},
-    {Access::kRagged, 4, Reach::kAny, kSoftmax | kPlainNorm},
-    {Access::kRagged, 8, Reach::kAny, kSoftmax}};
+    {Access::kScalar, 1, Scope::kLanes, kAllForms},
+    {Access::kScalar, 4, Scope::kWarp, kSoftmax | kNorms},
+    {Access::kScalar, 4, Scope::kFewWarps, kSoftmax | kNorms},
+    {Access::kAligned, 1, Scope::kLanes, kAllForms},
+    {Access::kAligned, 1, Scope::kFewWarps, kAllForms},
+    {Access::kAligned, 1, Scope::kCluster, kNorms},
+    {Access::kAligned, 2, Scope::kWarp, kAllForms},
+    {Access::kAligned, 2, Scope::kFewWarps, kSoftmax | kNorms},
+    {Access::kAligned, 2, Scope::kBlock, kSoftmax | kNorms},
+    {Access::kAligned, 2, Scope::kCluster, kSoftmax | kNorms},
+    {Access::kAligned, 2, Scope::kAny, kAllForms},
+    {Access::kAligned, 3, Scope::kWarp, kSoftmax},
+    {Access::kAligned, 4, Scope::kWarp, kSoftmax | kNorms},
+    {Access::kAligned, 4, Scope::kBlock, kSoftmax | kNorms},
+    {Access::kAligned, 4, Scope::kCluster, kSoftmax | kNorms},
+    {Access::kAligned, 4, Scope::kAny, kAllForms},
+    {Access::kAligned, 6, Scope::kWarp, kSoftmax},
+    {Access::kAligned, 8, Scope::kCluster, kPlainNorm},
+    {Access::kAligned, 8, Scope::kAny, kSoftmax | kPlainNorm},
+    {Access::kUnaligned, 1, Scope::kAny, kAllForms},
+    {Access::kUnaligned, 2, Scope::kAny, kSoftmaxDropout | kFusedNorm},
+    {Access::kUnaligned, 4, Scope::kBlock, kPlainNorm | kQuantNorm},
+    {Access::kUnaligned, 4, Scope::kAny, kSoftmax | kPlainNorm},
+    {Access::kUnaligned, 8, Scope::kAny, kSoftmax}};
 
-// A softmax down an outer axis, in a narrow tile: 8 lanes along `inner`, and 4 threads to join each
-// of its columns beyond the warp. A lane takes 4 bytes, or in a cluster two columns.
+// A narrow tile, for a softmax over an axis other than the last. It has 8 lanes along `inner`, and
+// 4 threads per column for the reduction across warps. A lane loads 4 bytes, or two columns in a
+// cluster.
 struct NarrowTiling {
   int pieces;
-  Reach reach;
+  Scope scope;
 };
 
-constexpr int kNarrowLaneBits = 3;
-constexpr int kNarrowPartBits = 2;
+constexpr int kNarrowLanesLog2 = 3;
+constexpr int kNarrowPartsLog2 = 2;
 constexpr int kNarrowTilesInBlock = 4;  // when each takes one warp
 
 constexpr NarrowTiling kNarrowTilings[] = {
-    {4, Reach::kWarp},    {4, Reach::kFewWarps}, {8, Reach::kFewWarps}, {8, Reach::kBlock},
-    {4, Reach::kCluster}, {8, Reach::kCluster},  {16, Reach::kCluster}};
+    {4, Scope::kWarp},    {4, Scope::kFewWarps}, {8, Scope::kFewWarps}, {8, Scope::kBlock},
+    {4, Scope::kCluster}, {8, Scope::kCluster},  {16, Scope::kCluster}};
 
-constexpr int narrow_columns(Reach reach, int element_bytes) {
-  return reach == Reach::kCluster ? 2 : 4 / element_bytes;
+constexpr int narrow_columns(Scope scope, int element_bytes) {
+  return scope == Scope::kCluster ? 2 : 4 / element_bytes;
 }
 
-// The pieces of a thread in any other tile, which are vectors or single elements.
+// The pieces per thread in any other tile. They are vectors if `wide`, and otherwise single
+// elements.
 constexpr int column_pieces(bool dropout, bool wide) { return !dropout ? 8 : wide ? 3 : 4; }
-// Single elements down a long axis, where each is little work beside the tile's reduction.
+// The pieces per thread for single elements along a long axis. More are needed there, because each
+// is little work compared with the tile's reduction.
 constexpr int kTallPieces = 16;
 
-// A parked tile moves through shared memory in batches of so many vectors a thread.
-constexpr int kParkedThreads = 512;
-constexpr int kParkedBatch = 2;
+// The shared-memory kernel copies a tile in batches of kRingBatch vectors per thread.
+constexpr int kRingThreads = 512;
+constexpr int kRingBatch = 2;
 constexpr int kBatchesInFlight = 4;
 
 }  // namespace xbench::gpu

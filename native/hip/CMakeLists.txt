@@ -13,7 +13,7 @@ if(XBENCH_HIP_PLATFORM STREQUAL "nvidia")
 endif()
 
 enable_language(HIP)
-# CMake would go on without a word, and without optimisation.
+# Without this check CMake would continue silently, and compile without optimisation.
 if(NOT CMAKE_HIP_COMPILER_ID)
   message(FATAL_ERROR "${CMAKE_HIP_COMPILER} cannot link a HIP program: check ROCM_PATH and HIPFLAGS.")
 endif()

@@ -12,8 +12,7 @@ int current_limits(Limits& limits) {
     known_device = -1;
     hipError_t status = hipDeviceGetAttribute(&known.warp, hipDeviceAttributeWarpSize, device);
     if (status) return status;
-    status =
-        hipDeviceGetAttribute(&known.processors, hipDeviceAttributeMultiprocessorCount, device);
+    status = hipDeviceGetAttribute(&known.sm_count, hipDeviceAttributeMultiprocessorCount, device);
     if (status) return status;
     known_device = device;
   }

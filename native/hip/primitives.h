@@ -1,9 +1,9 @@
 // The device side of gpu/platform.h for HIP: AMD GPUs with wavefronts of 64 or 32, and HIP's NVIDIA
-// platform, which takes the same code but for the first few functions.
+// platform. The two differ only in the first few functions.
 #pragma once
 
 #include <hip/hip_runtime.h>
-// After the runtime, which it needs.
+// This header needs hip_runtime.h to be included first.
 #include <hip/hip_fp16.h>
 
 #include "gpu/no_clusters.h"
@@ -12,7 +12,7 @@
 #define XB_DEVICE __device__ __forceinline__
 #define XB_KERNEL(threads, blocks) __global__ __launch_bounds__(threads)
 #define XB_UNROLL _Pragma("unroll")
-#define XB_ROLLED _Pragma("unroll 1")
+#define XB_NO_UNROLL _Pragma("unroll 1")
 
 namespace xbench::gpu {
 
@@ -21,10 +21,10 @@ namespace xbench::gpu {
 XB_DEVICE constexpr int warp_width() { return 32; }
 XB_DEVICE float shuffle_xor(float value, int bit) { return __shfl_xor_sync(~0u, value, bit); }
 XB_DEVICE uint32_t from_first_lane(uint32_t value) { return __shfl_sync(~0u, value, 0); }
-XB_DEVICE bool any_lane(bool holds) { return __any_sync(~0u, holds); }
-XB_DEVICE void forget(uint32_t& word) { asm volatile("" : "+r"(word)); }
+XB_DEVICE bool any_lane(bool predicate) { return __any_sync(~0u, predicate); }
+XB_DEVICE void hide_from_optimiser(uint32_t& word) { asm volatile("" : "+r"(word)); }
 XB_DEVICE float reciprocal(float x) { return __frcp_rn(x); }
-XB_DEVICE float power_of_two(float x) { return exp2f(x); }
+XB_DEVICE float fast_exp2(float x) { return exp2f(x); }
 
 XB_DEVICE uint64_t clock_ticks() {
   uint64_t ns;
@@ -34,7 +34,7 @@ XB_DEVICE uint64_t clock_ticks() {
 
 #else
 
-// The host never asks: it reads the width from the device.
+// Only device code calls this. The host reads the width from the device's attributes.
 XB_DEVICE constexpr int warp_width() {
 #if defined(__GFX8__) || defined(__GFX9__)
   return 64;
@@ -45,19 +45,19 @@ XB_DEVICE constexpr int warp_width() {
 
 XB_DEVICE float shuffle_xor(float value, int bit) { return __shfl_xor(value, bit, warp_width()); }
 XB_DEVICE uint32_t from_first_lane(uint32_t value) { return __builtin_amdgcn_readfirstlane(value); }
-XB_DEVICE bool any_lane(bool holds) { return __any(holds); }
+XB_DEVICE bool any_lane(bool predicate) { return __any(predicate); }
 // Hides a value from the optimiser.
-XB_DEVICE void forget(uint32_t& word) { asm volatile("" : "+v"(word)); }
+XB_DEVICE void hide_from_optimiser(uint32_t& word) { asm volatile("" : "+v"(word)); }
 // Both are within one unit in the last place, and flush a subnormal to zero.
 XB_DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
-XB_DEVICE float power_of_two(float x) { return __builtin_amdgcn_exp2f(x); }
-// For the gate. Its rate is in runtime.h.
+XB_DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+// The clock for the gate kernel. Its rate is clock_ticks_per_us() in device_info.h.
 XB_DEVICE uint64_t clock_ticks() { return wall_clock64(); }
 
 #endif
 
 template <class Params>
-const void* kernel_handle(void (*kernel)(Params), int /*most_threads*/) {
+const void* kernel_handle(void (*kernel)(Params), int /*max_threads*/) {
   return reinterpret_cast<const void*>(kernel);
 }
 
@@ -81,13 +81,14 @@ XB_DEVICE void load_shared(uint32_t* words, const void* from) {
   words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
 }
 
-// An invalid load reads this instead. Behind branches, the compiler waits for each load in turn.
-[[maybe_unused]] static __device__ uint4 nowhere;
+// An invalid load reads this instead. If the loads were behind branches, the compiler would wait
+// for each in turn.
+[[maybe_unused]] static __device__ uint4 dummy_vector;
 
 template <Cache kCache>
 XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32_t fill) {
   if constexpr (kCache == Cache::kInOrder) asm volatile("" : : : "memory");
-  const uint4 vector = *(valid ? static_cast<const uint4*>(from) : &nowhere);
+  const uint4 vector = *(valid ? static_cast<const uint4*>(from) : &dummy_vector);
   const uint32_t read[4] = {vector.x, vector.y, vector.z, vector.w};
   XB_UNROLL
   for (int i = 0; i < 4; ++i) words[i] = valid ? read[i] : fill;
@@ -95,7 +96,7 @@ XB_DEVICE void load_vector(uint32_t* words, const void* from, bool valid, uint32
 
 XB_DEVICE void load_word_pair(uint32_t* words, const void* from, bool valid, uint32_t fill) {
   asm volatile("" : : : "memory");
-  const uint2 pair = *static_cast<const uint2*>(valid ? from : &nowhere);
+  const uint2 pair = *static_cast<const uint2*>(valid ? from : &dummy_vector);
   words[0] = valid ? pair.x : fill, words[1] = valid ? pair.y : fill;
 }
 
@@ -108,14 +109,14 @@ XB_DEVICE void store_vector(void* to, bool valid, const uint32_t* words) {
   if (valid) *static_cast<uint4*>(to) = make_uint4(words[0], words[1], words[2], words[3]);
 }
 
-// These two work around NVIDIA's assembler.
+// These two are workarounds for ptxas, and do nothing here.
 XB_DEVICE void issue_loads(const void*) {}
 template <class T>
-XB_DEVICE T* pinned(T* shared) {
+XB_DEVICE T* address_in_register(T* shared) {
   return shared;
 }
 
-// These GPUs have no such instruction.
+// AMD GPUs have no prefetch instruction.
 XB_DEVICE void prefetch(const void*) {}
 constexpr bool kCanPrefetch = false;
 XB_DEVICE void prefetch_range(uintptr_t, uint32_t) {}
@@ -124,9 +125,9 @@ constexpr bool kMayHaveClusters = false;
 
 XB_DEVICE float as_float(uint32_t bits) { return __uint_as_float(bits); }
 XB_DEVICE uint32_t as_bits(float value) { return __float_as_uint(value); }
-XB_DEVICE float inverse_root(float x) { return rsqrtf(x); }
+XB_DEVICE float fast_rsqrt(float x) { return rsqrtf(x); }
 
-XB_DEVICE uint32_t funnel_right(uint32_t low, uint32_t high, unsigned bits) {
+XB_DEVICE uint32_t funnel_shift_right(uint32_t low, uint32_t high, unsigned bits) {
   return __funnelshift_r(low, high, bits);
 }
 
@@ -141,8 +142,8 @@ XB_DEVICE uint32_t narrow_pair(Half, float low, float high) {
                                                       << 16;
 }
 
-// In integers, as HIP's bfloat16 types differ from version to version. The result is in the top
-// half.
+// Uses integer arithmetic, because HIP's bfloat16 types differ from version to version. The result
+// is in the high half.
 XB_DEVICE uint32_t round_to_bfloat16(float value) {
   const uint32_t bits = as_bits(value);
   return value != value ? 0x7fc00000u : bits + 0x7fffu + (bits >> 16 & 1);
@@ -158,7 +159,7 @@ XB_DEVICE uint32_t maximum_pair(Half, uint32_t a, uint32_t b) {
 }
 
 XB_DEVICE uint32_t maximum_pair(BFloat16, uint32_t a, uint32_t b) {
-  forget(b);  // or its floats are kept for the next pass, and spill
+  hide_from_optimiser(b);  // otherwise its floats stay live for the next pass, and spill
   return as_bits(fmaxf(as_float(a << 16), as_float(b << 16))) >> 16 |
          as_bits(fmaxf(as_float(a & 0xffff0000u), as_float(b & 0xffff0000u)));
 }

@@ -6,9 +6,9 @@
 #define XB_API(name) hip##name
 
 #ifdef __HIP_PLATFORM_NVIDIA__
-#include "cuda/card.h"
+#include "cuda/device_info.h"
 #else
-#include "hip/card.h"
+#include "hip/device_info.h"
 #endif
 
 namespace xbench::gpu {

@@ -65,8 +65,8 @@ typedef struct xbench_args {
 
   void* stream; /* cudaStream_t, hipStream_t or aclrtStream; null on a CPU */
 
-  /* XBENCH_WORKSPACE_BYTES on the device, zeroed before a case's first launch and then left to the
-   * kernel. A replayed graph repeats its arguments, so dropout keeps its counter here. */
+  /* XBENCH_WORKSPACE_BYTES on the device, zeroed before a case's first launch. After that only the
+   * kernel writes it. A replayed graph repeats its arguments, so dropout keeps its counter here. */
   void* workspace;
   uint64_t seed;
 

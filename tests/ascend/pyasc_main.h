@@ -18,8 +18,8 @@ struct Tensor {
 };
 
 template <typename T>
-T argument(char**& words, std::vector<Tensor>& tensors) {
-  const char* text = *words++;
+T argument(char**& args, std::vector<Tensor>& tensors) {
+  const char* text = *args++;
   if constexpr (std::is_pointer_v<T>) {
     Tensor tensor{std::fopen(text, "r+b"), nullptr, 0};
     std::fseek(tensor.file, 0, SEEK_END);

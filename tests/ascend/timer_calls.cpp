@@ -1,5 +1,5 @@
-// Drives the calls of the demo's device that only a real NPU's timer makes. The model's clock
-// counts its own readings, so no figure here is a time.
+// Exercises the device calls that the timer makes only on a real NPU. The model's clock advances by
+// one on each read, so no number here is a real time.
 #include <cstdio>
 #include <stdexcept>
 #include <vector>

@@ -1,5 +1,6 @@
-// An accelerator with a made-up clock, for testing native/common's timer and checks exactly.
-// $STAND_IN holds words that pick its traits and its kernel's fault. Calls go to standard error.
+// A fake device with a simulated clock, so that the timer and the checks of native/common can be
+// tested exactly. $STAND_IN lists the device's features and the kernel's fault. Calls are logged to
+// standard error.
 #include <xbench.h>
 
 #include <cstdio>
@@ -49,7 +50,7 @@ struct Basics : Kind {
   void end_profile() override { note("end"); }
 };
 
-struct Host : Basics<xbench::Processor> {
+struct Host : Basics<xbench::CpuDevice> {
   int default_threads() const override { return 1; }
   void use_threads(int) override {}
   void wait_for_threads_to_sleep() override { note("quiet"); }
@@ -95,8 +96,8 @@ int xbench_launch(const xbench_args* given) {
     if (!is("idle")) std::memcpy(y, x, count * sizeof(float));
     if (is("overruns")) y[count] = 0;
     if (is("underruns")) y[-1] = 0;
-    if (is("scribbles")) x[count - 1] = 99;
-    if (is("wavers")) y[count / 2] = static_cast<float>(call);
+    if (is("writes_input")) x[count - 1] = 99;
+    if (is("nondeterministic")) y[count / 2] = static_cast<float>(call);
     if (!args.keep) return;
     unsigned& counter = *static_cast<unsigned*>(args.workspace);
     std::srand(is("host_counter") ? call : is("no_counter") ? 1 : ++counter);

@@ -1,6 +1,5 @@
-// Launches the CPU kernels with their prefetches counted instead of made. Reads lines of
-// `op dtype rows cols inner quant`, and prints how many fell inside the inputs and how many
-// outside.
+// Launches the CPU kernels with every prefetch replaced by a counter. Reads lines of `op dtype rows
+// cols inner quant`, and prints how many prefetches were inside the inputs and how many outside.
 #include <xbench.h>
 
 #include <atomic>
@@ -15,7 +14,8 @@ uintptr_t input_bytes;
 std::atomic<long> inside, outside;
 
 void watch(const void* address, int, int) {
-  // The address just past the end is in the guard band, and brings in nothing of the next copy.
+  // The address just past the end is allowed: it is in the guard band, and fetches nothing of the
+  // next copy.
   const auto within = [&](const void* input) {
     return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(input) <= input_bytes;
   };
@@ -28,7 +28,7 @@ void watch(const void* address, int, int) {
 #define XBENCH_ISA portable
 #include "cpu/kernels.cpp"
 
-// So that small cases stream.
+// A small cache, so that small cases use streaming stores.
 size_t xbench::cpu::last_level_cache_bytes() { return 1 << 20; }
 
 int main() {

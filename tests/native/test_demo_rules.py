@@ -107,8 +107,8 @@ def test_the_profiled_range_holds_one_launch(demo, tmp_path):
         ("", None),
         ("overruns", "wrote out of bounds, into the guard band after y"),
         ("underruns", "wrote out of bounds, into the guard band before y"),
-        ("scribbles", "changed its input x"),
-        ("wavers", "launches on the same inputs disagree on y"),
+        ("writes_input", "changed its input x"),
+        ("nondeterministic", "launches on the same inputs disagree on y"),
     ],
 )
 def test_faults_are_seen(demo, tmp_path, kib, fault, reason):

@@ -11,7 +11,7 @@ import pytest
 from tests.support.command import strict_json, xbench
 from tests.support.needs import needs
 
-# ptxas parks a few addresses in some of the kernels that use all 64 registers. A register array
+# ptxas spills a few addresses in some of the kernels that use all 64 registers. A register array
 # that had moved to local memory would take more.
 MOST_STACK_BYTES = 32
 
@@ -26,7 +26,7 @@ def library():
 
 
 def cuobjdump(*args):
-    """Triton brings one, and a minimal toolkit has none."""
+    """A minimal CUDA toolkit has no cuobjdump, so this falls back to Triton's copy."""
     triton = importlib.util.find_spec("triton")
     bundled = triton and Path(triton.origin).parent / "backends" / "nvidia" / "bin"
     program = shutil.which("cuobjdump") or shutil.which("cuobjdump", path=bundled)
@@ -41,9 +41,9 @@ def test_rows_stay_in_registers(library):
 
 
 def test_a_short_row_waits_for_memory_once(library):
-    """Left alone, ptxas moves a weight's load to after the row has arrived."""
+    """Without issue_loads, ptxas moves a weight's load to after the row has arrived."""
     functions = cuobjdump("-sass", library).split("Function : ")[1:]
-    short = re.compile(r"Norm.*Held.*AccessE(0ELi.|1ELi[12])E")
+    short = re.compile(r"Norm.*InRegisters.*AccessE(0ELi.|1ELi[12])E")
     kernels = [code for code in functions if short.match(code, code.find("Norm"), code.find("\n"))]
     assert len(kernels) > 200
     for code in kernels:

@@ -1,11 +1,11 @@
-"""The host model's trials on a real GPU: every tiling and alignment, between guard bands."""
+"""The host model's cases on a real GPU: every tiling and alignment, between guard bands."""
 
 import ctypes
 
 import pytest
 
-from tests.native.gpu_model import trials as t
-from tests.native.gpu_model.driver import Driver, Trial
+from tests.native.gpu_model import cases
+from tests.native.gpu_model.driver import Driver, KernelCase
 from tests.support.kernels import GPU_TARGET
 from xbench.toolchain.build import build
 
@@ -21,7 +21,7 @@ LARGE_SHAPES = [
     (128, 65536),
     (1, 1000003),
 ]
-# The last has more columns than one slab of the workspace.
+# The last has more columns than one chunk of the workspace.
 LONG_COLUMN_SHAPES = [
     *((1, 2**n, 656) for n in (5, 7, 9, 10, 11, 12, 13, 14, 15)),
     (256, 12, 800),
@@ -40,29 +40,33 @@ def driver():
     return Driver(ctypes.CDLL(str(build(GPU_TARGET).library)), "cuda")
 
 
-@pytest.mark.parametrize("shape", t.ROW_SHAPES + t.WIDE_SHAPES + LARGE_SHAPES, ids=str)
+@pytest.mark.parametrize("shape", cases.ROW_SHAPES + cases.WIDE_SHAPES + LARGE_SHAPES, ids=str)
 def test_rows(driver, shape):
-    for trial in t.trials(t.NORMS + t.SOFTMAXES, [shape], str(shape), each=2):
-        driver.check(trial)
+    for kernel_case in cases.random_cases(
+        cases.NORMS + cases.SOFTMAXES, [shape], str(shape), each=2
+    ):
+        driver.check(kernel_case)
 
 
-@pytest.mark.parametrize("shape", t.COLUMN_SHAPES + LONG_COLUMN_SHAPES, ids=str)
+@pytest.mark.parametrize("shape", cases.COLUMN_SHAPES + LONG_COLUMN_SHAPES, ids=str)
 def test_outer_axes(driver, shape):
-    for trial in t.trials(t.SOFTMAXES, [shape], str(shape), each=3):
-        driver.check(trial)
+    for kernel_case in cases.random_cases(cases.SOFTMAXES, [shape], str(shape), each=3):
+        driver.check(kernel_case)
 
 
-@pytest.mark.parametrize("trial", t.ALIGNED, ids=lambda trial: f"{trial.shape}-{trial.dtype}")
-def test_aligned(driver, trial):
-    driver.check(trial)
+@pytest.mark.parametrize(
+    "kernel_case", cases.ALIGNED, ids=lambda case: f"{case.shape}-{case.dtype}"
+)
+def test_aligned(driver, kernel_case):
+    driver.check(kernel_case)
 
 
-@pytest.mark.parametrize("dtype", t.DTYPES)
+@pytest.mark.parametrize("dtype", cases.DTYPES)
 @pytest.mark.parametrize("shape", LONG_COLUMN_SHAPES[:-1], ids=str)
 def test_aligned_outer_axes(driver, shape, dtype):
-    driver.check(Trial("softmax", shape, dtype, {"axis": 1}))
+    driver.check(KernelCase("softmax", shape, dtype, {"axis": 1}))
 
 
-@pytest.mark.parametrize("exact", t.EXACT, ids=lambda function: function.__name__)
+@pytest.mark.parametrize("exact", cases.EXACT, ids=lambda function: function.__name__)
 def test_exact_values(driver, exact):
     exact(driver)

@@ -1,4 +1,4 @@
-"""The unchanged GPU kernels on a host model: the only run that 64-wide wavefronts get."""
+"""The unchanged GPU kernels on a host model: the only test that runs 64-wide wavefronts."""
 
 import ctypes
 import os
@@ -10,18 +10,18 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.native.gpu_model import trials as t
-from tests.native.gpu_model.driver import Driver, Trial, arguments
+from tests.native.gpu_model import cases
+from tests.native.gpu_model.driver import Driver, KernelCase, arguments
 from xbench.ops.registry import find_op
 from xbench.toolchain.programs import host_compiler
 
 MODEL = Path(__file__).parent / "gpu_model"
 NATIVE = Path(__file__).parents[2] / "native"
-# Warp width, processors, the largest cluster and the bytes for parking. Few processors make small
-# shapes count as large.
+# Warp width, SM count, the largest cluster, and shared memory per block in a cooperative launch.
+# With few SMs, small shapes get the kernels of large problems.
 DEVICES = {"clusters": (32, 132, 16, 0), "small": (32, 2, 8, 104 << 10), "wave64": (64, 4, 1, 0)}
-# These only plan.
-CARDS = {
+# For these, the tests only check the grids and run no kernel.
+REAL_GPUS = {
     "H200": (32, 132, 16, 227 << 10),
     "A100": (32, 108, 1, 163 << 10),
     "L4": (32, 58, 1, 99 << 10),
@@ -39,8 +39,8 @@ def library(tmp_path_factory):
     flags = ["-std=c++17", "-Og", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-shared", "-fPIC"]
     flags += ["-fvisibility=hidden", f"-I{MODEL}", f"-I{NATIVE}", f"-I{NATIVE / 'include'}"]
 
-    def build(*words):
-        subprocess.run([*host_compiler(), *flags, *words], cwd=folder, check=True)
+    def build(*args):
+        subprocess.run([*host_compiler(), *flags, *args], cwd=folder, check=True)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda source: build("-c", "-xc++", source), sources))
@@ -49,13 +49,13 @@ def library(tmp_path_factory):
 
 
 def on_model(library, device):
-    def announce(tensors, args):
+    def before_launch(tensors, args):
         library.model_reset(*device, False)
         for tensor in tensors:
             address = ctypes.c_void_p(tensor.data_ptr())
             library.model_add_tensor(address, ctypes.c_size_t(tensor.nbytes))
 
-    return Driver(library, "cpu", announce)
+    return Driver(library, "cpu", before_launch)
 
 
 @pytest.fixture(params=DEVICES)
@@ -68,21 +68,23 @@ def driver(library, name):
     return on_model(library, DEVICES[name])
 
 
-def trials_on(name):
+def cases_on(name):
     # Each device takes a third of the norms' forms.
-    forms = t.NORMS[list(DEVICES).index(name) :: 3] + t.SOFTMAXES
-    yield from t.trials(forms, t.ROW_SHAPES, name, each=1)
-    yield from t.trials(t.NORMS[6::5] + t.SOFTMAXES, t.WIDE_SHAPES, name, each=1)
-    yield from t.trials(t.SOFTMAXES, t.COLUMN_SHAPES, name, each=1)
-    yield from t.ALIGNED
+    forms = cases.NORMS[list(DEVICES).index(name) :: 3] + cases.SOFTMAXES
+    yield from cases.random_cases(forms, cases.ROW_SHAPES, name, each=1)
+    yield from cases.random_cases(
+        cases.NORMS[6::5] + cases.SOFTMAXES, cases.WIDE_SHAPES, name, each=1
+    )
+    yield from cases.random_cases(cases.SOFTMAXES, cases.COLUMN_SHAPES, name, each=1)
+    yield from cases.ALIGNED
 
 
-def test_trials(driver, name):
-    for trial in trials_on(name):
-        driver.check(trial)
+def test_cases(driver, name):
+    for kernel_case in cases_on(name):
+        driver.check(kernel_case)
 
 
-def test_the_trials_reach_every_tiling(library):
+def test_the_cases_cover_every_tiling(library):
     reached = set()
     for name, device in DEVICES.items():
 
@@ -91,23 +93,23 @@ def test_the_trials_reach_every_tiling(library):
             reached.add(library.model_kernel_of(ctypes.byref(args)))
 
         driver = Driver(library, "cpu", plan_only)
-        for trial in trials_on(name):
-            driver.run(trial, {})
+        for kernel_case in cases_on(name):
+            driver.run(kernel_case, {})
     assert reached == set(range(library.model_kernel_count()))
 
 
-@pytest.mark.parametrize("exact", t.EXACT, ids=lambda function: function.__name__)
+@pytest.mark.parametrize("exact", cases.EXACT, ids=lambda function: function.__name__)
 def test_exact_values(driver, exact):
     exact(driver)
 
 
-@pytest.mark.parametrize("card", [*DEVICES, *CARDS])
-def test_any_shape_gets_a_grid_that_the_device_can_run(library, card):
-    rng = random.Random(card)
-    library.model_reset(*(DEVICES | CARDS)[card], True)
+@pytest.mark.parametrize("gpu", [*DEVICES, *REAL_GPUS])
+def test_any_shape_gets_a_grid_that_the_device_can_run(library, gpu):
+    rng = random.Random(gpu)
+    library.model_reset(*(DEVICES | REAL_GPUS)[gpu], True)
     memory = torch.zeros(64, dtype=torch.uint8)
     for _ in range(3000):
-        op_name, params = rng.choice(t.NORMS + 6 * t.SOFTMAXES)
+        op_name, params = rng.choice(cases.NORMS + 6 * cases.SOFTMAXES)
         axes = 3 if "softmax" in op_name and rng.random() < 0.5 else 2
         bits = [rng.uniform(0, 24) for _ in range(axes)]
         shrink = min(1, 34 / sum(bits))
@@ -115,7 +117,7 @@ def test_any_shape_gets_a_grid_that_the_device_can_run(library, card):
         shape[-1] *= rng.choice((1, 8))
         op = find_op(op_name)
         case = op.case(
-            shape, rng.choice(t.DTYPES), {**params, **({"axis": 1} if axes == 3 else {})}
+            shape, rng.choice(cases.DTYPES), {**params, **({"axis": 1} if axes == 3 else {})}
         )
         tensors = dict.fromkeys([*op.inputs(case), *op.outputs(case)], memory)
         assert library.xbench_launch(ctypes.byref(arguments(op, case, tensors, memory))) == 0, case
@@ -130,11 +132,12 @@ def test_a_missing_tensor_is_refused(library):
 
 
 def test_a_row_too_wide_for_a_cluster(library):
-    on_model(library, DEVICES["small"]).check(Trial("layernorm", (1, 1_000_003), "float16", {}))
+    driver = on_model(library, DEVICES["small"])
+    driver.check(KernelCase("layernorm", (1, 1_000_003), "float16", {}))
 
 
-def test_the_model_refuses_a_stray_vector(library, capfd):
+def test_the_model_refuses_an_out_of_bounds_vector(library, capfd):
     driver = Driver(library, "cpu", lambda *_: library.model_reset(*DEVICES["small"], False))
     with pytest.raises(AssertionError):
-        driver.check(Trial("softmax", (2, 64), "float16", {}))
+        driver.check(KernelCase("softmax", (2, 64), "float16", {}))
     assert "a vector outside every tensor" in capfd.readouterr().err

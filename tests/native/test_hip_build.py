@@ -78,26 +78,26 @@ def test_no_kernel_uses_scratch_memory(code_objects, arch):
 def test_kernels_move_16_bytes_at_a_time(code_objects):
     code = "".join(tool("llvm-objdump", "-d", "--demangle", path) for path in code_objects)
     kernels = dict(re.findall(r"^[0-9a-f]+ <(void .*)>:\n((?:.+\n)+)", code, re.MULTILINE))
-    # These take a column or two to a lane, take a short row singly, or touch no tensor.
-    narrow = re.compile(r"Columns<[^,]+, [12],|Access\)0|JoinShares")
+    # These load one or two columns per lane, load a short row as scalars, or touch no tensor.
+    narrow = re.compile(r"Columns<[^,]+, [12],|Access\)0|MergePartials")
     wide = {name: body for name, body in kernels.items() if not narrow.search(name)}
     assert len(wide) > 200
     for name, body in wide.items():
         assert re.search(r"global_load_(dwordx4|b128)", body), name
-        # Quantised norms write int8, and MeasureColumns only its figures.
-        if not re.search(r"Norm<.*, true>\s*>\(|MeasureColumns", name):
+        # Quantised norms write int8, and ReduceColumns only its partial results.
+        if not re.search(r"Norm<.*, true>\s*>\(|ReduceColumns", name):
             assert re.search(r"global_store_(dwordx4|b128)", body), name
 
 
 def test_the_demo_and_the_harness_agree_on_cache_sizes():
-    header = (ROOT / "native" / "hip" / "card.h").read_text()
+    header = (ROOT / "native" / "hip" / "device_info.h").read_text()
     table = re.findall(r'\{"(gfx\w+)", ([0-9 +]+)\}', header)
     assert len(table) >= 6
     for family, mib in table:
         assert amd_cache_bytes(family, 0) == sum(map(int, mib.split("+"))) << 20
 
 
-def test_a_users_lone_source_file_compiles(tmp_path, monkeypatch):
+def test_a_users_single_source_file_compiles(tmp_path, monkeypatch):
     needs((ROCM / "llvm" / "bin" / "clang++").exists(), "ROCm")
     monkeypatch.setenv("ROCM_PATH", str(ROCM))
     monkeypatch.setenv("HIP_PLATFORM", "amd")

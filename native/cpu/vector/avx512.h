@@ -13,24 +13,24 @@ namespace {
 
 constexpr __mmask16 kAll = 0xFFFF;
 
-XBENCH_INLINE Floats larger(Floats a, Floats b) { return _mm512_maskz_max_ps(kAll, a, b); }
+XBENCH_INLINE Floats max_lanes(Floats a, Floats b) { return _mm512_maskz_max_ps(kAll, a, b); }
 XBENCH_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 XBENCH_INLINE Longs multiply_low(Longs a, Longs b) {
   return (Longs)_mm512_maskz_mul_epu32(0xFF, (__m512i)a, (__m512i)b);
 }
 
-XBENCH_INLINE Words to_high_halves(Shorts v) {
-  return (Words)_mm512_maskz_cvtepu16_epi32(kAll, (__m256i)v) << 16;
+XBENCH_INLINE Uints to_high_halves(Shorts v) {
+  return (Uints)_mm512_maskz_cvtepu16_epi32(kAll, (__m256i)v) << 16;
 }
-XBENCH_INLINE Shorts high_halves(Words v) {
+XBENCH_INLINE Shorts high_halves(Uints v) {
   return (Shorts)_mm512_maskz_cvtepi32_epi16(kAll, (__m512i)(v >> 16));
 }
-XBENCH_INLINE Words round_pair(Words even, Words odd) {
+XBENCH_INLINE Uints round_pair(Uints even, Uints odd) {
   const __m512i high = _mm512_mask_blend_epi16(0xAAAAAAAA, (__m512i)(even >> 16), (__m512i)odd);
   const __m512i low = _mm512_mask_blend_epi16(0xAAAAAAAA, (__m512i)even, (__m512i)(odd << 16));
-  return (Words)(high & _mm512_adds_epu16(low, _mm512_set1_epi16(-2)));
+  return (Uints)(high & _mm512_adds_epu16(low, _mm512_set1_epi16(-2)));
 }
-XBENCH_INLINE Bytes low_bytes(Words v) {
+XBENCH_INLINE Bytes low_bytes(Uints v) {
   return (Bytes)_mm512_maskz_cvtepi32_epi8(kAll, (__m512i)v);
 }
 

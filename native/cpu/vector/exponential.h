@@ -1,4 +1,4 @@
-// e^x for x ≤ 0, −∞ or NaN. Right to about an ulp, and through the subnormals.
+// e^x for x ≤ 0, −∞ or NaN. Accurate to about one ulp, including subnormal results.
 #pragma once
 
 #include "cpu/vector/vector.h"
@@ -6,20 +6,20 @@
 namespace xbench::cpu {
 namespace {
 
-// In place. One vector is a chain of some 50 cycles, and a processor does not look far enough
-// ahead to overlap several. So each step is taken for all N before the next.
+// Works in place. One vector is a dependency chain of about 50 cycles, which is too long for the
+// CPU to overlap several by itself. So each step runs for all N vectors before the next step.
 template <int N>
 XBENCH_INLINE void exponentiate(Floats (&x)[N]) {
-  // x = n ln 2 + r. The power of two is made 2^40 too large, so that it is a normal number. At
-  // kLeast its bits are exactly zero, so a masked logit costs no slow underflow.
-  constexpr float kBiased = kRounder + 127 + 40, kLeast = -116;
+  // x = n ln 2 + r. 2^n is scaled up by 2^40, so that it is a normal number. At kMinInput its bits
+  // are exactly zero, so a masked logit causes no slow underflow.
+  constexpr float kBiased = kRoundingBias + 127 + 40, kMinInput = -116;
   // A minimax fit of e^r over ±(ln 2)/2, from the highest power down.
   constexpr float kTerms[] = {0.0013814559f, 0.008368736f, 0.04166839f, 0.16666521f,
                               0.49999994f,   1.0f,         1.0f};
   Floats biased[N], sum[N];
 #pragma GCC unroll 4
   for (int i = 0; i < N; ++i) {
-    x[i] = larger(splat(kLeast), x[i]);
+    x[i] = max_lanes(splat(kMinInput), x[i]);
     biased[i] = multiply_add(x[i], splat(1.44269504f), splat(kBiased));
   }
 #pragma GCC unroll 4
@@ -34,7 +34,7 @@ XBENCH_INLINE void exponentiate(Floats (&x)[N]) {
     for (int i = 0; i < N; ++i) sum[i] = multiply_add(sum[i], x[i], splat(kTerms[term]));
   }
 #pragma GCC unroll 4
-  for (int i = 0; i < N; ++i) x[i] = sum[i] * (Floats)((Words)biased[i] << 23) * 0x1p-40f;
+  for (int i = 0; i < N; ++i) x[i] = sum[i] * (Floats)((Uints)biased[i] << 23) * 0x1p-40f;
 }
 
 XBENCH_INLINE Floats exponential(Floats x) {
@@ -46,19 +46,19 @@ XBENCH_INLINE Floats exponential(Floats x) {
 // Calls take(i, e^argument(i)) for each vector that starts below `count`, and fetch(i) for every
 // 16 elements.
 template <class Argument, class Take, class Fetch>
-XBENCH_INLINE void sweep_exponentials(int64_t count, const Argument& argument, const Take& take,
-                                      const Fetch& fetch) {
+XBENCH_INLINE void for_each_exponential(int64_t count, const Argument& argument, const Take& take,
+                                        const Fetch& fetch) {
   int64_t i = 0;
-  for (; i + (kChains - 1) * kLanes < count; i += kChains * kLanes) {
-    Floats x[kChains];
+  for (; i + (kAccumulators - 1) * kLanes < count; i += kAccumulators * kLanes) {
+    Floats x[kAccumulators];
 #pragma GCC unroll 4
-    for (int k = 0; k < kChains; ++k) {
+    for (int k = 0; k < kAccumulators; ++k) {
       if (k * kLanes % 16 == 0) fetch(i + k * kLanes);
       x[k] = argument(i + k * kLanes);
     }
     exponentiate(x);
 #pragma GCC unroll 4
-    for (int k = 0; k < kChains; ++k) take(i + k * kLanes, x[k]);
+    for (int k = 0; k < kAccumulators; ++k) take(i + k * kLanes, x[k]);
   }
   for (; i < count; i += kLanes) {
     fetch(i);

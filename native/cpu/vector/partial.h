@@ -1,4 +1,4 @@
-// Part of a vector to or from memory, for instruction sets without masks to do it.
+// Loads and stores of part of a vector, for instruction sets without masked accesses.
 #pragma once
 
 #include "cpu/vector/types.h"
@@ -6,7 +6,8 @@
 namespace xbench::cpu {
 namespace {
 
-// In fixed sizes, one for each bit of the count: a call of memcpy would spill every register.
+// One fixed-size copy for each bit of the count, because a real call of memcpy would spill every
+// register.
 template <int kLaneBytes, int kBit = kLanes / 2>
 XBENCH_INLINE void copy_lanes(void* to, const void* from, int count) {
   if (count & kBit) {

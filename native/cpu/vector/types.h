@@ -1,8 +1,9 @@
 // Vector types, as wide as this build's instruction set. Their operators are the compiler's.
 //
-// kernels.cpp is compiled once for each instruction set. So all that it includes from here has
-// internal linkage and calls no inline function of the standard library: the linker would keep one
-// copy of that for the whole program, and might pick one that this processor cannot run.
+// kernels.cpp is compiled once for each instruction set. So everything that it includes from this
+// folder has internal linkage, and calls no inline function of the standard library. The linker
+// keeps one copy of such a function for the whole program, and might pick one that this CPU cannot
+// run.
 #pragma once
 
 #include <cstdint>
@@ -27,16 +28,16 @@ constexpr int kLanes = 4;
 
 typedef float Floats __attribute__((vector_size(4 * kLanes)));
 typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
-typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
+typedef uint32_t Uints __attribute__((vector_size(4 * kLanes)));
 typedef uint16_t Shorts __attribute__((vector_size(2 * kLanes)));
 typedef uint8_t Bytes __attribute__((vector_size(kLanes)));
 typedef uint64_t Longs __attribute__((vector_size(4 * kLanes)));  // half as many lanes
 
-// A count of lanes is either this or an int from 1 to kLanes − 1. The lanes past it are loaded as
-// zeros, and their memory is never touched.
+// A count of lanes is either Full or an int from 1 to kLanes − 1. The remaining lanes are loaded as
+// zeros, and their memory is never accessed.
 struct Full {};
-// A full vector whose stores may go round the cache, and are aligned to their size. A loop must
-// not store to two lines by turns: at some addresses that is five times slower on AMD's Zen 3.
+// A full vector that is stored with aligned streaming stores. A loop must not alternate such stores
+// between two cache lines: at some addresses that is five times slower on AMD's Zen 3.
 struct Streamed : Full {};
 
 }  // namespace

@@ -1,5 +1,5 @@
-// What the kernels are written in: loads, stores, loops and arithmetic over any one set of
-// primitives.
+// The vector loads, stores, loops and arithmetic that the kernels use, built on the primitives of
+// one instruction set.
 #pragma once
 
 #include "cpu/vector/types.h"
@@ -16,11 +16,11 @@ struct Bfloat16 {
 };
 
 template <class T>
-constexpr T lesser(T a, T b) {
+constexpr T min_of(T a, T b) {
   return b < a ? b : a;
 }
 template <class T>
-constexpr T greater(T a, T b) {
+constexpr T max_of(T a, T b) {
   return a < b ? b : a;
 }
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -28,7 +28,8 @@ constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 using Lanes = std::make_integer_sequence<int, kLanes>;
 
-// Subtracting, unlike adding, keeps the sign of a zero, and so compiles to nothing.
+// Subtracting zero, unlike adding it, keeps the sign of −0, so the compiler can remove the
+// subtraction.
 XBENCH_INLINE Floats splat(float value) { return value - Floats{}; }
 
 template <int... kLane>
@@ -53,9 +54,9 @@ XBENCH_INLINE Floats exchanged(Floats v, std::integer_sequence<int, kLane...>) {
 
 // Combines all lanes, and leaves the result in each.
 template <Floats (*kCombine)(Floats, Floats), int kDistance = kLanes / 2>
-XBENCH_INLINE Floats fold(Floats v) {
+XBENCH_INLINE Floats reduce_lanes(Floats v) {
   v = kCombine(v, exchanged<kDistance>(v, Lanes{}));
-  if constexpr (kDistance > 1) v = fold<kCombine, kDistance / 2>(v);
+  if constexpr (kDistance > 1) v = reduce_lanes<kCombine, kDistance / 2>(v);
   return v;
 }
 
@@ -102,31 +103,32 @@ template <class Count>
 XBENCH_INLINE void store(Float16* to, Floats v, Count count) {
   store_lanes(to, to_float16(v), count);
 }
-// A NaN needs no care. One that came from a bfloat16, or that the processor made, has zeros in its
-// low half, so nothing carries.
-XBENCH_INLINE Words rounded_high(Floats v) { return (Words)v + 0x7FFF + ((Words)v >> 16 & 1); }
+// Rounds to nearest even. NaN needs no special case: one that came from a bfloat16, or that the CPU
+// produced, has zeros in its low half, so the addition does not carry into its high half.
+XBENCH_INLINE Uints rounded_high(Floats v) { return (Uints)v + 0x7FFF + ((Uints)v >> 16 & 1); }
 template <class Count>
 XBENCH_INLINE void store(Bfloat16* to, Floats v, Count count) {
   store_lanes(to, high_halves(rounded_high(v)), count);
 }
 
-// Two vectors of bfloat16 fill one of words, and part into their even and odd elements without a
-// shuffle. That serves wherever every tensor is bfloat16, and the order of lanes does not matter.
+// Two vectors of bfloat16 fit in one vector of 32-bit lanes, and can be split into even and odd
+// elements without a shuffle. This works when every tensor is bfloat16 and the order of lanes does
+// not matter.
 struct Even : Full {};
 struct Odd : Full {};
 constexpr int kPair = 2 * kLanes;
 
 XBENCH_INLINE Floats load(const Bfloat16* pair, Even) {
-  return (Floats)(load_lanes<Words>(pair, Full{}) << 16);
+  return (Floats)(load_lanes<Uints>(pair, Full{}) << 16);
 }
 XBENCH_INLINE Floats load(const Bfloat16* pair, Odd) {
-  return (Floats)(load_lanes<Words>(pair, Full{}) & 0xFFFF0000);
+  return (Floats)(load_lanes<Uints>(pair, Full{}) & 0xFFFF0000);
 }
 XBENCH_INLINE Floats narrow_pair(Floats even, Floats odd) {
-  return (Floats)round_pair((Words)even + 0x8000, (Words)odd + 0x8000);
+  return (Floats)round_pair((Uints)even + 0x8000, (Uints)odd + 0x8000);
 }
 
-// Whether a loop's outputs stream, and if so the index in them of its element 0.
+// Whether a loop uses streaming stores, and if so the index in the outputs of the loop's element 0.
 struct Streaming {
   bool on = false;
   int64_t origin = 0;
@@ -137,8 +139,8 @@ struct Streaming {
 
 // Calls body(i, count) over [begin, end), and fetch(i) at least once for each kStep elements.
 template <int kStep, class Body, class Fetch>
-XBENCH_INLINE void sweep(int64_t begin, int64_t end, Streaming streaming, const Body& body,
-                         const Fetch& fetch) {
+XBENCH_INLINE void for_each_vector(int64_t begin, int64_t end, Streaming streaming,
+                                   const Body& body, const Fetch& fetch) {
   int64_t i = begin;
   const auto steps = [&](auto count) XBENCH_LAMBDA {
     for (; i + kStep <= end; i += kStep) {
@@ -148,8 +150,9 @@ XBENCH_INLINE void sweep(int64_t begin, int64_t end, Streaming streaming, const 
     }
     for (; kStep > kLanes && i + kLanes <= end; i += kLanes) body(i, count);
   };
-  // Twice round: for the part before the first aligned vector, and for the part after the last.
-  for (int64_t part_end = lesser(end, i + (-streaming.past(i) & (kLanes - 1)));; part_end = end) {
+  // Runs twice: for the partial vector before the first aligned one, and for the partial vector at
+  // the end.
+  for (int64_t part_end = min_of(end, i + (-streaming.past(i) & (kLanes - 1)));; part_end = end) {
     fetch(i);
     if (i < part_end) body(i, static_cast<int>(part_end - i));
     if ((i = part_end) == end) return;
@@ -158,23 +161,25 @@ XBENCH_INLINE void sweep(int64_t begin, int64_t end, Streaming streaming, const 
 }
 
 template <class Body>
-XBENCH_INLINE void sweep(int64_t begin, int64_t end, Streaming streaming, const Body& body) {
-  sweep<kCanStream ? 2 * kLanes : kLanes>(begin, end, streaming, body, [](int64_t) {});
+XBENCH_INLINE void for_each_vector(int64_t begin, int64_t end, Streaming streaming,
+                                   const Body& body) {
+  for_each_vector<kCanStream ? 2 * kLanes : kLanes>(begin, end, streaming, body, [](int64_t) {});
 }
 
-// Calls body(i, count, chain) over [begin, end), with kChains accumulators to hide their latency.
-constexpr int kChains = 4;
+// Calls body(i, count, accumulator) over [begin, end). Independent accumulators hide the latency of
+// the additions.
+constexpr int kAccumulators = 4;
 template <bool kInPairs = false, class Body>
-XBENCH_INLINE void sweep_in_chains(int64_t begin, int64_t end, const Body& body) {
+XBENCH_INLINE void accumulate_vectors(int64_t begin, int64_t end, const Body& body) {
   int64_t i = begin;
-  for (; i + kChains * kLanes <= end; i += kChains * kLanes) {
+  for (; i + kAccumulators * kLanes <= end; i += kAccumulators * kLanes) {
 #pragma GCC unroll 4
-    for (int chain = 0; chain < kChains; ++chain) {
+    for (int accumulator = 0; accumulator < kAccumulators; ++accumulator) {
       if constexpr (kInPairs) {
-        const int64_t pair = i + chain / 2 * kPair;
-        chain % 2 ? body(pair, Odd{}, chain) : body(pair, Even{}, chain);
+        const int64_t pair = i + accumulator / 2 * kPair;
+        accumulator % 2 ? body(pair, Odd{}, accumulator) : body(pair, Even{}, accumulator);
       } else {
-        body(i + chain * kLanes, Full{}, chain);
+        body(i + accumulator * kLanes, Full{}, accumulator);
       }
     }
   }
@@ -183,17 +188,19 @@ XBENCH_INLINE void sweep_in_chains(int64_t begin, int64_t end, const Body& body)
 }
 
 template <Floats (*kCombine)(Floats, Floats)>
-XBENCH_INLINE Floats fold_chains(const Floats (&chains)[kChains]) {
-  return fold<kCombine>(kCombine(kCombine(chains[0], chains[1]), kCombine(chains[2], chains[3])));
+XBENCH_INLINE Floats reduce_accumulators(const Floats (&accumulators)[kAccumulators]) {
+  return reduce_lanes<kCombine>(kCombine(kCombine(accumulators[0], accumulators[1]),
+                                         kCombine(accumulators[2], accumulators[3])));
 }
 
-// Never past the tensor's end. In a rotation the next launch's input lies there, and must be cold.
+// Never prefetch past the end of a tensor. In a rotation the next launch's input is there, and it
+// must stay cold.
 XBENCH_INLINE void prefetch(const void* base, int64_t bytes) {
   __builtin_prefetch(static_cast<const char*>(base) + bytes, 0, 2);
 }
 
 // Adding this leaves a float's nearest integer, ties to even, in the low bits.
-constexpr float kRounder = 0x1.8p23f;
+constexpr float kRoundingBias = 0x1.8p23f;
 
 }  // namespace
 }  // namespace xbench::cpu

@@ -1,7 +1,7 @@
 // The ACL calls that the demo makes, defined against Huawei's own declarations of them.
 //
-// The one stream is as lazy as it may be: nothing on it runs until the host waits for it. So a
-// transfer that does not wait sees stale data, as it could on the device.
+// Nothing on the stream runs until the host waits for it. So a transfer that does not wait first
+// reads stale data, as it could on the device.
 #include "acl/acl.h"
 
 #include <cstdio>
@@ -66,7 +66,7 @@ void model::launch(int64_t cores, void* stream, std::function<void()> kernel) {
   }
 }
 
-// It counts its own readings, and so says nothing of how long any work takes.
+// The counter advances by one on each read, so it says nothing about how long any work takes.
 int64_t model::read_cycle_counter() { return ++cycle; }
 
 mstxRangeId mstxRangeStartA(const char* text, void*) {
@@ -204,7 +204,7 @@ aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* statu
 aclError aclrtEventElapsedTime(float* ms, aclrtEvent first, aclrtEvent second) {
   const Event &start = *static_cast<Event*>(first), &stop = *static_cast<Event*>(second);
   if (!(start.has_time && stop.has_time && start.passed && stop.passed)) {
-    return misuse("host model: an event keeps no time, or has not been passed");
+    return misuse("host model: an event has no timestamp, or has not completed");
   }
   *ms = static_cast<float>(stop.cycle - start.cycle) / 50e3f;
   return ACL_SUCCESS;

@@ -42,7 +42,7 @@ Core::Core(int64_t index, int64_t count) : index(index), count(count) {
 
 int Core::add_buffer(int64_t bytes, int queue) {
   require(bytes > 0, "a buffer is empty");
-  require(buffers_.size() < kMostBuffers, "more than 64 buffers");
+  require(buffers_.size() < kMaxBuffers, "more than 64 buffers");
   const int64_t start = memory_.size();
   bytes = (bytes + kBlockBytes - 1) / kBlockBytes * kBlockBytes;
   require(start + bytes <= kUnifiedBytes, "the buffers exceed the unified buffer's 188160 bytes");
@@ -60,7 +60,7 @@ Place Core::reserve(int64_t bytes) {
 int Core::make_queue(int position, Pipe producer, Pipe consumer, int depth, int buffers,
                      int64_t bytes) {
   queue_buffers_.at(position) += buffers;
-  require(queue_buffers_[position] <= kMostQueueBuffers, "more than 8 queue buffers at a position");
+  require(queue_buffers_[position] <= kMaxQueueBuffers, "more than 8 queue buffers at a position");
   const int queue = static_cast<int>(queues_.size());
   queues_.push_back({producer, consumer, depth, static_cast<int>(buffers_.size()), buffers, 0, {}});
   for (int i = 0; i < buffers; ++i) add_buffer(bytes, queue);
@@ -75,7 +75,7 @@ Core::Queue& Core::queue_at(int queue) {
 Core::Buffer& Core::held(const Place& place) {
   require(place.buffer >= 0, "a tensor has no buffer");
   Buffer& buffer = buffers_[place.buffer];
-  require(buffer.state == kHeld && buffer.lease == place.lease,
+  require(buffer.state == kHeld && buffer.generation == place.generation,
           "a tensor is used after it was queued or freed");
   return buffer;
 }
@@ -86,7 +86,7 @@ Place Core::take(int index, Pipe waiter) {
     known_[waiter][pipe] = std::max(known_[waiter][pipe], buffer.handed_over[pipe]);
   }
   buffer.state = kHeld;
-  return {index, buffer.lease, buffer.start};
+  return {index, buffer.generation, buffer.start};
 }
 
 void Core::hand_over(int queue, const Place& place, Pipe signaller, State state) {
@@ -104,7 +104,7 @@ Place Core::allocate(int index) {
     queue.next = (queue.next + 1) % queue.buffers;
     Buffer& buffer = buffers_[at];
     if (buffer.state != kFree) continue;
-    ++buffer.lease;
+    ++buffer.generation;
     std::memset(&memory_[buffer.start], kPoison, buffer.bytes);
     return take(at, queue.producer);
   }

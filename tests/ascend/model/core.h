@@ -1,7 +1,8 @@
 // One vector core: its unified buffer, and which of its pipes have waited for which.
 //
-// Instructions run at once and in program order, so a race never shows in the results. It is found
-// from clocks instead: an access must be ordered after each earlier one that it conflicts with.
+// Instructions run immediately and in program order, so a race never shows in the results. Races
+// are found with vector clocks instead: an access must be ordered after every earlier access that
+// it conflicts with.
 #pragma once
 
 #include <array>
@@ -13,7 +14,7 @@
 namespace model {
 
 constexpr int64_t kUnifiedBytes = 188160, kBlockBytes = 32, kVectorCores = 40;
-constexpr int kMostBuffers = 64, kMostQueueBuffers = 8, kMostRepeats = 255;
+constexpr int kMaxBuffers = 64, kMaxQueueBuffers = 8, kMaxRepeats = 255;
 
 // Ends the kernel. The next wait for the stream fails with this text.
 [[noreturn]] void fault(const std::string& rule);
@@ -23,13 +24,13 @@ inline void require(bool kept, const char* rule) {
 }
 
 enum Pipe { kCopyIn, kVector, kCopyOut, kPipes };
-// For each pipe, the number of its last instruction that is known to be over.
+// For each pipe, the number of its last instruction that is known to have finished.
 using Clock = std::array<int64_t, kPipes>;
 
 // What a LocalTensor points at.
 struct Place {
   int buffer = -1;
-  int64_t lease = 0;  // which holding of that buffer
+  int64_t generation = 0;  // counts the buffer's allocations, to detect a use after free
   int64_t offset = 0;
 };
 
@@ -45,7 +46,7 @@ class Core {
   void enqueue(int queue, const Place& place);
   Place dequeue(int queue);
   void release(int queue, const Place& place);
-  // Faults if a buffer is still out.
+  // Faults if a queue's buffer has not been freed.
   void finish() const;
 
   void begin_instruction(Pipe pipe);
@@ -61,7 +62,7 @@ class Core {
     int64_t start, bytes;
     int queue;
     State state;
-    int64_t lease;
+    int64_t generation;
     Clock handed_over;
   };
   struct Queue {
@@ -97,7 +98,7 @@ Core& core();
 // Runs a kernel on each core in turn. Throws std::runtime_error for a broken rule.
 void run_on_cores(int64_t count, const std::function<void()>& kernel);
 
-// Notes a scalar store, which goes through the core's own cache.
+// Records a scalar store, which goes through the core's own cache.
 void claim_cache_line(const void* address);
 
 // The rest is in acl.cpp.

@@ -7,7 +7,7 @@
 namespace model {
 namespace {
 
-constexpr int64_t kBlockFloats = 8, kRepeatFloats = 64, kMostBursts = 4095;
+constexpr int64_t kBlockFloats = 8, kRepeatFloats = 64, kMaxBursts = 4095;
 
 int64_t size_of(Type type) { return type == Type::kFloat ? 4 : type == Type::kInt8 ? 1 : 2; }
 
@@ -18,7 +18,7 @@ void begin_arithmetic(const Operand& to) {
 }
 
 void require_repeats(int64_t lanes, int64_t repeats) {
-  require(repeats >= 1 && repeats <= kMostRepeats, "an instruction repeats 1 to 255 times");
+  require(repeats >= 1 && repeats <= kMaxRepeats, "an instruction repeats 1 to 255 times");
   require(lanes >= 1 && lanes <= kRepeatFloats, "a mask covers 1 to 64 floats");
 }
 
@@ -52,7 +52,7 @@ float apply(Operation op, float a, float b) {
     case Operation::kDiv:
       return a / b;
     case Operation::kMax:
-      // NaN wins, so that poison is never lost.
+      // NaN propagates, so that poison is never lost.
       return a != a || a > b ? a : b;
     case Operation::kAbs:
       return std::fabs(a);
@@ -67,9 +67,10 @@ float apply(Operation op, float a, float b) {
   }
 }
 
-// By the definition of each format, and so independently of any kernel's own conversion.
+// Converts from the definition of each format, so that it is independent of any kernel's own
+// conversion.
 struct Format {
-  int fraction_bits, least_exponent;
+  int fraction_bits, min_exponent;
   uint16_t infinity;
 };
 
@@ -82,7 +83,7 @@ float widen(Format format, uint16_t bits) {
   float value = size == format.infinity ? INFINITY : NAN;
   if (size < format.infinity) {
     value = std::ldexp(static_cast<float>(size - (steps << format.fraction_bits)),
-                       steps + format.least_exponent - format.fraction_bits);
+                       steps + format.min_exponent - format.fraction_bits);
   }
   return bits & 0x8000 ? -value : value;
 }
@@ -90,10 +91,10 @@ float widen(Format format, uint16_t bits) {
 uint16_t narrow(Format format, float value) {
   int size = format.infinity | (value != value ? 1 : 0);
   if (std::isfinite(value)) {
-    const int exponent = std::max(std::ilogb(value), format.least_exponent);
+    const int exponent = std::max(std::ilogb(value), format.min_exponent);
     const float units =
         std::nearbyint(std::ldexp(std::fabs(value), format.fraction_bits - exponent));
-    const int steps = exponent - format.least_exponent;
+    const int steps = exponent - format.min_exponent;
     size = std::min(size, (steps << format.fraction_bits) + static_cast<int>(units));
   }
   return static_cast<uint16_t>(size | (std::signbit(value) ? 0x8000 : 0));
@@ -108,7 +109,7 @@ void put(Type type, char* data, int64_t i, float value) {
   if (type == Type::kFloat) {
     reinterpret_cast<float*>(data)[i] = value;
   } else if (type == Type::kInt8) {
-    // Poison becomes the code that quantising never gives.
+    // Poison becomes -128, which quantisation never gives.
     const float code = value != value ? -128 : std::clamp(std::nearbyint(value), -128.0f, 127.0f);
     reinterpret_cast<int8_t*>(data)[i] = static_cast<int8_t>(code);
   } else {
@@ -129,7 +130,7 @@ bool castable(Type to, Type from, Rounding rounding) {
 // Calls `move` with each burst's offsets in the unified buffer and in global memory.
 template <typename Move>
 void each_burst(Pipe pipe, const void* global, const Bursts& bursts, Move move) {
-  require(bursts.count >= 1 && bursts.count <= kMostBursts, "a copy has 1 to 4095 blocks");
+  require(bursts.count >= 1 && bursts.count <= kMaxBursts, "a copy has 1 to 4095 blocks");
   require(bursts.bytes >= 1, "a copy is empty");
   const int64_t padded = (bursts.bytes + kBlockBytes - 1) / kBlockBytes * kBlockBytes;
   const int64_t global_step = bursts.bytes + bursts.global_gap_bytes;

@@ -1,4 +1,4 @@
-// The instructions of a vector core, on operands whose type is a value.
+// The instructions of a vector core. An operand's dtype is a run-time value.
 #pragma once
 
 #include "core.h"

@@ -8,7 +8,8 @@ enum class TPosition { VECIN, VECOUT, VECCALC };
 template <typename T>
 struct LocalTensor {
   LocalTensor operator[](uint32_t elements) const {
-    return {{place.buffer, place.lease, place.offset + int64_t{elements} * int64_t{sizeof(T)}}};
+    return {
+        {place.buffer, place.generation, place.offset + int64_t{elements} * int64_t{sizeof(T)}}};
   }
   template <typename U>
   LocalTensor<U> ReinterpretCast() const {

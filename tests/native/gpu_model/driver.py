@@ -17,7 +17,7 @@ GUARD = 0xA5
 
 
 @dataclass(frozen=True)
-class Trial:
+class KernelCase:
     op: str
     shape: tuple
     dtype: str
@@ -51,17 +51,17 @@ def arguments(op, case, tensors, workspace):
 
 
 class Driver:
-    def __init__(self, library, device, announce=lambda tensors, args: None):
-        self.library, self.device, self.announce = library, torch.device(device), announce
+    def __init__(self, library, device, before_launch=lambda tensors, args: None):
+        self.library, self.device, self.before_launch = library, torch.device(device), before_launch
         self.workspace = torch.zeros(abi.WORKSPACE_BYTES, dtype=torch.uint8, device=device)
 
-    def run(self, trial, inputs):
-        op, case = find_op(trial.op), trial.case
+    def run(self, kernel_case, inputs):
+        op, case = find_op(kernel_case.op), kernel_case.case
         tensors, guards = {}, []
         for name, operand in {**op.inputs(case), **op.outputs(case)}.items():
             dtype = getattr(torch, operand.dtype)
-            own_shift = {"x": trial.x_shift, "bias": trial.bias_shift}.get(name, 0)
-            start = GUARD_BYTES + (trial.shift + own_shift) * dtype.itemsize
+            own_shift = {"x": kernel_case.x_shift, "bias": kernel_case.bias_shift}.get(name, 0)
+            start = GUARD_BYTES + (kernel_case.shift + own_shift) * dtype.itemsize
             end = start + operand.bytes
             memory = torch.full((end + GUARD_BYTES,), GUARD, dtype=torch.uint8, device=self.device)
             tensors[name] = memory[start:end].view(dtype).view(operand.shape)
@@ -71,17 +71,17 @@ class Driver:
             else:
                 poison(tensors[name])
         args = arguments(op, case, tensors, self.workspace)
-        self.announce(tensors.values(), args)
-        assert self.library.xbench_launch(ctypes.byref(args)) == 0, trial
-        assert torch.cat(guards).eq(GUARD).all(), f"{trial} wrote outside its tensors"
+        self.before_launch(tensors.values(), args)
+        assert self.library.xbench_launch(ctypes.byref(args)) == 0, kernel_case
+        assert torch.cat(guards).eq(GUARD).all(), f"{kernel_case} wrote outside its tensors"
         return {name: tensors[name] for name in op.outputs(case)}
 
-    def check(self, trial, inputs=None):
-        op, case = find_op(trial.op), trial.case
+    def check(self, kernel_case, inputs=None):
+        op, case = find_op(kernel_case.op), kernel_case.case
         inputs = inputs or InputSet(op.for_case(case), seed=1).tensors(self.device)
-        outputs = self.run(trial, inputs)
+        outputs = self.run(kernel_case, inputs)
         try:
             Reference(op.for_case(case), inputs).check(outputs)
             op.check_draw(case, outputs, [])
         except Exception as error:
-            raise AssertionError(f"{trial}: {error}") from error
+            raise AssertionError(f"{kernel_case}: {error}") from error

@@ -1,7 +1,7 @@
 // Runs a kernel one block, cluster or whole grid at a time, with a fiber for each thread. It
-// refuses what hardware would: bad grids, unaligned or stray vectors, and barriers that some thread
-// never reaches.
-#include <parking.h>
+// reports what would fail on hardware: invalid grids, unaligned or out-of-bounds vectors, and
+// barriers that some thread never reaches.
+#include <async_copy.h>
 #include <primitives.h>
 #include <setjmp.h>
 #include <ucontext.h>
@@ -20,7 +20,7 @@ Index3 threadIdx, blockIdx, blockDim, gridDim;
 namespace {
 
 constexpr size_t kStackBytes = 24 << 10;
-constexpr size_t kUsualSharedBytes = 48 << 10;
+constexpr size_t kDefaultSharedBytes = 48 << 10;
 constexpr size_t kSharedBytes = 228 << 10;
 constexpr unsigned char kPoison = 0xff;  // NaN as a float
 
@@ -61,12 +61,12 @@ std::map<const char*, size_t> tensors;
 std::vector<std::unique_ptr<Fiber>> fibers;
 Block blocks[kMaxCluster];
 Barrier grid_barrier;
-Together together;
+LaunchKind launch_kind;
 jmp_buf scheduler;
 Fiber* fiber;
 Block* block;
 unsigned thread, block_threads, cluster_blocks;
-uint64_t opened, expected_messages;
+uint64_t initialised_threads, expected_messages;
 size_t shared_bytes;
 Handle kernel;
 const void* kernel_params;
@@ -88,7 +88,7 @@ void wait_until(const uint64_t& counter, uint64_t value) {
   fiber->waits_on = nullptr;
 }
 
-void meet(Barrier& barrier, unsigned count) {
+void arrive_and_wait(Barrier& barrier, unsigned count) {
   const uint64_t next = barrier.passes + 1;
   if (++barrier.arrived == count) barrier = {0, next};
   wait_until(barrier.passes, next);
@@ -104,7 +104,7 @@ void fiber_main() {
   }
 }
 
-// ucontext only starts a fiber: its own switch makes a system call every time.
+// ucontext is used only to start a fiber, because swapcontext makes a system call on every switch.
 __attribute__((noinline)) void add_fiber() {
   fiber = fibers
               .emplace_back(new Fiber{
@@ -122,9 +122,9 @@ __attribute__((noinline)) void resume() {
   if (!_setjmp(scheduler)) _longjmp(fiber->context, 1);
 }
 
-// Each warp runs as far as it can before the next starts, which shows up a missing barrier.
+// Each warp runs as far as it can before the next one starts, which exposes a missing barrier.
 bool run_warp(unsigned first_block, unsigned rank, unsigned first_thread) {
-  bool moved = false;
+  bool progressed = false;
   for (bool again = true; again;) {
     again = false;
     for (thread = first_thread; thread < first_thread + limits.warp; ++thread) {
@@ -132,32 +132,32 @@ bool run_warp(unsigned first_block, unsigned rank, unsigned first_thread) {
       if (fiber->done || (fiber->waits_on && *fiber->waits_on < fiber->waits_for)) continue;
       block = blocks + rank;
       blockIdx.x = (first_block + rank) % gridDim.x;
-      if (together == Together::kGrid) blockIdx.y = rank / gridDim.x;
+      if (launch_kind == LaunchKind::kCooperative) blockIdx.y = rank / gridDim.x;
       threadIdx = {thread % blockDim.x, thread / blockDim.x, 0};
       resume();
-      moved = again = true;
+      progressed = again = true;
     }
   }
-  return moved;
+  return progressed;
 }
 
 void run_cluster(unsigned first_block) {
-  opened = 0;
+  initialised_threads = 0;
   for (unsigned i = 0; i < cluster_blocks * block_threads; ++i) fibers[i]->done = false;
   for (unsigned rank = 0; rank < cluster_blocks; ++rank) {
     blocks[rank].running = block_threads;
     std::memset(blocks[rank].shared, kPoison, std::min(shared_bytes + 4096, kSharedBytes));
   }
-  for (bool moved = true; moved;) {
-    moved = false;
+  for (bool progressed = true; progressed;) {
+    progressed = false;
     for (unsigned rank = 0; rank < cluster_blocks; ++rank) {
       for (unsigned first = 0; first < block_threads; first += limits.warp) {
-        moved |= run_warp(first_block, rank, first);
+        progressed |= run_warp(first_block, rank, first);
       }
     }
   }
   for (unsigned rank = 0; rank < cluster_blocks; ++rank) {
-    if (blocks[rank].running) fault("threads wait for ever");
+    if (blocks[rank].running) fault("deadlock: some threads never finish");
     for (size_t i = shared_bytes; i < std::min(shared_bytes + 4096, kSharedBytes); ++i) {
       if (blocks[rank].shared[i] != kPoison) fault("a write past the end of shared memory");
     }
@@ -186,15 +186,15 @@ uint32_t exchange(uint32_t value, int lane_mask, int bit) {
   const int lane = thread % limits.warp;
   uint32_t* values = warp.values[warp.barrier.passes % 2];
   values[lane] = value;
-  meet(warp.barrier, limits.warp);
+  arrive_and_wait(warp.barrier, limits.warp);
   return values[(lane & lane_mask) ^ bit];
 }
 
-void sync_block() { meet(block->barrier, block_threads); }
+void sync_block() { arrive_and_wait(block->barrier, block_threads); }
 
 void sync_grid() {
-  if (together != Together::kGrid) fault("blocks meet that may not run together");
-  meet(grid_barrier, cluster_blocks * block_threads);
+  if (launch_kind != LaunchKind::kCooperative) fault("a grid barrier without a cooperative launch");
+  arrive_and_wait(grid_barrier, cluster_blocks * block_threads);
 }
 
 void copy_to_shared(void* to, const void* from, bool valid) {
@@ -204,9 +204,9 @@ void copy_to_shared(void* to, const void* from, bool valid) {
   fiber->open_copies.push_back({to, from});
 }
 
-void close_copies() { fiber->batches.push_back(std::exchange(fiber->open_copies, {})); }
+void commit_copies() { fiber->batches.push_back(std::exchange(fiber->open_copies, {})); }
 
-void land_copies(size_t pending) {
+void complete_copies(size_t pending) {
   for (; fiber->batches.size() > pending; fiber->batches.pop_front()) {
     for (Copy copy : fiber->batches.front()) std::memcpy(copy.to, copy.from, kVectorBytes);
   }
@@ -216,7 +216,8 @@ void* shared_memory() { return block->shared; }
 
 void load_shared(uint32_t* words, const void* from) {
   const size_t offset = static_cast<const unsigned char*>(from) - block->shared;
-  if (offset % kVectorBytes || offset >= shared_bytes) return fault("a bad shared vector");
+  if (offset % kVectorBytes || offset >= shared_bytes)
+    return fault("an unaligned or out-of-bounds vector in shared memory");
   std::memcpy(words, from, kVectorBytes);
 }
 
@@ -229,24 +230,25 @@ void check_vector(const void* address, int bytes) {
   }
 }
 
-void cluster_open(Inbox* inboxes, int count, unsigned messages) {
-  if (together != Together::kClusters) fault("no cluster to open");
-  if (thread == 0) std::memset(inboxes, 0, count * sizeof(Inbox));
+void cluster_init(Mbarrier* mbarriers, int count, unsigned messages) {
+  if (launch_kind != LaunchKind::kClusters) fault("cluster_init without a cluster launch");
+  if (thread == 0) std::memset(mbarriers, 0, count * sizeof(Mbarrier));
   expected_messages = messages;
-  ++opened;
-  wait_until(opened, cluster_blocks * block_threads);
+  ++initialised_threads;
+  wait_until(initialised_threads, cluster_blocks * block_threads);
 }
 
-void cluster_send_bytes(void* slot, Inbox* inbox, unsigned rank, const void* message) {
-  if (rank >= cluster_blocks || !blocks[rank].running) return fault("a message to no block");
-  const ptrdiff_t away = blocks[rank].shared - block->shared;
-  std::memcpy(static_cast<char*>(slot) + away, message, kSlotBytes);
-  reinterpret_cast<Inbox*>(reinterpret_cast<char*>(inbox) + away)->received += 1;
+void cluster_send_bytes(void* slot, Mbarrier* mbarrier, unsigned rank, const void* message) {
+  if (rank >= cluster_blocks || !blocks[rank].running)
+    return fault("a message to a block that is not running");
+  const ptrdiff_t offset_bytes = blocks[rank].shared - block->shared;
+  std::memcpy(static_cast<char*>(slot) + offset_bytes, message, kSlotBytes);
+  reinterpret_cast<Mbarrier*>(reinterpret_cast<char*>(mbarrier) + offset_bytes)->received += 1;
 }
 
-void cluster_receive(Inbox* inbox) {
-  wait_until(inbox->received, expected_messages);
-  if (inbox->received != expected_messages) fault("more messages than were expected");
+void cluster_receive(Mbarrier* mbarrier) {
+  wait_until(mbarrier->received, expected_messages);
+  if (mbarrier->received != expected_messages) fault("more messages than were expected");
 }
 
 float widen_half(uint16_t bits) {
@@ -274,27 +276,27 @@ int launch_kernel(const void* handle, const Grid& grid, void* params, void* /*st
   gridDim = {grid.blocks[0], grid.blocks[1], grid.blocks[2]};
   blockDim = {grid.threads[0], grid.threads[1], 1};
   block_threads = blockDim.x * blockDim.y;
-  together = grid.together;
-  const bool whole = together == Together::kGrid;
-  cluster_blocks = whole                             ? gridDim.x * gridDim.y * gridDim.z
-                   : together == Together::kClusters ? gridDim.x
-                                                     : 1;
+  launch_kind = grid.launch_kind;
+  const bool cooperative = launch_kind == LaunchKind::kCooperative;
+  cluster_blocks = cooperative                            ? gridDim.x * gridDim.y * gridDim.z
+                   : launch_kind == LaunchKind::kClusters ? gridDim.x
+                                                          : 1;
   kernel = *static_cast<const Handle*>(handle);
   kernel_params = params;
   shared_bytes = grid.shared_bytes;
-  if (block_threads == 0 || int(block_threads) > kernel.most_threads ||
+  if (block_threads == 0 || int(block_threads) > kernel.max_threads ||
       block_threads % limits.warp || uint64_t{gridDim.x} * block_threads > UINT32_MAX ||
       gridDim.y > 65535 || gridDim.z > 65535 ||
-      int(cluster_blocks) > (whole ? limits.processors : limits.cluster) ||
-      grid.shared_bytes > (whole ? limits.parking_bytes : kUsualSharedBytes)) {
+      int(cluster_blocks) > (cooperative ? limits.sm_count : limits.cluster) ||
+      grid.shared_bytes > (cooperative ? limits.cooperative_shared_bytes : kDefaultSharedBytes)) {
     fault("a grid that the device cannot run");
   }
   if (dry) return std::exchange(faulted, false);
   if (cluster_blocks > kMaxCluster) fault("more blocks at once than the model has");
   while (!faulted && fibers.size() < cluster_blocks * block_threads) add_fiber();
   blockIdx = {};
-  if (whole && !faulted) run_cluster(0);
-  for (; !whole && blockIdx.z < gridDim.z; ++blockIdx.z) {
+  if (cooperative && !faulted) run_cluster(0);
+  for (; !cooperative && blockIdx.z < gridDim.z; ++blockIdx.z) {
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
       for (unsigned x = 0; x < gridDim.x && !faulted; x += cluster_blocks) {
         run_cluster(x);
@@ -313,10 +315,10 @@ int launch_kernel(const void* handle, const Grid& grid, void* params, void* /*st
 #pragma GCC visibility push(default)
 
 // Chooses the device, and forgets the tensors. A dry run checks the grids and runs nothing.
-extern "C" void model_reset(int warp, int processors, int cluster, int parking_bytes,
+extern "C" void model_reset(int warp, int sm_count, int cluster, int cooperative_shared_bytes,
                             bool dry_run) {
   dry = dry_run;
-  limits = {warp, processors, cluster, parking_bytes};
+  limits = {warp, sm_count, cluster, cooperative_shared_bytes};
   tensors.clear();
 }
 

@@ -1,14 +1,15 @@
-// Names the kernel that a launch gets, so that a test can show that the trials reach them all.
+// Returns the index of the kernel that a launch uses, so that a test can show that the cases cover
+// every kernel.
 #include "gpu/plan.h"
 
 using namespace xbench::gpu;
 
 namespace {
 
-constexpr int kHeldRows = std::size(kRowTilings);
-constexpr int kRows = kHeldRows + 1;
+constexpr int kRegisterRows = std::size(kRowTilings);
+constexpr int kRows = kRegisterRows + 1;
 constexpr int kNarrow = std::size(kNarrowTilings);
-constexpr int kTall = kRows + kNarrow + int(Keeping::kStreamed);
+constexpr int kTall = kRows + kNarrow + int(Storage::kStreamed);
 
 }  // namespace
 
@@ -21,11 +22,11 @@ extern "C" int model_kernel_of(const xbench_args* args) {
   current_limits(limits);
   if (args->inner == 1) {
     const RowPlan plan = plan_rows(*args, limits);
-    return plan.shape.pieces ? plan.tiling : kHeldRows;
+    return plan.shape.pieces ? plan.tiling : kRegisterRows;
   }
   const ColumnPlan plan = plan_columns(*args, limits);
-  if (plan.keeping == Keeping::kHeld && plan.pieces == kTallPieces) return kTall;
-  return kRows + (plan.keeping == Keeping::kNarrow ? plan.tiling : kNarrow + int(plan.keeping) - 1);
+  if (plan.storage == Storage::kInRegisters && plan.pieces == kTallPieces) return kTall;
+  return kRows + (plan.storage == Storage::kNarrow ? plan.tiling : kNarrow + int(plan.storage) - 1);
 }
 
 #pragma GCC visibility pop

@@ -10,7 +10,7 @@
 #define XB_DEVICE inline
 #define XB_KERNEL(threads, blocks)
 #define XB_UNROLL
-#define XB_ROLLED
+#define XB_NO_UNROLL
 
 namespace xbench::gpu {
 
@@ -22,17 +22,17 @@ extern Index3 threadIdx, blockIdx, blockDim, gridDim;
 struct Handle {
   void (*kernel)();
   void (*call)(void (*kernel)(), const void* params);
-  int most_threads;
+  int max_threads;
 };
 
 template <class Params>
-const void* kernel_handle(void (*kernel)(Params), int most_threads) {
+const void* kernel_handle(void (*kernel)(Params), int max_threads) {
   static Handle handle;
   handle = {reinterpret_cast<void (*)()>(kernel),
             [](void (*erased)(), const void* params) {
               reinterpret_cast<void (*)(Params)>(erased)(*static_cast<const Params*>(params));
             },
-            most_threads};
+            max_threads};
   return &handle;
 }
 
@@ -56,7 +56,7 @@ inline float warp_maximum(float value) {
   return value;
 }
 
-inline bool any_lane(bool holds) { return warp_maximum(holds) > 0; }
+inline bool any_lane(bool predicate) { return warp_maximum(predicate) > 0; }
 
 template <class T>
 T* dynamic_shared() {
@@ -92,13 +92,13 @@ inline void store_vector(void* to, bool valid, const uint32_t* words) {
 void load_shared(uint32_t* words, const void* from);
 inline void issue_loads(const void*) {}
 template <class T>
-T* pinned(T* shared) {
+T* address_in_register(T* shared) {
   return shared;
 }
 inline void prefetch(const void*) {}
-inline void forget(uint32_t&) {}
+inline void hide_from_optimiser(uint32_t&) {}
 
-inline uint32_t funnel_right(uint32_t low, uint32_t high, unsigned bits) {
+inline uint32_t funnel_shift_right(uint32_t low, uint32_t high, unsigned bits) {
   return uint32_t((uint64_t{high} << 32 | low) >> bits);
 }
 
@@ -120,13 +120,14 @@ inline uint32_t maximum_pair(BFloat16, uint32_t a, uint32_t b) {
                      std::fmax(as_float(a >> 16 << 16), as_float(b >> 16 << 16)));
 }
 
-inline float inverse_root(float x) { return 1 / std::sqrt(x); }
-// One place off, as the hardware's may be: nothing that must be exact can lean on it.
+inline float fast_rsqrt(float x) { return 1 / std::sqrt(x); }
+// Deliberately off by one ulp, as the hardware's may be, so that a kernel cannot rely on an exact
+// result.
 inline float reciprocal(float x) {
   const bool power_of_two = (as_bits(x) & 0x7fffff) == 0;
   return power_of_two ? 1 / x : std::nextafter(1 / x, 0.f);
 }
-inline float power_of_two(float x) { return x < -126 ? 0 : std::exp2(x); }
+inline float fast_exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
 
 constexpr bool kCanPrefetch = true;
 
@@ -138,18 +139,19 @@ inline void prefetch_range(uintptr_t address, uint32_t bytes) {
 constexpr bool kMayHaveClusters = true;
 constexpr bool kHasClusters = true;
 
-struct Inbox {
+struct Mbarrier {
   uint64_t received;
 };
 
-void cluster_open(Inbox* inboxes, int count, unsigned messages);
-void cluster_send_bytes(void* slot, Inbox* inbox, unsigned rank, const void* message);
-void cluster_receive(Inbox* inbox);
+void cluster_init(Mbarrier* mbarriers, int count, unsigned messages);
+void cluster_send_bytes(void* slot, Mbarrier* mbarrier, unsigned rank, const void* message);
+void cluster_receive(Mbarrier* mbarrier);
 
 template <class Message>
-void cluster_send(Message* slot, Inbox* inbox, unsigned rank, bool valid, const Message& message) {
+void cluster_send(Message* slot, Mbarrier* mbarrier, unsigned rank, bool valid,
+                  const Message& message) {
   static_assert(sizeof message == kSlotBytes);
-  if (valid) cluster_send_bytes(slot, inbox, rank, &message);
+  if (valid) cluster_send_bytes(slot, mbarrier, rank, &message);
 }
 
 }  // namespace xbench::gpu

@@ -1,11 +1,12 @@
-#include "gpu/chores.h"
 #include "gpu/dispatch.h"
-#include "gpu/row_team.h"
+#include "gpu/row_group.h"
+#include "gpu/timing_kernels.h"
 
 namespace xbench::gpu {
 namespace {
 
-// Whole vectors where both addresses allow it, and then single bytes.
+// Two byte ranges. They are accessed as vectors if both addresses are aligned, and the rest as
+// single bytes.
 struct Ranges {
   char* a;
   char* b;
@@ -21,12 +22,12 @@ Ranges ranges(const void* a, const void* b, size_t bytes, uint32_t* flag) {
 }
 
 template <class Job>
-struct Sweep {
+struct Elementwise {
   using Params = Ranges;
 
-  // One item a thread: the closer memory is read in order, the faster.
+  // One item per thread, because memory is fastest when it is read in address order.
   XB_DEVICE static void run(const Params& p) {
-    const size_t i = team_index();
+    const size_t i = group_index();
     if (i < p.vectors) {
       Job::visit(reinterpret_cast<uint4*>(p.a)[i], reinterpret_cast<uint4*>(p.b)[i], p.flag);
     } else if (const size_t byte = i + p.vectors * (kVectorBytes - 1); byte < p.bytes) {
@@ -38,7 +39,7 @@ struct Sweep {
     Limits limits;
     if (const int status = current_limits(limits)) return status;
     const size_t items = p.bytes - p.vectors * (kVectorBytes - 1);
-    return launch<Sweep>(plan_loners(items, limits), p, stream);
+    return launch<Elementwise>(plan_elementwise(items, limits), p, stream);
   }
 };
 
@@ -58,7 +59,7 @@ struct Compare {
   }
 };
 
-// The unlikely store keeps the loads from being optimised away.
+// The store almost never happens. It keeps the compiler from removing the loads.
 struct Evict {
   XB_DEVICE static void visit(uint4 a, const uint4&, uint32_t* sink) {
     if ((a.x ^ a.y ^ a.z ^ a.w) == 0x9E3779B9u) *sink = 1;
@@ -82,20 +83,20 @@ struct Empty {
   XB_DEVICE static void run(Params) {}
 };
 
-constexpr Grid kOneThread{{1, 1, 1}, {1, 1}, Together::kBlocks, 0};
+constexpr Grid kOneThread{{1, 1, 1}, {1, 1}, LaunchKind::kPlain, 0};
 
 }  // namespace
 
 int launch_copy(void* to, const void* from, size_t bytes, void* stream) {
-  return Sweep<Copy>::start(ranges(to, from, bytes, nullptr), stream);
+  return Elementwise<Copy>::start(ranges(to, from, bytes, nullptr), stream);
 }
 
 int launch_compare(const void* a, const void* b, size_t bytes, uint32_t* differ, void* stream) {
-  return Sweep<Compare>::start(ranges(a, b, bytes, differ), stream);
+  return Elementwise<Compare>::start(ranges(a, b, bytes, differ), stream);
 }
 
 int launch_evict(const void* buffer, size_t bytes, uint32_t* sink, void* stream) {
-  return Sweep<Evict>::start(ranges(buffer, buffer, bytes, sink), stream);
+  return Elementwise<Evict>::start(ranges(buffer, buffer, bytes, sink), stream);
 }
 
 int launch_spin(uint64_t ticks, void* stream) { return launch<Spin>(kOneThread, ticks, stream); }

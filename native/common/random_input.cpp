@@ -1,4 +1,4 @@
-#include "common/own_data.h"
+#include "common/random_input.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,13 +7,13 @@ namespace xbench {
 namespace {
 
 // SplitMix64's finaliser.
-uint64_t scramble(uint64_t z) {
+uint64_t mix64(uint64_t z) {
   z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
   z = (z ^ z >> 27) * 0x94D049BB133111EB;
   return z ^ z >> 31;
 }
 
-// Truncates, which is as good as rounding for made-up data. `value` is in float16's range.
+// Truncates, which is as good as rounding for random data. `value` is in float16's range.
 uint32_t encode(float value, Element element) {
   uint32_t bits;
   std::memcpy(&bits, &value, sizeof bits);
@@ -25,16 +25,17 @@ uint32_t encode(float value, Element element) {
 
 }  // namespace
 
-std::vector<unsigned char> own_data(const Operand& operand, uint64_t seed) {
-  // A prime number of aligned blocks, so that the repeats do not line up with rows.
-  constexpr size_t kMostElements = 509 * 512;
+std::vector<unsigned char> random_input(const Operand& operand, uint64_t seed) {
+  // The data repeats after a prime number of aligned blocks, so that the repeats do not line up
+  // with rows.
+  constexpr size_t kMaxElements = 509 * 512;
   const bool is_scale = operand.name == "weight" || operand.name == "x_scale";
   const bool is_mask = operand.name == "mask";
-  const size_t count = std::min(operand.count, kMostElements), size = size_of(operand.element);
-  const uint64_t key = scramble(scramble(seed) + operand.field);
+  const size_t count = std::min(operand.count, kMaxElements), size = size_of(operand.element);
+  const uint64_t key = mix64(mix64(seed) + operand.field);
   std::vector<unsigned char> data(count * size);
   for (size_t i = 0; i < count; ++i) {
-    const uint64_t random = scramble(key + i * 0x9E3779B97F4A7C15);
+    const uint64_t random = mix64(key + i * 0x9E3779B97F4A7C15);
     const float unit = static_cast<float>(random >> 40) * 0x1p-24f;
     const float value = is_scale ? 0.5f + unit : is_mask ? (unit < 0.1f ? -16 : 0) : 4 * unit - 2;
     const uint64_t bits = size == 1 ? random : encode(value, operand.element);

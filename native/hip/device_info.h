@@ -1,4 +1,5 @@
-// What the demo must know of an AMD GPU: its caches, its clock and its profiler's markers.
+// What the demo needs to know about an AMD GPU: its cache size, its clock and its profiler's
+// markers.
 #pragma once
 
 #include <dlfcn.h>
@@ -15,9 +16,9 @@ constexpr const char* kVendor = "amd";
 constexpr const char* kGpuName = "AMD GPU";
 constexpr const char* kDriverTool = "rocminfo";
 
-// The runtime's L2 size leaves out the Infinity Cache, and an MI300X has reported one chiplet's L2.
-// Each figure is the largest of its family, L2 and Infinity Cache together, as in
-// xbench/measure/devices/gpu.py.
+// The runtime's L2 size leaves out the Infinity Cache, and an MI300X has reported only one
+// chiplet's L2. Each size here is L2 plus Infinity Cache of the largest GPU in its family. The
+// Python package has the same table, and a test compares the two.
 constexpr std::pair<std::string_view, size_t> kCacheMib[] = {
     {"gfx90a", 8},       {"gfx94", 32 + 256}, {"gfx95", 32 + 256},
     {"gfx103", 4 + 128}, {"gfx11", 6 + 96},   {"gfx12", 8 + 64}};
@@ -42,8 +43,8 @@ inline double clock_ticks_per_us(int device) {
   return 0;
 }
 
-// ROCTX is a package of its own, so it is looked for only when a range is asked for. The first
-// library is rocprofv3's, and the second rocprof's.
+// ROCTX is a separate package, so it is loaded only when a range is needed. The first library is
+// rocprofv3's, and the second is rocprof's.
 template <class Function>
 Function* roctx(const char* name) {
   for (const char* file : {"librocprofiler-sdk-roctx.so", "libroctx64.so", "libroctx64.so.4"}) {

@@ -1,4 +1,5 @@
-// What the demo must know of an NVIDIA GPU: its caches, its clock and its profiler's markers.
+// What the demo needs to know about an NVIDIA GPU: its cache size, its clock and its profiler's
+// markers.
 #pragma once
 
 #include <cuda_runtime.h>

@@ -6,7 +6,7 @@ import random
 
 import torch
 
-from tests.native.gpu_model.driver import Trial
+from tests.native.gpu_model.driver import KernelCase
 
 DTYPES = ("float16", "bfloat16", "float32")
 NORMS = [
@@ -35,11 +35,11 @@ COLUMN_SHAPES = [
     *((1, 1, 8), (2, 3, 5), (3, 12, 800), (1, 8, 656), (2, 100, 24), (50, 7, 2), (2, 33, 67)),
     *((1, 700, 40), (1, 1500, 3), (2, 4099, 16), (1, 9000, 8), (1, 20011, 2), (2, 2100, 40)),
 ]
-# Tilings that a drawn dtype or alignment could miss. On a small device the longest axes are parked,
-# and overrun the ring.
+# Tilings that a random dtype or alignment could miss. On a small device the longest axes use the
+# shared-memory kernel, and do not fit its ring buffer.
 ALIGNED = [
     *(
-        Trial("softmax", shape, dtype, {"axis": 1})
+        KernelCase("softmax", shape, dtype, {"axis": 1})
         for shape, dtype in (
             ((100, 656), "bfloat16"),
             ((48, 656), "float32"),
@@ -56,36 +56,36 @@ ALIGNED = [
             ((1, 1100, 13), "bfloat16"),
         )
     ),
-    *(Trial("layernorm", (rows, 512), "float16", {}) for rows in (3, 300)),
-    Trial("rmsnorm", (40, 1024), "bfloat16", {}),
+    *(KernelCase("layernorm", (rows, 512), "float16", {}) for rows in (3, 300)),
+    KernelCase("rmsnorm", (40, 1024), "bfloat16", {}),
     # Weights at every shift, with biases that share it and that do not.
-    *(Trial("layernorm", (96, 3001), "bfloat16", {}, bias_shift=shift) for shift in (0, 1, 2)),
-    Trial("layernorm", (132, 4099), "float16", {"quant": "smooth"}),
-    Trial("layernorm", (2, 32768), "float16", {}),
+    *(KernelCase("layernorm", (96, 3001), "bfloat16", {}, bias_shift=shift) for shift in (0, 1, 2)),
+    KernelCase("layernorm", (132, 4099), "float16", {"quant": "smooth"}),
+    KernelCase("layernorm", (2, 32768), "float16", {}),
 ]
 ALIGNMENTS = [(0, 0), (0, 0), (0, 0), (1, 0), (3, 0), (6, 0), (0, 1)]
 
 
-def trials(forms, shapes, seed, each):
-    """Every form on every shape, in `each` of the dtypes, at a drawn alignment."""
+def random_cases(forms, shapes, seed, each):
+    """Every form on every shape, in `each` of the dtypes, at a random alignment."""
     rng = random.Random(seed)
     for (op, params), shape in itertools.product(forms, shapes):
         axis = {"axis": 1} if len(shape) == 3 else {}
         for dtype in rng.sample(DTYPES, each):
-            yield Trial(op, shape, dtype, {**params, **axis}, *rng.choice(ALIGNMENTS))
+            yield KernelCase(op, shape, dtype, {**params, **axis}, *rng.choice(ALIGNMENTS))
 
 
 def _run(driver, op, dtype, x, params=None, **inputs):
     x = torch.as_tensor(x, dtype=torch.float64)
-    trial = Trial(op, tuple(x.shape), dtype, params or {})
-    outputs = driver.run(trial, {"x": x, "weight": 1.0, "bias": 0.0, "mask": 0.0, **inputs})
+    kernel_case = KernelCase(op, tuple(x.shape), dtype, params or {})
+    outputs = driver.run(kernel_case, {"x": x, "weight": 1.0, "bias": 0.0, "mask": 0.0, **inputs})
     return {name: tensor.cpu().double() for name, tensor in outputs.items()}
 
 
 def _check_layernorm(driver, dtype, x):
     inputs = {"x": x, "weight": torch.ones(x.shape[1]), "bias": torch.zeros(x.shape[1])}
     driver.check(
-        Trial("layernorm", tuple(x.shape), dtype, {}),
+        KernelCase("layernorm", tuple(x.shape), dtype, {}),
         {name: value.to(driver.device, getattr(torch, dtype)) for name, value in inputs.items()},
     )
 
@@ -94,13 +94,13 @@ def squares_do_not_overflow(driver):
     assert _run(driver, "rmsnorm", "float16", torch.full((2, 4096), 300))["y"].eq(1).all()
 
 
-def a_far_mean_does_not_cancel(driver):
+def a_large_mean_does_not_cancel(driver):
     for pairs in (1, 500, 2048):
         y = _run(driver, "layernorm", "float32", [[10000, 10002] * pairs])["y"]
         assert (y - torch.tensor([-1, 1] * pairs)).abs().max() < 1e-5
 
 
-def a_far_mean_passes_in_every_dtype(driver):
+def a_large_mean_passes_in_every_dtype(driver):
     for dtype, width, offset in itertools.product(DTYPES, (100, 4096, 12289, 40000), (-20, 1000)):
         x = offset + torch.randn(3, width, generator=torch.Generator().manual_seed(width))
         _check_layernorm(driver, dtype, x)
@@ -121,7 +121,7 @@ def a_constant_row_gives_the_bias(driver):
             assert y.eq(bias).all(), (dtype, width)
 
 
-def eps_counts(driver):
+def eps_is_added(driver):
     y = _run(driver, "rmsnorm", "float32", torch.full((1, 64), 0.001))["y"]
     assert (y - math.sqrt(0.5)).abs().max() < 1e-6
 
@@ -176,11 +176,11 @@ def dropout_does_not_repeat(driver):
 
 EXACT = [
     squares_do_not_overflow,
-    a_far_mean_does_not_cancel,
-    a_far_mean_passes_in_every_dtype,
+    a_large_mean_does_not_cancel,
+    a_large_mean_passes_in_every_dtype,
     an_outlier_in_the_middle_does_not_cancel,
     a_constant_row_gives_the_bias,
-    eps_counts,
+    eps_is_added,
     no_rows_is_no_error,
     masked_and_large_logits,
     quantising_rounds_to_nearest_even,

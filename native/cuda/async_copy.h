@@ -1,5 +1,5 @@
-// What gpu/parked_columns.h needs: copies into shared memory that no register waits for, and a
-// barrier over a whole grid.
+// What gpu/shared_memory_columns.h needs: asynchronous copies from global to shared memory, and a
+// grid-wide barrier.
 #pragma once
 
 #include <cooperative_groups.h>
@@ -9,18 +9,18 @@
 
 namespace xbench::gpu {
 
-constexpr bool kCanPark = true;
+constexpr bool kHasAsyncCopy = true;
 
 __device__ __forceinline__ void copy_to_shared(void* to, const void* from, bool valid) {
   if (valid) __pipeline_memcpy_async(to, from, kVectorBytes);
 }
 
-// Makes a batch of the thread's copies since the last call.
-__device__ __forceinline__ void close_copies() { __pipeline_commit(); }
+// Groups the thread's copies since the last call into one batch.
+__device__ __forceinline__ void commit_copies() { __pipeline_commit(); }
 
-// Waits for all but that many of the latest batches.
+// Waits until at most the kPending latest batches are still in flight.
 template <int kPending>
-__device__ __forceinline__ void await_copies() {
+__device__ __forceinline__ void wait_for_copies() {
   __pipeline_wait_prior(kPending);
 }
 

@@ -1,8 +1,8 @@
-// Arithmetic between a tile and its rows' or columns' statistics, and the reductions that make
-// them.
+// Elementwise arithmetic between a tile and the statistics of its rows or columns, and the
+// reductions that compute those statistics.
 //
-// Statistics never leave the vector unit: a value read by the scalar unit would stall the copies
-// that it should be queueing ahead.
+// Statistics never leave the vector unit. Reading one would stall the scalar unit, which should be
+// queueing the next copies.
 #pragma once
 
 #include "ascendc/tile.h"
@@ -11,7 +11,8 @@ namespace xbench::ascend {
 
 enum class Arithmetic { kAdd, kSub, kMul, kDiv, kMax };
 
-// An operand, by how far it moves for the next row, strip of 64 columns, and block of 8.
+// An operand and its strides: to the next row, to the next strip of 64 columns, and to the next
+// block of 8.
 struct View {
   Floats data;
   int32_t row_floats, strip_floats;
@@ -26,7 +27,7 @@ struct View {
 };
 
 __aicore__ inline View elements(const Floats& data, const Tile& tile) {
-  return {data, tile.pitch, kStripFloats, 1};
+  return {data, tile.local_stride, kStripFloats, 1};
 }
 __aicore__ inline View per_column(const Floats& data) { return {data, 0, kStripFloats, 1}; }
 // A row's statistic fills one block.
@@ -45,11 +46,12 @@ __aicore__ inline void issue(const Floats& to, const Floats& a, const Floats& b,
 // to = a op b, over a tile and never its padding. To accumulate, `to` must be `b`: the hardware
 // carries a result from one repeat to the next only through the second source.
 template <Arithmetic kOp>
-__aicore__ inline void sweep(const View& to, const View& a, const View& b, const Tile& tile) {
+__aicore__ inline void binary_op(const View& to, const View& a, const View& b, const Tile& tile) {
   const int32_t whole = tile.cols / kStripFloats, rest = tile.cols % kStripFloats;
   const int32_t strips = whole + (rest > 0);
-  // An instruction repeats down the rows or along one of them, whichever takes fewer.
-  const bool by_rows = strips <= tile.rows && tile.pitch <= kMostStrideBlocks * kBlockFloats;
+  // An instruction repeats either over the rows or along one row, whichever needs fewer
+  // instructions.
+  const bool by_rows = strips <= tile.rows && tile.local_stride <= kMaxStrideBlocks * kBlockFloats;
   const AscendC::BinaryRepeatParams strides(to.block_step, a.block_step, b.block_step,
                                             to.repeat_blocks(by_rows), a.repeat_blocks(by_rows),
                                             b.repeat_blocks(by_rows));
@@ -58,27 +60,27 @@ __aicore__ inline void sweep(const View& to, const View& a, const View& b, const
     for (int32_t strip = 0; strip < strips; ++strip) {
       issue<kOp>(to.at(0, strip), a.at(0, strip), b.at(0, strip),
                  strip < whole ? kStripFloats : rest, tile.rows, strides);
-      if (accumulates) settle();
+      if (accumulates) vector_barrier();
     }
   } else {
     for (int32_t row = 0; row < tile.rows; ++row) {
       if (whole > 0) {
         issue<kOp>(to.at(row, 0), a.at(row, 0), b.at(row, 0), kStripFloats, whole, strides);
-        if (accumulates) settle();
+        if (accumulates) vector_barrier();
       }
       if (rest > 0) {
         issue<kOp>(to.at(row, whole), a.at(row, whole), b.at(row, whole), rest, 1, strides);
-        if (accumulates) settle();
+        if (accumulates) vector_barrier();
       }
     }
   }
-  if (!accumulates) settle();
+  if (!accumulates) vector_barrier();
 }
 
 // values = values op operand.
 template <Arithmetic kOp>
 __aicore__ inline void update(const Floats& values, const View& operand, const Tile& tile) {
-  sweep<kOp>(elements(values, tile), elements(values, tile), operand, tile);
+  binary_op<kOp>(elements(values, tile), elements(values, tile), operand, tile);
 }
 
 template <Arithmetic kOp>
@@ -86,7 +88,7 @@ __aicore__ inline void start_reduction(const Floats& totals, int32_t count) {
   constexpr float kLowest = -3.402823466e+38f;
   const float identity = kOp == Arithmetic::kAdd ? 0.0f : kLowest;
   AscendC::Duplicate(totals, identity, count);
-  settle();
+  vector_barrier();
 }
 
 // Sums or maxima along rows, which may come in several tiles from left to right.
@@ -110,31 +112,32 @@ class RowReducer {
     if (tile.cols > kStripFloats) {
       const View lanes{lanes_, kStripFloats, 0, 1};
       start_reduction<kOp>(lanes_, tile.rows * kStripFloats);
-      sweep<kOp>(lanes, elements(values, tile), lanes, tile);
+      binary_op<kOp>(lanes, elements(values, tile), lanes, tile);
       pack<kOp>(lanes_, kStripFloats, tile.rows, kStripFloats);
     } else {
-      pack<kOp>(values, tile.cols, tile.rows, tile.pitch);
+      pack<kOp>(values, tile.cols, tile.rows, tile.local_stride);
     }
     const uint8_t groups = aligned(tile.rows, kBlockFloats) / kBlockFloats;
     AscendC::Brcb(tile.col == 0 ? statistic : partial_, packed_, groups,
                   AscendC::BrcbRepeatParams(1, kBlockFloats));
-    settle();
+    vector_barrier();
     if (tile.col == 0) return;
-    // Only a lone row is ever cut into pieces.
+    // A tile that does not start at column 0 always has just one row.
     issue<kOp>(statistic, statistic, partial_, kBlockFloats, 1, AscendC::BinaryRepeatParams());
-    settle();
+    vector_barrier();
   }
 
  private:
   template <Arithmetic kOp>
-  __aicore__ inline void pack(const Floats& from, int32_t cols, int32_t rows, int32_t pitch) {
+  __aicore__ inline void pack(const Floats& from, int32_t cols, int32_t rows,
+                              int32_t local_stride) {
     if constexpr (kOp == Arithmetic::kAdd) {
-      AscendC::WholeReduceSum(packed_, from, cols, rows, 1, 1, pitch / kBlockFloats);
+      AscendC::WholeReduceSum(packed_, from, cols, rows, 1, 1, local_stride / kBlockFloats);
     } else {
-      AscendC::WholeReduceMax(packed_, from, cols, rows, 1, 1, pitch / kBlockFloats,
+      AscendC::WholeReduceMax(packed_, from, cols, rows, 1, 1, local_stride / kBlockFloats,
                               AscendC::ReduceOrder::ORDER_ONLY_VALUE);
     }
-    settle();
+    vector_barrier();
   }
 
   int32_t rows_;
@@ -146,11 +149,11 @@ class ColumnReducer {
  public:
   __aicore__ inline void init(AscendC::TPipe&, const Tiling& tiling) {
     rows_ = tiling.rows;
-    pitch_ = tiling.pitch;
+    local_stride_ = tiling.local_stride;
   }
 
   __aicore__ inline Floats reserve_statistic(AscendC::TPipe& pipe) const {
-    return reserve_floats(pipe, pitch_);
+    return reserve_floats(pipe, local_stride_);
   }
 
   __aicore__ inline View view(const Floats& statistic) const { return per_column(statistic); }
@@ -158,12 +161,12 @@ class ColumnReducer {
   template <Arithmetic kOp>
   __aicore__ inline void reduce(const Floats& statistic, const Floats& values, const Tile& tile) {
     if (tile.row % rows_ == 0) start_reduction<kOp>(statistic, tile.cols);
-    sweep<kOp>(view(statistic), elements(values, tile), view(statistic), tile);
+    binary_op<kOp>(view(statistic), elements(values, tile), view(statistic), tile);
   }
 
  private:
   int64_t rows_;
-  int32_t pitch_;
+  int32_t local_stride_;
 };
 
 }  // namespace xbench::ascend
