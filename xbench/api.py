@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xbench.backends.base import Backend
-from xbench.backends.registry import backend_of, find_backend, loaded, named_backends
-from xbench.backends.user.function import Callable
+from xbench.backends.registry import backend_of, find_backend, load_plugin, named_backends
+from xbench.backends.user.function import CallableBackend
 from xbench.cases.selection import Selection, select
 from xbench.cases.sweep import Shape, parse_shapes
 from xbench.errors import Failed, OpError, UsageError
@@ -114,7 +114,7 @@ def run(op: OpLike, backend: BackendLike, **tensors_and_params: Any) -> dict[str
     if isinstance(backend, str) and backend not in named_backends():
         programs = load_config(None).backends
         backend = backend_of(planning.parse_entry(backend, programs), programs)
-    return run_once(_op(op), loaded(_backend(backend)), tensors_and_params)
+    return run_once(_op(op), load_plugin(_backend(backend)), tensors_and_params)
 
 
 def _displayable(plain: report.Report) -> Report:
@@ -151,7 +151,7 @@ def _backend(backend: BackendLike) -> Backend:
     if not callable(backend):
         raise UsageError(f"{backend!r} is not a backend: give a name or a callable.")
     name = getattr(getattr(backend, "func", backend), "__name__", type(backend).__name__)
-    return Callable(name=name, target=backend)
+    return CallableBackend(name=name, target=backend)
 
 
 def _entries(

@@ -45,7 +45,7 @@ class Tail:
         return bytes(self._kept).decode(errors="replace")
 
 
-def ending(status: int) -> str:
+def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     with suppress(ValueError):

@@ -94,7 +94,7 @@ def test_a_crash_ends_the_fuzzing_of_only_that_backend(fuzzed):
     assert "--shape 13x3 --dtype bfloat16" in repeats(rows)[0]["command"]
 
 
-def test_it_says_where_a_binary_departs_from_the_contract(tmp_path):
+def test_it_says_where_a_binary_violates_the_contract(tmp_path):
     for name, (text, _) in DEPARTURES.items():
         script(tmp_path / name, text)
     backends = ",".join(f"{name}=./{name}" for name in DEPARTURES)

@@ -26,7 +26,7 @@ def free_port():
 
 
 class Sshd:
-    """With `environment`, every destination but `stranger` and `closed` leads to it."""
+    """With `environment`, every destination but `unknown-key` and `closed` leads to it."""
 
     def __init__(self, folder: Path):
         needs(SSHD and shutil.which("ssh"), "OpenSSH")
@@ -41,7 +41,7 @@ class Sshd:
         self._closed.bind(("127.0.0.1", 0))
         (folder / "client").write_text(
             f"Host closed\n Port {self._closed.getsockname()[1]}\n"
-            "Host stranger\n HostKeyAlias unknown\n"
+            "Host unknown-key\n HostKeyAlias unknown\n"
             f"Host *\n HostName 127.0.0.1\n Port {self.port}\n User {getpass.getuser()}\n"
             f" IdentityFile {folder}/user\n IdentitiesOnly yes\n IdentityAgent none\n"
             f" HostKeyAlias tests\n UserKnownHostsFile {folder}/known\n"

@@ -65,7 +65,7 @@ def backend_of(entry: Entry, configured: Iterable[str] = ()) -> Backend:
     return find_backend(entry.spec, configured)
 
 
-def loaded(backend: Backend) -> Backend:
+def load_plugin(backend: Backend) -> Backend:
     """The backend itself, or for a plugin the backend that it imports. Raises Unavailable."""
     return backend.load() if isinstance(backend, plugin.Plugin) else backend
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout, suppress
 from typing import TypedDict
 
-from xbench.backends.registry import backend_of, loaded, named_backends
+from xbench.backends.registry import backend_of, load_plugin, named_backends
 from xbench.errors import Unavailable
 from xbench.ops.registry import all_ops
 from xbench.protocol.events import Event, Ready
@@ -38,7 +38,7 @@ def availability(settings: Settings, programs: Mapping[str, ProgramConfig]) -> l
         # The worker has shown that importing it neither crashes nor hangs.
         if name not in left_out or left_out[name].status == "unavailable":
             with suppress(Unavailable), redirect_stdout(sys.stderr):
-                backends[name] = loaded(backend)
+                backends[name] = load_plugin(backend)
     return [
         Availability(
             name=name,

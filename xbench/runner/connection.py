@@ -13,7 +13,7 @@ from typing import IO
 
 from pydantic import TypeAdapter, ValidationError
 
-from xbench.processes import Tail, ending, kill_tree, with_output
+from xbench.processes import Tail, describe_exit, kill_tree, with_output
 from xbench.protocol.bundle import FileBundle, Request
 from xbench.protocol.events import Crashed, Event, Unreachable
 from xbench.protocol.plan import Plan
@@ -98,7 +98,7 @@ class WorkerConnection(AbstractContextManager["WorkerConnection"]):
             for line in lines:
                 with suppress(ValidationError):
                     self._events.put(adapter.validate_json(line))
-        self._events.put(self._last_event(ending(self._process.wait()), bool(version_line)))
+        self._events.put(self._last_event(describe_exit(self._process.wait()), bool(version_line)))
 
     def _last_event(self, how: str, started: bool) -> Crashed | Unreachable:
         if not self.remote:

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from xbench.backends.base import Backend, Context
-from xbench.backends.registry import backend_of, loaded, named_backends
+from xbench.backends.registry import backend_of, load_plugin, named_backends
 from xbench.backends.user.plugin import BrokenPlugin
 from xbench.errors import Unavailable, UsageError
 from xbench.measure.devices.base import LiveDevice
@@ -127,7 +127,7 @@ def _load(
 
 def _open(slot: BackendSlot, given: Backend | None, plan: Plan, context: Context) -> None:
     try:
-        backend = slot.backend = given or loaded(backend_of(slot.entry))
+        backend = slot.backend = given or load_plugin(backend_of(slot.entry))
     except UsageError as error:
         raise Unavailable(str(error)) from None
     if not plan.cases:

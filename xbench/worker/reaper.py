@@ -18,7 +18,7 @@ from typing import IO, NoReturn
 
 import psutil
 
-from xbench.processes import ending, kill_descendants
+from xbench.processes import describe_exit, kill_descendants
 from xbench.protocol.bundle import Request, unpack
 from xbench.protocol.events import Crashed
 from xbench.protocol.plan import Plan
@@ -61,7 +61,7 @@ def main() -> None:
         with suppress(OSError):
             # The worker may have died in the middle of a line.
             events.write(b"\n")
-            write_event(events, Crashed(reason=f"the worker {ending(status)}"))
+            write_event(events, Crashed(reason=f"the worker {describe_exit(status)}"))
 
 
 def _run_child(plan: Plan, events: IO[bytes], scratch: list[Path]) -> NoReturn:

@@ -64,7 +64,7 @@ def test_each_host_gives_its_rows_or_its_reason(sshd, tmp_path):
     )
     reasons = {
         "closed": "Connection refused",
-        "stranger": "Host key verification failed",
+        "unknown-key": "Host key verification failed",
         "old": f"It has xbench 0.0.1, and this machine has {xbench.__version__}",
         "bare": "xbench is not installed there",
         "unset": "absent.sh: No such file",

@@ -12,7 +12,7 @@ from xbench.processes import (
     Program,
     Tail,
     TimeBudget,
-    ending,
+    describe_exit,
     kill_tree,
     with_output,
 )
@@ -79,7 +79,7 @@ class Client(AbstractContextManager["Client"]):
             status = process.wait()
         output = other_output + errors.text()
         budget.check(output)
-        raise Failed(with_output(f"the demo {ending(status)} under --serve", output))
+        raise Failed(with_output(f"the demo {describe_exit(status)} under --serve", output))
 
     def stop(self) -> None:
         if self._server is None:

@@ -7,7 +7,7 @@ from xbench.backends.native.client import Client
 from xbench.backends.native.contract import Answer, Description, last_object, read_line
 from xbench.dtypes import DTYPES
 from xbench.errors import Failed, Unsupported, Wrong
-from xbench.processes import Program, TimeBudget, ending
+from xbench.processes import Program, TimeBudget, describe_exit
 
 _DEFAULT_ITERS = 20
 _PROBE_TIMEOUT_S = 20.0
@@ -44,7 +44,7 @@ def _probes(
             line = "an" if has_error else "no"
             yield (
                 f'given {how}, it should print {{"error": "…"}} and exit non-zero, but it printed '
-                f"{line} error line and {ending(run.status)}"
+                f"{line} error line and {describe_exit(run.status)}"
             )
 
     if unknown := [dtype for dtype in description.dtypes if dtype not in DTYPES]:

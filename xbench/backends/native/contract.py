@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from xbench.backends.base import Job
 from xbench.errors import Failed, Unsupported, Wrong, explain
 from xbench.ops.rowwise.op import reduced_axis
-from xbench.processes import ProgramRun, ending, with_output
+from xbench.processes import ProgramRun, describe_exit, with_output
 from xbench.schema.case import as_flags
 
 # No real launch is outside these limits, and far outside them a bandwidth is not finite.
@@ -86,7 +86,7 @@ def read_line(run: ProgramRun, kind: type[Parsed]) -> Parsed:
     found = last_object(run.output)
     asked = " for --describe" if kind is Description else ""
     if run.status != 0 and not {"error", "wrong"} & set(found or {}):
-        raise run.failure(f"the demo {ending(run.status)}{asked}")
+        raise run.failure(f"the demo {describe_exit(run.status)}{asked}")
     if found is None:
         problem = "printed no JSON line"
         if last_object(run.errors) is not None:

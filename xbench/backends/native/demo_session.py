@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xbench.backends.base import Context, Job
 from xbench.backends.native.client import Client
 from xbench.backends.native.contract import Answer, case_flags
-from xbench.backends.native.exchange import TensorFiles
+from xbench.backends.native.tensor_files import TensorFiles
 from xbench.errors import Failed, Unsupported
 from xbench.measure.check.checker import Checker
 from xbench.measure.session import Method, Session

@@ -38,7 +38,7 @@ class UserFunction(Backend):
         return dataclasses.replace(kernel, emulated=emulated)
 
 
-class Callable(UserFunction):
+class CallableBackend(UserFunction):
     target: Function
 
     def load(self) -> Function:

@@ -15,7 +15,7 @@ from xbench.measure.check.checker import Checker
 from xbench.measure.session import Method, Session
 from xbench.measure.timing.quiet import wait_until_quiet
 from xbench.ops.interface import Tensors
-from xbench.processes import MOST_OUTPUT_BYTES, ProgramRun, TimeBudget, ending
+from xbench.processes import MOST_OUTPUT_BYTES, ProgramRun, TimeBudget, describe_exit
 from xbench.schema.config import ProgramConfig
 
 
@@ -99,7 +99,7 @@ class ProgramSession(Session):
         run = program.run([], self._budget)
         # A demo's JSON line gives the reason for its failure, so `_read` reports that.
         if run.status != 0 and self._table.reads != "xbench":
-            raise run.failure(f"it {ending(run.status)}")
+            raise run.failure(f"it {describe_exit(run.status)}")
         return run
 
     def _outputs(self) -> Tensors:
