@@ -33,6 +33,10 @@ class Failed(RuntimeError):
     """A backend's build or program failed."""
 
 
+class ProcessDied(Failed):
+    """A backend's process crashed, or its kernel faulted the device."""
+
+
 class TimedOut(Failed):
     """A backend's program ran past its timeout."""
 

@@ -61,7 +61,7 @@ def test_the_cases_of_a_lost_worker_and_of_a_lost_node_run_again(tmp_path):
 # Each worker notes its device as it starts, and waits for the other.
 OP = """
 import os, pathlib, time
-from xbench.ops.rmsnorm import OP
+from xbench.ops.builtin.rmsnorm import OP
 
 class Mine(type(OP)):
     name = "my_norm"

@@ -94,7 +94,7 @@ def test_each_host_gives_its_rows_or_its_reason(sshd, tmp_path):
 
 OP = """
 import xbench
-from xbench.ops.rmsnorm import OP
+from xbench.ops.builtin.rmsnorm import OP
 
 class Mine(type(OP)):
     name = "my_norm"
