@@ -38,9 +38,8 @@ class GuardedCopies:
         """Every copy at once, along a new first axis."""
         # Detached, so that no library takes a copy for a view of something larger.
         self.copies: list[Tensor] = [copy.detach() for copy in self.stacked]
-        if device.type == "cpu":
-            # Loops often prefetch past their input's end, which must not warm the next launch's.
-            self.copies.reverse()
+        # Kernels often prefetch past their input's end, which must not warm the next launch's.
+        self.copies.reverse()
 
     def guards_changed(self) -> bool:
         return bool((self._before != self._guard).any() | (self._after != self._guard).any())
