@@ -31,16 +31,20 @@ def compile_source(
     definitions: Mapping[str, str],
     *,
     arch: str | None = None,
+    capability: int | None = None,
     progress: Progress = quiet,
 ) -> Path:
-    """The shared library. Its path changes with its contents, so a process can load each."""
+    """The shared library. Its path changes with its contents, so a process can load each.
+
+    Without `arch`, it is built for the NVIDIA GPU of this `capability`, or else for those present.
+    """
     target = find_target(source_target(path))
     if not path.is_file() or not os.access(path, os.R_OK):
         raise UsageError(f"cannot read the source file {path}: check its path.")
     path = path.absolute()
     wrapper, text = f"xbench_source{path.suffix}", _wrapper_text(path, definitions)
     header = sources_root() / "native" / "include" / "xbench.h"
-    command = [*target.source_command(path, archs_for(target, arch)), "-I.", wrapper]
+    command = [*target.source_command(path, archs_for(target, arch), capability), "-I.", wrapper]
     variables = [os.environ.get(name) for name in ("CPATH", "LIBRARY_PATH", *target.variables)]
     settings = digest(
         text, command, variables, identity(target.compiler()), file_digest(header), _cpu_features()

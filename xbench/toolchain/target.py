@@ -38,10 +38,16 @@ class Target(ABC):
     def require_device(self, run_mode: str) -> None:
         """Raises Unavailable, with the fix. It is quick, and makes no device context."""
 
+    def require_own_kernels(self, capability: int | None) -> None:  # noqa: B027
+        """Raises Unavailable if the device is too old for our kernels; a user's may still run.
+
+        `capability` is that of the chosen NVIDIA GPU. With None, any device present will do.
+        """
+
     @abstractmethod
     def cmake_definitions(self, archs: list[str], run_mode: str) -> dict[str, str]:
         """With no `archs`, those of the devices present, or else a default."""
 
-    def source_command(self, source: Path, archs: list[str]) -> list[str]:
+    def source_command(self, source: Path, archs: list[str], capability: int | None) -> list[str]:
         """The compiler and flags that make an optimised shared library of such a source."""
         raise Unavailable(f"xbench cannot compile {source.name} by itself.")

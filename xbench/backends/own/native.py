@@ -1,15 +1,21 @@
 """Our demos and their launchers, built from native/ when they are missing or out of date."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xbench.backends.base import Context
 from xbench.backends.native import abi
 from xbench.backends.native.demo import DemoBackend
-from xbench.backends.native.launcher import Launcher
+from xbench.backends.native.launcher import Launcher, vendor_of
 from xbench.errors import Unavailable
 from xbench.processes import Program
 from xbench.toolchain import targets
+
+if TYPE_CHECKING:
+    from xbench.measure.devices.base import LiveDevice
 
 
 class NativeDemo(DemoBackend):
@@ -19,6 +25,7 @@ class NativeDemo(DemoBackend):
     def require(self, context: Context) -> None:
         if self._prebuilt() is None:
             targets.require(self.target, run_mode=context.settings.run_mode)
+            _require_own_kernels(self.target, context)
 
     def program(self, context: Context) -> Program:
         from xbench.toolchain.build import build
@@ -39,6 +46,20 @@ class NativeDemo(DemoBackend):
         return Path(chosen).absolute()
 
 
+class NativeLauncher(Launcher):
+    def device(self, context: Context) -> LiveDevice:
+        device = super().device(context)
+        _require_own_kernels(self.target, context)
+        return device
+
+
+def _require_own_kernels(target: str, context: Context) -> None:
+    # A demo also runs where PyTorch does not see its device.
+    is_seen = vendor_of(target) == "nvidia" and context.devices.sees("nvidia")
+    capability = context.devices.of("nvidia").capability if is_seen else None
+    targets.find_target(target).require_own_kernels(capability)
+
+
 BACKENDS = [
     NativeDemo(name="cpu_native", target="cpu", description="our CPU demo", verified="hardware"),
     NativeDemo(name="cuda_native", target="cuda", description="our CUDA demo", verified="hardware"),
@@ -51,19 +72,19 @@ BACKENDS = [
         vendors=("ascend",),
         verified="emulated",
     ),
-    Launcher(
+    NativeLauncher(
         name="cpu_launcher",
         target="cpu",
         description="the CPU demo's kernels, in process",
         verified="hardware",
     ),
-    Launcher(
+    NativeLauncher(
         name="cuda_launcher",
         target="cuda",
         description="the CUDA demo's kernels, in process",
         verified="hardware",
     ),
-    Launcher(
+    NativeLauncher(
         name="hip_launcher",
         target="hip",
         description="the HIP demo's kernels, in process",

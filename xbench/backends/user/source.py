@@ -23,5 +23,7 @@ class SourceFile(Launcher):
             name: str(int(value) if isinstance(value, bool) else value)
             for name, value in job.variant.items()
         }
-        arch = job.context.settings.arch
-        return compile_source(self.path, definitions, arch=arch, progress=progress)
+        arch, capability = job.context.settings.arch, job.device.capability
+        return compile_source(
+            self.path, definitions, arch=arch, capability=capability, progress=progress
+        )

@@ -25,6 +25,9 @@ class Conditions:
 
 
 class LiveDevice(ABC):
+    capability: int | None = None
+    """An NVIDIA GPU's compute capability, such as 90."""
+
     def __init__(
         self, host: str, place: str, name: str, vendor: str, tensors: torch.device, cache_bytes: int
     ) -> None:

@@ -45,6 +45,7 @@ class Gpu(Accelerator):
                 index, "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
             )
         else:
+            self.capability = 10 * properties.major + properties.minor
             uuid = f"GPU-{properties.uuid}"
             with suppress(Exception):
                 self._monitor = Monitor(uuid)

@@ -22,7 +22,7 @@ class Cpu(Target):
         # One build holds every instruction set, and picks among them when it runs.
         return {}
 
-    def source_command(self, source: Path, archs: list[str]) -> list[str]:
+    def source_command(self, source: Path, archs: list[str], capability: int | None) -> list[str]:
         language = ["-x", "c"] if source.suffix == ".c" else ["-std=c++17"]
         x86 = platform.machine().lower() in ("x86_64", "amd64")
         flags = ["-O3", "-march=native" if x86 else "-mcpu=native", "-shared", "-fPIC", "-pthread"]

@@ -90,6 +90,10 @@ class Hip(Target):
                 "No AMD GPU: check the driver with rocminfo, or name an AMD machine with --hosts."
             )
 
+    def require_own_kernels(self, capability: int | None) -> None:
+        if _on_nvidia():
+            CUDA.require_own_kernels(capability)
+
     def cmake_definitions(self, archs: list[str], run_mode: str) -> dict[str, str]:
         if _on_nvidia():
             platform = {"XBENCH_HIP_PLATFORM": "nvidia", "XBENCH_HIP_INCLUDE": str(_headers())}
@@ -100,10 +104,10 @@ class Hip(Target):
             "CMAKE_HIP_FLAGS": shlex.join(_flags()),
         }
 
-    def source_command(self, source: Path, archs: list[str]) -> list[str]:
+    def source_command(self, source: Path, archs: list[str], capability: int | None) -> list[str]:
         if _on_nvidia():
             platform = ["-D__HIP_PLATFORM_NVIDIA__", "-isystem", str(_headers()), *_user_flags()]
-            return [*CUDA.source_command(source, []), *platform, "-x", "cu"]
+            return [*CUDA.source_command(source, [], capability), *platform, "-x", "cu"]
         offloads = [f"--offload-arch={arch}" for arch in self._archs(archs)]
         flags = ["-O3", "-std=c++17", "-shared", "-fPIC", *_flags()]
         return [*self.compiler(), *flags, *offloads, "--hip-link", "-x", "hip"]
