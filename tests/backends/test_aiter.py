@@ -136,3 +136,20 @@ def test_asm_is_unavailable_in_releases_that_dropped_it(monkeypatch):
     del install_aiter(monkeypatch).layernorm2d_with_add_smoothquant_asm
     with pytest.raises(Unavailable, match=r"before 0\.1\.12"):
         find_backend("aiter_asm").import_library()
+
+
+def test_only_the_import_and_the_first_call_are_announced_as_builds(monkeypatch):
+    events = []
+    aiter = install_aiter(monkeypatch)
+    rms_norm = aiter.rms_norm
+    aiter.rms_norm = lambda *arguments: events.append("call") or rms_norm(*arguments)
+    job, backend = jobs.cpu_job("rmsnorm", (2, 8), "float16"), find_backend("aiter")
+    job.context.announce_build = lambda text: events.append("build" if text else "end")
+    monkeypatch.setattr(job.context.devices, "of", lambda vendor: job.device)
+    monkeypatch.setattr(type(backend), "import_library", lambda self: events.append("import"))
+    backend.device(job.context)
+    operands = {"x": torch.ones(2, 8), "weight": torch.ones(8)}
+    kernel = backend.kernel(job)
+    kernel.bind(operands)()
+    kernel.bind(operands)()
+    assert events == ["build", "import", "end", "build", "call", "end", "call"]

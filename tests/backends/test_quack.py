@@ -2,6 +2,7 @@ import pytest
 
 from tests.support import jobs
 from tests.support.stand_ins import definitions, held_to, install, normalise, signature, unpacked
+from xbench.backends.registry import find_backend
 
 OLD, NEW = "0.2.2", "0.6.5"
 
@@ -66,3 +67,26 @@ def test_the_current_release_has_a_float32_layernorm_of_any_width(release):
 )
 def test_what_it_lacks_is_unsupported(release, op, shape, params, reason):
     assert reason in jobs.refusal("quack", op, shape, "float16", **params)
+
+
+@pytest.mark.parametrize("release", [NEW], indirect=True)
+@pytest.mark.parametrize(
+    ("capability", "op", "dtype", "params", "widest", "too_wide"),
+    [
+        (90, "rmsnorm", "float32", {"residual": True}, 28672, 28676),
+        (90, "rmsnorm", "float32", {"residual": True}, 28672, 32768),
+        # From here two blocks share a row.
+        (90, "rmsnorm", "float32", {"residual": True, "rstd": True}, 57344, 65536),
+        (100, "rmsnorm", "float32", {"residual": True}, 229376, 262144),
+        (80, "softmax", "bfloat16", {}, 81920, 81928),
+        (89, "layernorm", "float32", {}, 24576, 24580),
+        (120, "rmsnorm", "float16", {"residual": True}, 196608, 262144),
+        (120, "softmax", "float32", {}, 196608, 262144),
+    ],
+)
+def test_a_row_must_fit_in_shared_memory(
+    release, monkeypatch, capability, op, dtype, params, widest, too_wide
+):
+    monkeypatch.setattr(jobs.context().devices.of("cpu"), "capability", capability)
+    assert find_backend("quack").kernel(jobs.cpu_job(op, (1, widest), dtype, **params))
+    assert "KiB of shared memory" in jobs.refusal("quack", op, (1, too_wide), dtype, **params)

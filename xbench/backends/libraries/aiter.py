@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from xbench.backends.base import Backend, Context, Job
 from xbench.backends.libraries import limits
+from xbench.backends.libraries.first_call import building_in_first_call
 from xbench.errors import Unavailable, Unsupported
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.bound import TRUNCATES_BFLOAT16
@@ -19,6 +20,8 @@ from xbench.schema.case import Case
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from xbench.measure.devices.base import LiveDevice
+
 # Every function takes those of these that its form has, in this order, and then epsilon.
 _ORDER = ("y", "x", "residual", "residual_out", "x_scale", "y_scale", "weight", "bias")
 _TRITON_MODULES = ("aiter.ops.triton.normalization.norm", "aiter.ops.triton.norm")
@@ -27,6 +30,13 @@ _WIDEST_ONE_PASS = 8192
 
 
 class Aiter(Backend):
+    def device(self, context: Context) -> LiveDevice:
+        device = context.devices.of(*self.vendors)
+        with context.building() as progress:
+            progress("Importing aiter, which builds its core the first time")
+            self.import_library()
+        return device
+
     def import_library(self) -> None:
         super().import_library()
         if not hasattr(importlib.import_module("aiter"), "layer_norm"):
@@ -77,7 +87,8 @@ class Aiter(Backend):
             call = functools.partial(entry, *tensors, eps)
             return (lambda: call().view(shape)) if allocates else call
 
-        return Kernel(bind, buffers=() if allocates else outputs)
+        kernel = Kernel(bind, buffers=() if allocates else outputs)
+        return building_in_first_call(kernel, job, "aiter")
 
 
 def _name(case: Case) -> str:

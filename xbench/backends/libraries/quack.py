@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from typing import TYPE_CHECKING
 
 from xbench.backends.base import Backend, Job
@@ -15,21 +16,27 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _VECTOR_BYTES = 16
-# It keeps a row in the shared memory of one cluster of 16 blocks.
+# The widest row that it is tuned for. It keeps a row in the shared memory of one cluster of blocks.
 _WIDEST = 262144
-# From this release on, the norms narrow their loads to suit the width. In 0.2 they do not.
-_ANY_WIDTH_RELEASE = (0, 6)
+# From this release on, the norms narrow their loads to suit the width, and clusters suit the GPU.
+_ADAPTIVE_RELEASE = (0, 6)
+_HOPPER = 90
+# The most shared memory that a block may have, by compute capability. The other GPUs have 99 KiB.
+_SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 101: 227, 103: 227, 110: 227}
 
 
 class Quack(Backend):
     def function(self, job: Job) -> Function:
         refuse_forms(job, "quant", "axis")
+        if job.op.name == "layernorm":
+            refuse_forms(job, "residual")
         refuse_empty(job)
         refuse_wider(job, _WIDEST)
         vector = _VECTOR_BYTES // FACTS[job.case.dtype].size_bytes
-        takes_any_width = job.op.name != "softmax" and _release() >= _ANY_WIDTH_RELEASE
+        takes_any_width = job.op.name != "softmax" and _release() >= _ADAPTIVE_RELEASE
         if job.fold.width % vector and not takes_any_width:
             raise Unsupported(f"Its {job.op.name} needs a width that is a multiple of {vector}.")
+        _refuse_unless_row_fits(job)
         if job.op.name == "layernorm":
             return _layernorm(job)
         # The package's attributes of these names are functions, which hide the modules.
@@ -55,8 +62,37 @@ def _release() -> tuple[int, ...]:
     return tuple(int(part) for part in importlib.import_module("quack").__version__.split(".")[:2])
 
 
+def _refuse_unless_row_fits(job: Job) -> None:
+    """Each block of a cluster keeps its part of the row in shared memory, and of the residual."""
+    width, size_bytes = job.fold.width, FACTS[job.case.dtype].size_bytes
+    capability = job.device.capability or _HOPPER
+    # A part is a whole number of vectors for each thread. Narrower rows than these always fit.
+    step = math.gcd(width, _VECTOR_BYTES // size_bytes) * (256 if width > 16384 else 128)
+    part = math.ceil(width / (step * _cluster_blocks(job, capability))) * step
+    needed_kib = part * size_bytes * (2 if job.case.params.get("residual") else 1) / 1024
+    # The reduction needs a few bytes too.
+    if needed_kib >= (shared_kib := _SHARED_KIB.get(capability, 99)):
+        raise Unsupported(
+            f"Its {job.op.name} needs over {needed_kib:.0f} KiB of shared memory in a block for "
+            f"this width, and this GPU has {shared_kib} KiB."
+        )
+
+
+def _cluster_blocks(job: Job, capability: int) -> int:
+    """How many blocks QuACK gives one row: the fewest, in powers of two, that keep parts short."""
+    width, op, is_float32 = job.fold.width, job.op.name, job.case.dtype == "float32"
+    if capability < _HOPPER:
+        return 1
+    longest_part, most_blocks = (32768 if is_float32 else 16384), 16
+    if capability // 10 == 12 and _release() >= _ADAPTIVE_RELEASE:
+        longest_part, most_blocks = (8192 if is_float32 and op != "softmax" else 16384), 8
+    blocks = 2 if op == "layernorm" and width > 8192 else 1
+    while blocks < most_blocks and width > blocks * longest_part:
+        blocks *= 2
+    return blocks
+
+
 def _layernorm(job: Job) -> Function:
-    refuse_forms(job, "residual")
     forward = getattr(importlib.import_module("quack.rmsnorm"), "layernorm_fwd", None)
     if forward is None:
         raise Unsupported("This release's layernorm has no bias: upgrade quack-kernels.")
