@@ -2,6 +2,7 @@ import pytest
 
 from tests.support import jobs, liger_interpreted
 from tests.support.stand_ins import install, unpacked
+from xbench.errors import Unavailable
 
 
 @pytest.fixture(scope="module")
@@ -40,3 +41,39 @@ def test_its_real_kernels_pass_the_check_and_are_not_timed(interpreter, op, para
 def test_what_it_lacks_is_unsupported(monkeypatch, op, shape, params, reason):
     install(monkeypatch, "liger_kernel.ops")
     assert reason in jobs.refusal("liger", op, shape, "float16", **params)
+
+
+@pytest.mark.parametrize(
+    ("op", "width", "params", "variables", "expected"),
+    [
+        ("rmsnorm", 64, {}, {}, "CuTe DSL"),
+        ("rmsnorm", 64, {"residual": True}, {}, "CuTe DSL"),
+        ("layernorm", 64, {}, {}, "CuTe DSL"),
+        ("softmax", 64, {}, {}, "CuTe DSL"),
+        # Twice, as Liger warns of a fallback only the first time.
+        ("rmsnorm", 63, {}, {}, "Triton"),
+        ("rmsnorm", 65, {}, {}, "Triton"),
+        ("rmsnorm", 64, {"rstd": True}, {}, "Triton"),
+        ("softmax", 64, {}, {"LIGER_KERNEL_BACKEND": "triton"}, "Triton"),
+    ],
+)
+def test_it_runs_what_liger_picks_and_says_which(
+    interpreter, op, width, params, variables, expected
+):
+    future = interpreter.submit(liger_interpreted.with_cutedsl, op, width, variables, **params)
+    assert future.result() == (expected, expected == "CuTe DSL")
+
+
+def test_an_implementation_that_cannot_run_here_is_unavailable(interpreter):
+    variables = {"LIGER_KERNEL_BACKEND": "cutile"}
+    with pytest.raises(Unavailable, match="nvidia-cutile"):
+        interpreter.submit(liger_interpreted.with_cutedsl, "softmax", 8, variables).result()
+
+
+def test_a_release_without_a_dispatcher_runs_its_autograd_function(monkeypatch):
+    class Softmax:
+        apply = staticmethod(lambda x: x.float().softmax(1).to(x.dtype))
+
+    install(monkeypatch, "liger_kernel")
+    install(monkeypatch, "liger_kernel.ops", LigerSoftmaxFunction=Softmax)
+    assert jobs.check("liger", "softmax", (2, 4, 8), "float16")

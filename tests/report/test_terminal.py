@@ -213,3 +213,8 @@ ROWS = st.builds(
 @given(st.lists(ROWS, min_size=1, max_size=6))
 def test_any_report_fits_100_columns_and_is_only_text(rows):
     assert re.sub("[\n\u200c\u200d]", "", table(*rows)).isprintable()
+
+
+def test_a_row_says_which_of_its_librarys_kernels_ran():
+    text = table(TORCH, timed("liger", 30, against=TORCH, implementation="CuTe DSL"))
+    assert "liger: implementation. CuTe DSL" in prose(text)

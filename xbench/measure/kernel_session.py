@@ -22,6 +22,7 @@ _MAX_DISTINCT = 4
 class KernelSession(Session):
     def __init__(self, kernel: Kernel, op_case: OpCase, device: LiveDevice, cache: Cache) -> None:
         self.timed = not kernel.emulated
+        self.implementation = kernel.implementation
         self._device = device
         self._rotation = Rotation(
             kernel, op_case.inputs, op_case.outputs, device, cache, op_case.overwrites

@@ -35,6 +35,8 @@ class Session(AbstractContextManager["Session"], ABC):
     """False in an emulator or interpreter."""
     interleaved = True
     """False for a program that must take all its samples in one run."""
+    implementation: str | None = None
+    """Which of its kernels runs, for a library that chooses between several."""
 
     @abstractmethod
     def run(self, inputs: Tensors) -> Tensors:
@@ -81,5 +83,6 @@ class Kernel:
     in_place: bool = False
     """It overwrites `x` with `y`, and `residual` with `residual_out`."""
     emulated: bool = False
+    implementation: str | None = None
     ignored: tuple[str, ...] = ()
     """Parameters that have non-default values in this case, and that it does not take."""

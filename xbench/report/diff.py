@@ -176,6 +176,7 @@ def _differences(old: Report, before: Result, new: Report, after: Result) -> Ite
     if before.timing and after.timing:
         facts += [
             (f"the timing method of {after.backend}", before.timing.method, after.timing.method),
+            (f"the implementation of {after.backend}", before.implementation, after.implementation),
             ("the cache", before.timing.cache, after.timing.cache),
         ]
     for what, was, now in facts:

@@ -63,6 +63,8 @@ def reasons(grid: Grid) -> list[str]:
             yield result.status, result.reason or ""
         elif result.timing is None and not grid.checks_only:
             yield "checked, not timed", result.reason or ""
+        if result.implementation:
+            yield "implementation", result.implementation
         if result.check and result.check.habits:
             yield "checked against its library's habit", "; ".join(result.check.habits)
 

@@ -75,6 +75,8 @@ def _data(grid: Grid) -> dict[str, Any]:
 def _row(result: Result) -> dict[str, Any]:
     habits = result.check.habits if result.check else []
     remarks = [result.reason, *result.warnings, *(f"habit: {habit}" for habit in habits)]
+    if result.implementation:
+        remarks.append(f"implementation: {result.implementation}")
     row: dict[str, Any] = {"status": result.status}
     if timing := figures.ranked_timing(result):
         if wall_us := figures.slow_caller_us(result):

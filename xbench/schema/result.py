@@ -79,6 +79,8 @@ class Result(Record):
     reason: str | None = None
     """Why the status is not `ok`."""
     warnings: list[str] = []
+    implementation: str | None = None
+    """Which of its kernels ran, for a library that chooses between several."""
     timing: Timing | None = None
     bytes: NonNegativeInt | None = None
     """Each input read once and each output written once."""

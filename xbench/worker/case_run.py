@@ -44,6 +44,7 @@ class _Row(BackendSlot):
     session: Session | None = None
     checker: Checker | None = None
     measured: Measured | None = None
+    implementation: str | None = None
 
 
 class CaseRun:
@@ -120,6 +121,7 @@ class CaseRun:
             row.session = sessions.enter_context(row.backend.prepare(job))
         if row.session is None:
             return
+        row.implementation = row.session.implementation
         row.checker = Checker(self._reference(row, self._first))
         with self._blame.backend(row):
             row.session.check(row.checker)
@@ -193,6 +195,7 @@ class CaseRun:
             backend=row.entry.label,
             device=row.device_id,
             status="ok",
+            implementation=row.implementation,
             bytes=self._op_case.bytes_moved,
         )
         if row.outcome is not None:
