@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from xbench import snapshot
 from xbench.backends.base import Backend
 from xbench.backends.registry import backend_of, find_backend, load_plugin, named_backends
 from xbench.backends.user.function import CallableBackend
@@ -26,6 +27,7 @@ from xbench.runner import planning
 from xbench.runner.config import load_config
 from xbench.runner.remote.placement import place
 from xbench.runner.run import Runner
+from xbench.runner.user_files import bundle_of
 from xbench.schema import report
 from xbench.schema.case import Param, as_list
 from xbench.schema.config import ProgramConfig
@@ -74,7 +76,7 @@ def compare(
     """Check and time backends. Other keywords are the op's parameters, or flags such as `iters`.
 
     `shape`, `dtype` and each parameter may be a list, to sweep. With a callable, or an op that is
-    an object, everything runs in this process and nothing isolates a crash.
+    an object, those run in this process, where nothing isolates a crash.
     """
     # These keywords are newer than the plugin interface, so an op's parameter of the name wins.
     own = _op(op).defaults()
@@ -95,16 +97,19 @@ def compare(
     tables = load_config(None if config is None else Path(config))
     entries, objects = _entries(backends, variants or {}, tables.backends)
     plan = planning.make_plan(cases, entries, settings, op_files, tables.backends)
-    placement = place([str(name) for name in as_list(hosts or ())], ray, tables.hosts)
-    runner = Runner(plan, placement, output and Path(output), bool(resume))
-    if not objects and isinstance(op, str):
-        return _displayable(runner.run())
-    if hosts or ray or resume:
+    in_this_process = bool(objects) or not isinstance(op, str)
+    if in_this_process and (hosts or ray or resume):
         raise UsageError(
             "hosts, ray and resume need code that is in a file, to send it or to see whether it "
             "has changed: name each function as FILE.py:NAME, and the op as FILE.py."
         )
-    return _displayable(runner.run(run_here=functools.partial(_run_in_this_process, objects)))
+    if output is not None and not (isinstance(output, str | os.PathLike) and os.fspath(output)):
+        raise UsageError(f"output={output!r} is not a path: give one like 'run.json'.")
+    placement = place([str(name) for name in as_list(hosts or ())], ray or None, tables.hosts)
+    runner = Runner(plan, placement, Path(output) if output else None, bool(resume))
+    if in_this_process:
+        return _displayable(runner.run(run_here=functools.partial(_run_in_this_process, objects)))
+    return _displayable(runner.run())
 
 
 def run(op: OpLike, backend: BackendLike, **tensors_and_params: Any) -> dict[str, Tensor]:
@@ -123,11 +128,18 @@ def _displayable(plain: report.Report) -> Report:
 
 def _run_in_this_process(objects: Mapping[str, Backend], plan: Plan, listener: Listener) -> None:
     from xbench.worker.blame import DeviceFault
+    from xbench.worker.isolation.fork_server import ForkServer
     from xbench.worker.plan_run import run_plan
 
+    bundle = bundle_of(plan, remote=False)
+    files = {file.path: data for file, data in zip(bundle.files, bundle.contents, strict=True)}
     try:
-        with scratch_folders() as scratch:
-            run_plan(plan, listener, scratch, objects)
+        with (
+            scratch_folders() as scratch,
+            snapshot.using(files, scratch[-1] / "snapshot"),
+            ForkServer() as server,
+        ):
+            run_plan(plan, listener, scratch, server, objects)
     except OpError as error:
         raise UsageError(str(error)) from None
     except DeviceFault as error:

@@ -1,5 +1,6 @@
 """Running other programs: with bounded output, a timeout, and a readable exit status."""
 
+import ctypes
 import errno
 import os
 import signal
@@ -14,10 +15,12 @@ from typing import IO, Any
 
 import psutil
 
+from xbench import snapshot
 from xbench.errors import Failed, TimedOut
 
 MOST_OUTPUT_BYTES = 16 << 20
 _REASON_CHARACTERS = 600
+_PR_SET_PDEATHSIG = 1
 _KILL_ATTEMPTS = 1000
 _START_HINTS: dict[int | None, str] = {
     errno.ENOEXEC: ". Is it built for this machine? A script needs a #! line",
@@ -89,12 +92,32 @@ def _session_members(leader: int) -> list[psutil.Process]:
     return members
 
 
+def kill_session(leader: int) -> None:
+    """End a process that leads its own session, and everything that it started."""
+    with suppress(OSError):
+        # Stopped first, or a script would go on to its next line as each child is killed.
+        os.kill(leader, signal.SIGSTOP)
+        kill_descendants(leader)
+        os.kill(leader, signal.SIGKILL)
+    _kill_all(lambda: _session_members(leader))
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def last_output(tail: Tail) -> str:
+    """What a Python process printed; of a fatal error's traceback, only the innermost frame."""
+    before, marker, dump = tail.text(wait_s=0.2).partition("Fatal Python error:")
+    lines = dump.splitlines()
+    current = next((at for at, line in enumerate(lines) if line.startswith("Current thread")), 0)
+    return before + marker + "\n".join(lines[:1] + lines[current + 1 : current + 2])
+
+
 def kill_tree(process: "subprocess.Popen[Any]") -> None:
     """Kill a program that was started in a session of its own, and everything that it started."""
     if process.poll() is None:
-        # Stopped first, or a script would go on to its next line as each child is killed.
-        process.send_signal(signal.SIGSTOP)
-        kill_descendants(process.pid)
+        kill_session(process.pid)
     # A child whose parent has ended is no longer a descendant, but stays in the session. Killing
     # the process group would not do: ninja gives each compiler its own.
     _kill_all(lambda: _session_members(process.pid))
@@ -166,7 +189,10 @@ class Program:
     def start(self, arguments: Sequence[str], stdin: int) -> "subprocess.Popen[bytes]":
         try:
             return subprocess.Popen(
-                [*self.command, *arguments],
+                [
+                    *(snapshot.command_word(w, self.folder or Path()) for w in self.command),
+                    *arguments,
+                ],
                 cwd=self.folder,
                 env=self.environment,
                 stdin=stdin,

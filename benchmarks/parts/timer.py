@@ -21,7 +21,7 @@ def cupti_us(backend: str, case: Case) -> float:
     from xbench.backends.base import Job
     from xbench.backends.registry import find_backend
     from xbench.protocol.plan import Settings
-    from xbench.worker.plan_run import new_context
+    from xbench.worker.process_state import new_context
 
     op, context = find_op(case.op), new_context(Settings(), [])
     device = context.devices.of("nvidia")

@@ -91,7 +91,8 @@ def test_a_crash_ends_the_fuzzing_of_only_that_backend(fuzzed):
     assert [row["status"] for row in rows[:3]] == ["ok", "ok", "failed"]
     assert all("not run" in row["reason"] for row in rows[3:])
     assert [row["status"] for row in fuzzed[1]["raises"]].count("failed") == 1
-    assert "--shape 13x3 --dtype bfloat16" in repeats(rows)[0]["command"]
+    assert repeats(rows)[0]["case"]["shape"] == [1, 3]
+    assert repeats(rows)[0]["inputs"] in repeats(rows)[0]["command"]
 
 
 def test_it_says_where_a_binary_violates_the_contract(tmp_path):

@@ -56,8 +56,12 @@ def test_what_lies_past_an_input_is_not_the_next_launchs():
 def test_an_in_place_kernel_sees_the_cases_inputs_on_every_launch():
     seen = []
 
+    def values(inputs):
+        """In any order: the tests for remembered results move a few launches' values around."""
+        return digest({k: inputs[k].flatten().sort().values for k in ("x", "residual")})
+
     def in_place(x, residual, weight, eps):
-        seen.append(digest({"x": x, "residual": residual}))
+        seen.append(values({"x": x, "residual": residual}))
         residual += x
         x.copy_(correct(residual, weight, eps))
 
@@ -67,9 +71,7 @@ def test_an_in_place_kernel_sees_the_cases_inputs_on_every_launch():
         reference_for("rmsnorm", SHAPE, "float16", {"residual": True}, number=n) for n in (0, 1)
     )
     assert len(seen) > 128
-    assert set(seen) == {
-        digest({k: each.inputs[k] for k in ("x", "residual")}) for each in references
-    }
+    assert set(seen) == {values(each.inputs) for each in references}
 
 
 def test_a_slow_first_call_is_in_no_sample():

@@ -123,10 +123,13 @@ class Backend(BaseModel):
 
     def device(self, context: Context) -> LiveDevice:
         """The device that it runs on, or Unavailable."""
-        choose = context.devices.chosen if len(self.vendors) > 1 else context.devices.of
-        device = choose(*self.vendors)
+        device = self.choose_device(context)
         self.import_library()
         return device
+
+    def choose_device(self, context: Context) -> LiveDevice:
+        choose = context.devices.chosen if len(self.vendors) > 1 else context.devices.of
+        return choose(*self.vendors)
 
     def software(self, context: Context) -> dict[str, str]:
         """Versions and builds, for the report."""
@@ -156,6 +159,9 @@ class Backend(BaseModel):
     def contract_violations(self, context: Context) -> list[str]:
         """For `xbench check`: violations of the demo contract that no case would reveal."""
         return []
+
+    def restart(self) -> None:
+        """If it has a process of its own, give the next case a new one."""
 
     def habits_for(self, case: Case) -> tuple[str, ...]:
         """The `habits` that apply to this case."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from xbench.backends import libraries, own
 from xbench.backends.base import Backend
+from xbench.backends.native.launcher import vendor_of
 from xbench.backends.user import plugin
 from xbench.backends.user.function import FunctionInFile
 from xbench.backends.user.program import program_backend
@@ -55,7 +56,7 @@ def find_backend(spec: str, configured: Iterable[str] = ()) -> Backend:
     if path != Path(spec):
         if not (attribute := spec.rpartition(":")[2]).isidentifier():
             raise UsageError(f"say which function of {path} to run, as in {path}:my_kernel.")
-        return FunctionInFile(name=spec, path=path, attribute=attribute)
+        return FunctionInFile(name=spec, path=path.absolute(), attribute=attribute)
     return _backend_of_file(spec, path)
 
 
@@ -77,7 +78,8 @@ def _backend_of_file(spec: str, path: Path) -> Backend:
     if path.suffix == ".py" and not runnable:
         raise UsageError(f"say which function of {path} to run, as in {path}:my_kernel.")
     try:
-        return SourceFile(name=spec, path=path, target=source_target(path))
+        target = source_target(path)
+        return SourceFile(name=spec, path=path, target=target, vendors=(vendor_of(target),))
     except UsageError as error:
         if not runnable:
             raise UsageError(f"{error} If it is a demo, make it executable.") from None

@@ -29,6 +29,10 @@ ONE_OUTPUT = (
     "It returns the same memory from every call, so its outputs stay in the cache and its time may "
     "be too low. Allocate them in the call, or name them as parameters to get buffers for them."
 )
+NEW_INPUTS = (
+    "It is faster on inputs that it has seen before, as when it remembers results. So each sample "
+    "is one launch on new inputs, which adds a few µs. Remove the cache."
+)
 PROFILED = "It ran under --profile: an attached profiler slows launches. Time it again without."
 SHARED_DEVICE = "Another process was using the device. Stop it, or choose another with --device."
 BUSY_CPUS = "Other processes were using the CPUs. Stop them, or leave them room with --threads."
@@ -54,3 +58,24 @@ def above_ceiling(cache: str | None) -> str:
 
 def no_ceiling(cause: str) -> str:
     return f"The copy could not be timed, so there is no share of it ({cause})."
+
+
+def own_threads(threads: int) -> str:
+    return (
+        f"It set PyTorch's thread count to {threads}, and ran with that. "
+        "Remove torch.set_num_threads, and use --threads."
+    )
+
+
+def in_groups(size: int) -> str:
+    return (
+        f"Only {size} of your kernels are loaded at once, so the rows were timed in groups, each "
+        "beside the baseline. Run close rows of different groups again together."
+    )
+
+
+def not_isolated(label: str, cause: str) -> str:
+    return (
+        f"{label} shares a process with other rows, which it could affect: a second process "
+        f"could not open the device ({cause})."
+    )

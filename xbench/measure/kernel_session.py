@@ -2,16 +2,20 @@
 
 import time
 
+import torch
+
 from xbench.errors import Wrong
 from xbench.measure import advice
 from xbench.measure.check.bits import same_bits
 from xbench.measure.check.checker import Checker
+from xbench.measure.devices.accelerator import Accelerator
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.session import Kernel, Method, Session
 from xbench.measure.timing import timer_for
+from xbench.measure.timing.new_inputs import NewInputTimer
 from xbench.measure.timing.quiet import wait_until_quiet
 from xbench.measure.timing.rotation import Rotation
-from xbench.ops.interface import OpCase, Tensors
+from xbench.ops.interface import OpCase, Operand, Tensors
 from xbench.schema.result import Cache
 
 # A fault that shows only on some calls needs several calls. Slow kernels get the minimum.
@@ -44,8 +48,33 @@ class KernelSession(Session):
                 break
             checker.accept(self._call())
         self._rotation.check_bounds()
+        self._check_small_changes(checker)
+
+    def _check_small_changes(self, checker: Checker) -> None:
+        """A kernel may remember results by a version, a sum, or a few values of some inputs."""
+        inputs = checker.reference.inputs
+        for name, tensor in inputs.items():
+            if not tensor.is_floating_point() or tensor.numel() < 2:
+                continue
+            at = (tensor.numel() - 1) * 3 // 7
+            changed = {**inputs, name: tensor.clone()}
+            changed[name].view(-1)[at : at + 2] = tensor.view(-1)[at : at + 2].flip(0)
+            outputs = self._call(changed)
+            # The change need not show in a right result, so the reference decides.
+            if checker.repeats(outputs) and not same_bits(changed[name], tensor):
+                try:
+                    checker.reference.check_with(changed, outputs)
+                except Wrong as error:
+                    raise Wrong(
+                        "it returned a remembered (cached) result after two elements of "
+                        f"{name} had been swapped: {error}"
+                    ) from None
+            self._rotation.write_first_copy(inputs)
 
     def start_timing(self, checker: Checker) -> None:
+        on_new_inputs = NewInputTimer(self._rotation, self._device, checker.reference.inputs)
+        if on_new_inputs.is_needed():
+            self._timer = on_new_inputs
         self._rotation.restore_if_in_place()
         self._timer.start_timing(checker.accepts)
 
@@ -91,12 +120,13 @@ class KernelSession(Session):
         with self._device.profiling(name):
             self._rotation.launch(0)
 
-    def _call(self) -> Tensors:
+    def _call(self, other_inputs: "Tensors | None" = None) -> Tensors:
         rotation = self._rotation
         rotation.poison_outputs((0,))
         # An output that the kernel allocates now tends to get the block that was just poisoned.
         rotation.forget(0)
         rotation.restore_if_in_place()
+        rotation.write_first_copy(other_inputs or {})
         self._device.synchronize()
         rotation.launch(0)
         self._device.synchronize()
@@ -113,3 +143,21 @@ class KernelSession(Session):
                     "written after the call had returned. Wait for the thread"
                 )
         return on_return
+
+
+def load_own_kernels(device: LiveDevice, timed: bool) -> None:
+    """Open an accelerator and run a trivial session, as each kernel's first launch is slow."""
+    if not isinstance(device, Accelerator):
+        return
+    device.select()
+    operand = Operand((64,), "bfloat16")
+    kernel = Kernel(lambda own: lambda: own["x"].roll(1).flip(0))
+    rotation = Rotation(kernel, {"x": operand}, {"y": operand}, device, "cold")
+    rotation.load({"x": torch.ones(64, dtype=torch.bfloat16, device=device.torch_device)})
+    if timed:
+        timer = timer_for(rotation, device)
+        timer.start_timing(None)
+        timer.sample()
+    rotation.poison_inputs()
+    rotation.restore()
+    rotation.check_bounds()

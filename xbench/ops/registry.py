@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pkgutil
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -60,6 +61,13 @@ def register(op: Operation) -> Operation:
         raise UsageError(f"the op name {op.name!r} is taken: give yours another.")
     _from_files[op.name] = op
     return op
+
+
+def is_object(name: str, op_files: Sequence[str]) -> bool:
+    """Whether this op was given as a Python object, and so exists in this process alone."""
+    found = all_ops()[name]
+    installed = found is builtin_ops().get(name) or found is _plugins()[0].get(name)
+    return not installed and not op_files
 
 
 def is_op_file(text: str) -> bool:

@@ -20,7 +20,8 @@ class BundledFile(Frozen):
 class FileBundle(NamedTuple):
     """The files as they were when the run began, so that every worker gets the same."""
 
-    origin: str
+    origin: str | None
+    """The working folder, or None if the worker is on this machine."""
     files: list[BundledFile]
     contents: list[bytes]
 
@@ -56,13 +57,15 @@ def with_paths(plan: Plan, move: Callable[[str], str]) -> Plan:
     )
 
 
-def unpack(request: Request, stream: IO[bytes], folder: Path) -> Plan:
+def unpack(request: Request, stream: IO[bytes], folder: Path) -> tuple[Plan, dict[str, bytes]]:
     """Copies the sender's layout under `folder`, where relative imports and includes still work.
 
+    On the sender's own machine the files stay where they are, and their contents are returned.
     Raises OSError, or EOFError if the stream stops short.
     """
     if (origin := request.origin) is None:
-        return request.plan
+        files = {file.path: b"".join(_chunks(stream, file.size_bytes)) for file in request.files}
+        return request.plan, files
     copies = {}
     for file in request.files:
         copy = folder / os.path.normpath(f"/{file.path}").lstrip("/")
@@ -74,7 +77,7 @@ def unpack(request: Request, stream: IO[bytes], folder: Path) -> Plan:
     plan = with_paths(request.plan, lambda path: copies.get(path, path))
     entries = [_relocated(entry, origin) for entry in plan.entries]
     configured = [_relocated(entry, origin) for entry in plan.configured]
-    return plan.model_copy(update={"entries": entries, "configured": configured})
+    return plan.model_copy(update={"entries": entries, "configured": configured}), {}
 
 
 def _chunks(stream: IO[bytes], size_bytes: int) -> Iterator[bytes]:

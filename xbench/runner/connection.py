@@ -48,13 +48,11 @@ def other_version(version: str) -> Unreachable:
 class WorkerConnection(AbstractContextManager["WorkerConnection"]):
     """`command` starts a reaper. Leaving the block ends it and all that it started.
 
-    With a bundle the reaper is on another machine, so no backend is blamed for a disconnect.
+    If the reaper is on another machine, no backend is blamed for a disconnect.
     """
 
-    def __init__(
-        self, command: Sequence[str], plan: Plan, bundle: FileBundle | None = None
-    ) -> None:
-        self.remote, self._program = bundle is not None, command[0]
+    def __init__(self, command: Sequence[str], plan: Plan, bundle: FileBundle) -> None:
+        self.remote, self._program = bundle.origin is not None, command[0]
         # A session of its own keeps Ctrl-C from reaching it before we have decided what to do.
         pipe = subprocess.PIPE
         self._process = process = subprocess.Popen(
@@ -68,19 +66,18 @@ class WorkerConnection(AbstractContextManager["WorkerConnection"]):
         threading.Thread(target=self._send, args=(plan, bundle), daemon=True).start()
         threading.Thread(target=self._receive, args=(process.stdout,), daemon=True).start()
 
-    def _send(self, plan: Plan, bundle: FileBundle | None) -> None:
+    def _send(self, plan: Plan, bundle: FileBundle) -> None:
         """Only this thread touches the pipe, as a write to a stalled machine can block."""
         with suppress(OSError, ValueError), self._stdin as pipe:
-            request = Request(plan=plan)
-            if bundle is not None:
-                request = Request(
-                    plan=plan, origin=bundle.origin, files=bundle.files, silence_s=_SILENCE_S
-                )
+            silence_s = _SILENCE_S if self.remote else None
+            request = Request(
+                plan=plan, origin=bundle.origin, files=bundle.files, silence_s=silence_s
+            )
             self._started.wait()
             if self._closing.is_set():
                 return
             pipe.write(request.model_dump_json().encode() + b"\n")
-            pipe.writelines(bundle.contents if bundle else ())
+            pipe.writelines(bundle.contents)
             pipe.flush()
             while not self._closing.wait(request.silence_s and request.silence_s / 6):
                 pipe.write(b"\n")

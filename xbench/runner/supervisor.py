@@ -7,9 +7,10 @@ worker starts the case again without it.
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 from xbench.errors import OpError, UsageError
-from xbench.processes import with_output
+from xbench.processes import last_output, with_output
 from xbench.protocol.events import (
     Building,
     CaseFinished,
@@ -23,6 +24,7 @@ from xbench.protocol.events import (
 )
 from xbench.protocol.plan import Entry, Outcome, Plan
 from xbench.runner.connection import WorkerConnection, local_command
+from xbench.runner.user_files import bundle_of
 from xbench.schema.case import Case
 from xbench.schema.result import Result
 
@@ -43,14 +45,13 @@ class WorkerStopped(UsageError):
         self.event = event
 
 
-def _start_local(plan: Plan) -> WorkerConnection:
-    return WorkerConnection(local_command(), plan)
-
-
 def supervise(
-    plan: Plan, listener: Listener, start: Callable[[Plan], WorkerConnection] = _start_local
+    plan: Plan, listener: Listener, start: Callable[[Plan], WorkerConnection] | None = None
 ) -> None:
     """The listener gets a CaseFinished for every case, once and in order. Raises WorkerStopped."""
+    start = start or partial(
+        WorkerConnection, local_command(), bundle=bundle_of(plan, remote=False)
+    )
     remaining: Plan | None = plan
     while remaining is not None:
         with start(remaining) as connection:
@@ -88,7 +89,7 @@ class _Supervisor:
             if isinstance(event, Crashed):
                 # If the worker died before it reached any backend, the machine is the cause.
                 status = "failed" if self._ready or label else "unavailable"
-                reason = with_output(event.reason.rstrip("."), self._last_output())
+                reason = with_output(event.reason.rstrip("."), last_output(self._connection.output))
                 return Outcome(status=status, reason=reason, device=self._turn.device)
             building = isinstance(event, Building)
             self._track(event)
@@ -112,14 +113,6 @@ class _Supervisor:
             else:
                 self._finished += 1
                 self._excluded.update(event.excluded)
-
-    def _last_output(self) -> str:
-        """What it printed; of a fatal error's traceback, only the innermost frame."""
-        output = self._connection.output.text(wait_s=0.2)
-        before, marker, dump = output.partition("Fatal Python error:")
-        lines = dump.splitlines()
-        current = next((i for i, line in enumerate(lines) if line.startswith("Current thread")), 0)
-        return before + marker + "\n".join(lines[:1] + lines[current + 1 : current + 2])
 
     def plan_after(self, outcome: Outcome) -> Plan | None:
         """What is left for the next worker."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from xbench.errors import UsageError
 from xbench.protocol.bundle import BundledFile, FileBundle, with_paths
 from xbench.protocol.plan import Plan
+from xbench.snapshot import MAX_FILE_BYTES, program_file
 
 MOST_FILES = 10_000
 _C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".asc", ".h", ".hpp", ".cuh")
@@ -30,10 +31,15 @@ def with_absolute_paths(plan: Plan) -> Plan:
     return with_paths(plan, lambda path: absolute(path) if Path(path).is_file() else path)
 
 
-def bundle_of(plan: Plan) -> FileBundle:
-    bundle = FileBundle(str(Path.cwd()), [], [])
-    for path in files_of(plan):
+def bundle_of(plan: Plan, remote: bool = True) -> FileBundle:
+    bundle = FileBundle(str(Path.cwd()) if remote else None, [], [])
+    for path in files_of(plan) + ([] if remote else _programs_of(plan)):
         try:
+            # A local worker reads a large file itself, and reports a file that it cannot read.
+            if not remote and (
+                path.stat().st_size > MAX_FILE_BYTES or not os.access(path, os.R_OK)
+            ):
+                continue
             data = path.read_bytes()
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}.") from None
@@ -42,6 +48,13 @@ def bundle_of(plan: Plan) -> FileBundle:
         bundle.files.append(file)
         bundle.contents.append(data)
     return bundle
+
+
+def _programs_of(plan: Plan) -> list[Path]:
+    """Those of xbench.toml. They are built for one machine, and are never sent to another."""
+    tables = [entry.external for entry in (*plan.entries, *plan.configured) if entry.external]
+    files = (program_file(word, Path(table.folder)) for table in tables for word in table.command)
+    return [Path(file) for file in dict.fromkeys(files) if file]
 
 
 def files_of(plan: Plan) -> list[Path]:

@@ -44,10 +44,18 @@ def compile_source(
     path = path.absolute()
     wrapper, text = f"xbench_source{path.suffix}", _wrapper_text(path, definitions)
     header = sources_root() / "native" / "include" / "xbench.h"
+    # Otherwise two libraries in one process share the statics of their inline functions.
+    exports = sources_root() / "native" / "common" / "exports.map"
     command = [*target.source_command(path, archs_for(target, arch), capability), "-I.", wrapper]
     variables = [os.environ.get(name) for name in ("CPATH", "LIBRARY_PATH", *target.variables)]
     settings = digest(
-        text, command, variables, identity(target.compiler()), file_digest(header), _cpu_features()
+        text,
+        file_digest(exports),
+        command,
+        variables,
+        identity(target.compiler()),
+        file_digest(header),
+        _cpu_features(),
     )
     # It names the files that this source included when it was last compiled.
     listing = cache.entry("includes", settings)
@@ -57,6 +65,7 @@ def compile_source(
 
     def compile_in(scratch: Path, *flags: str) -> None:
         (scratch / wrapper).write_bytes(os.fsencode(text))
+        shutil.copy(exports, scratch)
         shutil.copy(header, scratch)
         run([*command, *flags], f"compiling {path.name}", folder=scratch)
 
@@ -71,8 +80,9 @@ def compile_source(
         included = sorted({str(path), *_included(scratch / "includes.d")})
         (scratch / "listing").write_text(json.dumps(included))
         (scratch / "listing").replace(listing)
+    link = ["-Xlinker", "--version-script=exports.map", "-o", _LIBRARY]
     folder = cache.cached(
-        "source", key, [_LIBRARY], lambda scratch: compile_in(scratch, "-o", _LIBRARY), progress
+        "source", key, [_LIBRARY], lambda scratch: compile_in(scratch, *link), progress
     )
     return folder / _LIBRARY
 

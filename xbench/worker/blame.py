@@ -9,7 +9,7 @@ import torch
 from xbench.backends.base import Backend
 from xbench.errors import Failed, OpError, TimedOut, Unavailable, Unsupported, UsageError, Wrong
 from xbench.measure.devices.base import LiveDevice
-from xbench.protocol.events import Building, Listener, Turn
+from xbench.protocol.events import Building, Listener, Notice, Turn
 from xbench.protocol.plan import Entry, Outcome
 from xbench.schema.case import Case
 from xbench.schema.result import Status
@@ -27,6 +27,16 @@ _STATUSES: dict[type[Exception], Status] = {
 
 class DeviceFault(BaseException):
     """A device error that this process cannot clear. No handler of Exception may swallow it."""
+
+
+def synchronize(device: LiveDevice | None) -> None:
+    """A fault shows only once the device reaches it, which must be before its turn ends."""
+    try:
+        if device is not None:
+            device.synchronize()
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        raise DeviceFault(f"it faulted the device: {first_line}") from None
 
 
 @dataclass
@@ -80,16 +90,13 @@ class Blame:
         finally:
             self._announce(turn, slot)
 
+    def notify(self, text: str) -> None:
+        self._emit(Notice(text=text))
+
     def announce_build(self, text: str | None) -> None:
         self._emit(self._turn if text is None else Building(text=text))
 
     def _announce(self, turn: Turn, slot: BackendSlot | None = None) -> None:
-        # Device errors are asynchronous, so sync now to blame the backend whose turn is ending.
-        try:
-            if self._slot is not None and self._slot.device is not None:
-                self._slot.device.synchronize()
-        except Exception as error:
-            first_line = str(error).strip().partition("\n")[0]
-            raise DeviceFault(f"it faulted the device: {first_line}") from None
+        synchronize(self._slot.device if self._slot else None)
         self._turn, self._slot = turn, slot
         self._emit(turn)

@@ -46,10 +46,12 @@ def run_worker(plan: Plan, events: IO[bytes], scratch: list[Path]) -> None:
         return
 
     from xbench.worker.blame import DeviceFault
+    from xbench.worker.isolation.fork_server import ForkServer
     from xbench.worker.plan_run import TooLarge, run_plan
 
+    (server := ForkServer()).fork_now(closing=events)
     try:
-        run_plan(plan, lambda event: write_event(events, event), scratch)
+        run_plan(plan, lambda event: write_event(events, event), scratch, server)
     except UsageError as error:
         case = error.case if isinstance(error, TooLarge) else None
         write_event(events, Refused(reason=str(error), case=case))

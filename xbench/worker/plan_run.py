@@ -1,30 +1,31 @@
 """What a worker does with a Plan, in its own process or in the caller's."""
 
-import socket
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-
-import torch
 
 from xbench.backends.base import Backend, Context
 from xbench.backends.registry import backend_of, load_plugin, named_backends
 from xbench.backends.user.plugin import BrokenPlugin
 from xbench.errors import Unavailable, UsageError
+from xbench.measure import advice
 from xbench.measure.devices.base import LiveDevice
-from xbench.measure.devices.cpu import keeping_freed_memory
-from xbench.measure.devices.pool import KIND_OF_VENDOR, DevicePool
+from xbench.measure.devices.pool import KIND_OF_VENDOR
 from xbench.ops.interface import InputSet, OpCase
 from xbench.ops.registry import find_op
 from xbench.protocol.events import CaseFinished, DeviceOpened, Listener, Ready
 from xbench.protocol.plan import NOT_RUN, Entry, Outcome, Plan, Settings
 from xbench.schema.case import Case
-from xbench.schema.result import Result
+from xbench.schema.result import FAILING, Result
 from xbench.worker.blame import BackendSlot, Blame
 from xbench.worker.case_run import CaseRun, needed_bytes
 from xbench.worker.fuzzer import Fuzzer
+from xbench.worker.isolation.fork_server import ForkServer
+from xbench.worker.isolation.proxy import IsolatedBackend
+from xbench.worker.isolation.rows import RowProcesses
+from xbench.worker.process_state import measuring, new_context
 
 
 class TooLarge(UsageError):
@@ -35,14 +36,12 @@ class TooLarge(UsageError):
         self.case = case
 
 
-def new_context(settings: Settings, scratch: list[Path], host: str | None = None) -> Context:
-    threads = settings.threads or torch.get_num_threads()
-    devices = DevicePool(host or socket.gethostname(), settings.device, threads)
-    return Context(settings.model_copy(update={"threads": threads}), devices, scratch)
-
-
 def run_plan(
-    plan: Plan, emit: Listener, scratch: list[Path], given: Mapping[str, Backend] | None = None
+    plan: Plan,
+    emit: Listener,
+    scratch: list[Path],
+    server: ForkServer,
+    given: Mapping[str, Backend] | None = None,
 ) -> None:
     """`given` has, by label, backends passed as Python objects, which have no spec.
 
@@ -52,7 +51,16 @@ def run_plan(
         find_op(file)
     context, blame = new_context(plan.settings, scratch, plan.host), Blame(emit)
     context.announce_build = blame.announce_build
-    with closing(context), _threads(context.settings), keeping_freed_memory(), torch.no_grad():
+    entries = plan.entries or [
+        *(Entry(label=n, spec=n) for n in named_backends()),
+        *plan.configured,
+    ]
+    loadable = [entry for entry in entries if entry.label not in {*plan.excluded, *(given or ())}]
+    with (
+        closing(context),
+        measuring(context.settings),
+        RowProcesses(loadable, plan, context, server) as processes,
+    ):
         op_cases = []
         for case in plan.cases:
             op = find_op(case.op)
@@ -65,8 +73,9 @@ def run_plan(
             if must_fit:
                 both = context.devices.of("cpu"), context.devices.chosen(*KIND_OF_VENDOR)
                 _check_fits(must_fit, max(both, key=lambda d: d.free_bytes()), 1, plan.settings)
-        slots = _load(plan, context, blame, given or {})
-        devices = Counter(slot.device for slot in slots if slot.device and slot.outcome is None)
+        slots = _load(entries, plan, context, blame, given or {}, processes)
+        first_group = processes.groups(slots, None)[0]
+        devices = Counter(s.device for s in first_group if s.device and s.outcome is None)
         for device, backends in devices.items() if must_fit else ():
             _check_fits(must_fit, device, backends, plan.settings)
         for device in dict.fromkeys(slot.device for slot in slots if slot.device):
@@ -79,25 +88,56 @@ def run_plan(
         for op_case in op_cases:
             own = [replace(s, outcome=crashed.get(s.entry.label, s.outcome)) for s in slots]
             if fuzzer is None:
-                first = InputSet(op_case, plan.settings.seed)
-                emit(CaseFinished(results=CaseRun(first, context, blame).run(plan.run, own)))
+                emit(
+                    _compare(
+                        InputSet(op_case, plan.settings.seed), own, plan, context, blame, processes
+                    )
+                )
             else:
-                finished = fuzzer.run(op_case, own)
-                finished.excluded.update(_exclude(slots, finished.results, crashed))
+                finished = CaseFinished(results=[])
+                for group in processes.groups(own, None):
+                    processes.run_only([s.entry.label for s in group if s.outcome is None])
+                    part = fuzzer.run(op_case, group)
+                    finished.results.extend(part.results)
+                    finished.inputs.update(part.inputs)
+                died = {*crashed, *processes.take_deaths()}
+                finished.excluded.update(_exclude(slots, finished.results, died))
                 emit(finished)
             crashed = {}
-            for device in devices:
+            for device in {slot.device for slot in slots if slot.device}:
                 device.release()
 
 
+def _compare(
+    first: InputSet,
+    slots: list[BackendSlot],
+    plan: Plan,
+    context: Context,
+    blame: Blame,
+    processes: RowProcesses,
+) -> CaseFinished:
+    """With too many rows to hold at once, each group shares its rounds with the baseline."""
+    labels = [slot.entry.label for slot in slots]
+    groups = processes.groups(slots, plan.settings.baseline or next(iter(labels), None))
+    results: dict[str, Result] = {}
+    for group in groups:
+        processes.run_only([slot.entry.label for slot in group if slot.outcome is None])
+        for result in CaseRun(first, context, blame).run(plan.run, group):
+            if len(groups) > 1 and result.timing is not None:
+                result.warnings.append(advice.in_groups(processes.limit))
+            if result.backend not in results or result.status in FAILING:
+                results[result.backend] = result
+    return CaseFinished(results=[results[label] for label in labels])
+
+
 def _exclude(
-    slots: list[BackendSlot], results: list[Result], crashed: Mapping[str, Outcome]
+    slots: list[BackendSlot], results: list[Result], crashed: set[str]
 ) -> dict[str, Outcome]:
     """A crash or a hang takes seconds, so `xbench check` allows each backend only one."""
     excluded = {
         row.backend: Outcome(status=row.status, reason=NOT_RUN, device=row.device)
         for row in results
-        if row.status == "timeout" or row.backend in crashed
+        if row.status == "timeout" or (row.backend in crashed and row.status in FAILING)
     }
     for slot in slots:
         if slot.outcome is None and slot.entry.label in excluded:
@@ -106,16 +146,21 @@ def _exclude(
 
 
 def _load(
-    plan: Plan, context: Context, blame: Blame, given: Mapping[str, Backend]
+    entries: Sequence[Entry],
+    plan: Plan,
+    context: Context,
+    blame: Blame,
+    given: Mapping[str, Backend],
+    processes: RowProcesses,
 ) -> list[BackendSlot]:
-    everything = [Entry(label=name, spec=name) for name in named_backends()] + plan.configured
     slots = []
-    for entry in plan.entries or everything:
+    for entry in entries:
         slot, broken = BackendSlot(entry, outcome=plan.excluded.get(entry.label)), False
         if slot.outcome is None:
             with blame.backend(slot):
                 try:
-                    _open(slot, given.get(entry.label), plan, context)
+                    backend = given.get(entry.label) or _isolated(entry, processes, blame)
+                    _open(slot, backend, plan, context)
                 except BrokenPlugin:
                     broken = True
                     raise
@@ -123,6 +168,18 @@ def _load(
         if plan.entries or broken or not absent:
             slots.append(slot)
     return slots
+
+
+def _isolated(entry: Entry, processes: RowProcesses, blame: Blame) -> Backend | None:
+    if (process := processes.by_label.get(entry.label)) is None:
+        return None
+    processes.start_from(entry.label)
+    if (cause := process.call("cannot_open_device")) is None:
+        return IsolatedBackend(process=process, **process.call("load"))
+    # A GPU in exclusive mode admits only one process.
+    processes.by_label.pop(entry.label).stop()
+    blame.notify(advice.not_isolated(entry.label, cause))
+    return None
 
 
 def _open(slot: BackendSlot, given: Backend | None, plan: Plan, context: Context) -> None:
@@ -143,16 +200,6 @@ def _wanted(backend: Backend, plan: Plan) -> bool:
     kinds, device = {KIND_OF_VENDOR.get(vendor) for vendor in backend.vendors}, plan.settings.device
     has_op = backend.ops is None or any(case.op in backend.ops for case in plan.cases)
     return has_op and (device is None or device.partition(":")[0] in kinds)
-
-
-@contextmanager
-def _threads(settings: Settings) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(settings.threads or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _check_fits(

@@ -18,14 +18,15 @@ from typing import IO, NoReturn
 
 import psutil
 
-from xbench.processes import describe_exit, kill_descendants
+from xbench import snapshot
+from xbench.processes import describe_exit, die_with_parent, kill_descendants
 from xbench.protocol.bundle import Request, unpack
 from xbench.protocol.events import Crashed
 from xbench.protocol.plan import Plan
 from xbench.worker.main import run_worker, write_event
 from xbench.worker.scratch import scratch_folders
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_CHILD_SUBREAPER = 36
 _GRACE_S = 1.0
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -41,7 +42,7 @@ def main() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with scratch_folders() as scratch:
         try:
-            plan = unpack(request, sys.stdin.buffer, scratch[-1] / "files")
+            plan, files = unpack(request, sys.stdin.buffer, scratch[-1] / "files")
         except EOFError:
             return
         except OSError as error:
@@ -49,7 +50,8 @@ def main() -> None:
             write_event(events, Crashed(reason=reason))
             return
         if (pid := os.fork()) == 0:
-            _run_child(plan, events, scratch)
+            with snapshot.using(files, scratch[-1] / "snapshot"):
+                _run_child(plan, events, scratch)
         try:
             status = _wait(pid, request.silence_s)
         finally:
@@ -69,7 +71,7 @@ def _run_child(plan: Plan, events: IO[bytes], scratch: list[Path]) -> NoReturn:
     try:
         os.setsid()
         # If the reaper is killed, nothing else would stop the worker.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        die_with_parent()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         run_worker(plan, events, scratch)

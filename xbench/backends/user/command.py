@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from xbench import snapshot
 from xbench.backends.base import Job
 from xbench.backends.native.contract import folded
 from xbench.errors import Unavailable, Unsupported
@@ -55,6 +56,9 @@ def require_program(table: ProgramConfig) -> None:
     folder, name = Path(table.folder), table.command[0]
     if not folder.is_dir():
         raise Unavailable(f"Its working folder {folder} does not exist: make it, or fix `folder`.")
+    for word in table.command:
+        # From here on, the run keeps these files as they are now.
+        snapshot.command_word(word, folder)
     if PLACEHOLDER.search(name):
         return
     if "/" in name and not (folder / name).is_file():

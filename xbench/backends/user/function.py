@@ -47,6 +47,7 @@ class CallableBackend(UserFunction):
 
 class FunctionInFile(UserFunction):
     path: Path
+    """Absolute, as the function may change the working folder."""
     attribute: str
 
     def device(self, context: Context) -> LiveDevice:
@@ -56,12 +57,13 @@ class FunctionInFile(UserFunction):
         return device
 
     def load(self) -> Function:
+        typed = self.name.rpartition(":")[0]
         try:
             module = import_file(self.path)
         except (Exception, SystemExit) as error:
-            raise Failed(f"{self.path} cannot be loaded: {describe(error)}") from None
+            raise Failed(f"{typed} cannot be loaded: {describe(error)}") from None
         function: Function | None = getattr(module, self.attribute, None)
         if not callable(function):
             known = [k for k, v in vars(module).items() if callable(v) and not k.startswith("_")]
-            raise unknown(f"function in {self.path}:", self.attribute, known)
+            raise unknown(f"function in {typed}:", self.attribute, known)
         return function

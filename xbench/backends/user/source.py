@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from xbench import snapshot
 from xbench.backends.base import Job
 from xbench.backends.native.launcher import Launcher
 
@@ -24,6 +25,11 @@ class SourceFile(Launcher):
             for name, value in job.variant.items()
         }
         arch, capability = job.context.settings.arch, job.device.capability
-        return compile_source(
-            self.path, definitions, arch=arch, capability=capability, progress=progress
-        )
+        path = snapshot.source_path(self.path)
+        while True:
+            library = compile_source(
+                path, definitions, arch=arch, capability=capability, progress=progress
+            )
+            # A file may have been saved while it compiled.
+            if path == (path := snapshot.source_path(self.path)):
+                return library

@@ -17,7 +17,7 @@ class Checker:
     def __init__(self, reference: Reference, earlier: "Checker | None" = None) -> None:
         """`earlier` checked the same backend on other inputs."""
         self.reference = reference
-        self._earlier = earlier
+        self.earlier = earlier
         self.errors: dict[str, OutputError] = {}
         self.varies = False
         """Whether correct launches have differed, so that each costs a full check."""
@@ -28,7 +28,7 @@ class Checker:
 
     def accept(self, outputs: Tensors) -> None:
         """Raise Wrong unless the outputs of one more launch are right."""
-        if self._random or not self._repeats(outputs):
+        if self._random or not self.repeats(outputs):
             self._check(outputs)
         if self._random:
             self.reference.check_random(outputs, self._earlier_random)
@@ -36,7 +36,7 @@ class Checker:
 
     def accept_quickly(self, outputs: Tensors) -> None:
         """As `accept`, but skips the random outputs if the others repeat bit for bit."""
-        if not self._repeats(outputs):
+        if not self.repeats(outputs):
             self._check(outputs)
 
     def accepts(self, outputs: Tensors) -> bool:
@@ -46,7 +46,7 @@ class Checker:
             return False
         return True
 
-    def _repeats(self, outputs: Tensors) -> bool:
+    def repeats(self, outputs: Tensors) -> bool:
         if self._accepted is None:
             return False
         return all(same_bits(outputs[name], kept) for name, kept in self._accepted.items())
@@ -59,17 +59,17 @@ class Checker:
         if self._accepted is None:
             self.errors = errors
             self._accepted = {k: v.clone() for k, v in outputs.items() if k not in self._random}
-        elif not self._repeats(outputs):
+        elif not self.repeats(outputs):
             self.varies = True
 
     def _reason_prefix(self, outputs: Tensors) -> str:
-        earlier = self._earlier
+        earlier = self.earlier
         if self._accepted is None and earlier is None:
             return ""
         if all(poisoned(tensor).all() for tensor in outputs.values()):
             return "it relies on a remembered (cached) result, and wrote nothing on a later call: "
         if self._accepted is not None:
             return "it is right on some calls only: "
-        if earlier is not None and earlier._repeats(outputs):
+        if earlier is not None and earlier.repeats(outputs):
             return "it returned a remembered (cached) result after its inputs had changed: "
         return "on a second set of inputs, "

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -51,6 +51,10 @@ class Reference:
     def check_random(self, outputs: Tensors, earlier: Sequence[Tensors]) -> None:
         with self.blame_op():
             self.op_case.check_random(outputs, earlier)
+
+    def check_with(self, inputs: Tensors, outputs: Tensors) -> None:
+        """As `check`, for outputs that were computed from other inputs."""
+        replace(self, inputs=inputs, cache=ReferenceCache()).check(outputs)
 
     def check(self, outputs: Tensors) -> dict[str, OutputError]:
         """Each output's error, or Wrong. Expects dense tensors of the right shape and dtype."""

@@ -9,6 +9,14 @@ from xbench.errors import Unsupported, Wrong
 from xbench.measure.session import Kernel
 from xbench.ops.interface import Operand, Tensors
 
+PLAIN = frozenset([type(None), torch.Tensor, tuple, list, dict])
+
+
+def unpacked(returned: object) -> object:
+    if isinstance(returned, Mapping):
+        return dict(returned.items())
+    return tuple(returned) if isinstance(returned, tuple | list) else returned
+
 
 def name_outputs(
     returned: object,
@@ -45,6 +53,14 @@ def _conform(
 ) -> torch.Tensor:
     if not isinstance(value, torch.Tensor):
         raise Wrong(f"{name} is a {type(value).__name__}, expected a tensor")
+    if type(value) not in (torch.Tensor, torch.nn.Parameter) or value.is_neg():
+        kind = "negated view" if type(value) is torch.Tensor else type(value).__name__
+        raise Wrong(
+            f"{name} is a {kind}, which could do its work when it is read, outside the timer. "
+            "Return a plain tensor"
+        )
+    if value.layout != torch.strided:
+        raise Wrong(f"{name} has the layout {value.layout}, expected a dense tensor")
     if value.device != device:
         raise Wrong(f"{name} is on {value.device}, expected {device}")
     dtype = name_of(value.dtype)

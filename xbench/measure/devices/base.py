@@ -71,7 +71,9 @@ class LiveDevice(ABC):
 
     @cached_property
     def _eviction_buffer(self) -> torch.Tensor:
-        return torch.ones(ROTATION_CACHES * self.cache_bytes // 4, device=self.torch_device)
+        return torch.ones(
+            ROTATION_CACHES * self.cache_bytes // 4, dtype=torch.float32, device=self.torch_device
+        )
 
 
 class DemoDevice(LiveDevice):

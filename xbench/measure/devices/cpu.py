@@ -15,8 +15,14 @@ from xbench.measure import advice
 from xbench.measure.devices.base import Conditions, LiveDevice
 
 _UNKNOWN_CACHE_BYTES = 32 << 20
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_GLIBC_DEFAULTS = {_M_TRIM_THRESHOLD: 128 << 10, _M_MMAP_MAX: 65536}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+# glibc raises both thresholds by itself as large blocks are freed, up to these values. Any mallopt
+# turns that off for good, so going back to its starting values would slow the caller's allocations.
+_GLIBC_SETTLED = {
+    _M_TRIM_THRESHOLD: ("TRIM_THRESHOLD", 64 << 20),
+    _M_MMAP_THRESHOLD: ("MMAP_THRESHOLD", 32 << 20),
+    _M_MMAP_MAX: ("MMAP_MAX", 65536),
+}
 
 
 class Cpu(LiveDevice):
@@ -57,8 +63,9 @@ def keeping_freed_memory() -> Iterator[None]:
     try:
         yield
     finally:
-        for option, value in _GLIBC_DEFAULTS.items():
-            mallopt(option, value)
+        for option, (name, value) in _GLIBC_SETTLED.items():
+            chosen = os.environ.get(f"MALLOC_{name}_", "")
+            mallopt(option, min(int(chosen), 2**31 - 1) if chosen.isdecimal() else value)
 
 
 def _others_s() -> float:

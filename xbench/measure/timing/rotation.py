@@ -7,7 +7,7 @@ from torch import Tensor
 
 from xbench.errors import Wrong
 from xbench.measure.check.bits import as_integers, poison, same_bits
-from xbench.measure.check.returned import name_outputs
+from xbench.measure.check.returned import PLAIN, name_outputs, unpacked
 from xbench.measure.devices.base import ROTATION_CACHES, LiveDevice
 from xbench.measure.session import Kernel
 from xbench.ops.interface import Operand, Tensors
@@ -102,7 +102,9 @@ class Rotation:
         self._loaded: Tensors = {}
 
     def launch(self, copy: int) -> None:
-        self._returned[copy] = self._launches[copy]()
+        returned = self._launches[copy]()
+        # Any other container could compute its items when they are read, after the timer.
+        self._returned[copy] = returned if type(returned) in PLAIN else unpacked(returned)
 
     def copies_of(self, name: str) -> list[torch.Tensor]:
         return self._buffers[name].copies
@@ -113,7 +115,13 @@ class Rotation:
 
     def restore(self) -> None:
         for name, tensor in self._loaded.items():
-            self._buffers[name].stacked.copy_(tensor)
+            # Through .data, as a kernel would write: the tensor's version does not change.
+            self._buffers[name].stacked.data.copy_(tensor)
+
+    def write_first_copy(self, inputs: Tensors) -> None:
+        """Until the next restore, or until the loaded inputs are written again."""
+        for name, tensor in inputs.items():
+            self._buffers[name].copies[0].data.copy_(tensor)
 
     def restore_if_in_place(self) -> None:
         if self.kernel.in_place:

@@ -41,7 +41,7 @@ class WorkerSlot(ABC):
 class CommandSlot(WorkerSlot):
     """Starts each worker with a command. With a bundle, the worker is on another machine."""
 
-    def __init__(self, name: str, command: Sequence[str], bundle: FileBundle | None) -> None:
+    def __init__(self, name: str, command: Sequence[str], bundle: FileBundle) -> None:
         self.name, self._command, self._bundle = name, command, bundle
         self._lock = threading.Lock()
         self._connection: WorkerConnection | None = None

@@ -46,13 +46,16 @@ def find_hosts(texts: Sequence[str], tables: Mapping[str, HostConfig]) -> dict[s
 
 def assignments_of(plan: Plan, hosts: Mapping[str, HostConfig]) -> list[Assignment]:
     here = HostConfig(destination=LOCAL)
-    bundle = bundle_of(plan) if any(host != here for host in hosts.values()) else None
+    bundles = {remote: bundle_of(plan, remote) for remote in {h != here for h in hosts.values()}}
 
     def assignment(name: str, host: HostConfig) -> Assignment:
         if host == here:
-            own, slot = plan, CommandSlot(name, local_command(), None)
+            own, slot = plan, CommandSlot(name, local_command(), bundles[False])
         else:
-            own, slot = with_absolute_paths(plan), CommandSlot(name, command_of(host), bundle)
+            own, slot = (
+                with_absolute_paths(plan),
+                CommandSlot(name, command_of(host), bundles[True]),
+            )
         return Assignment(name, own, [slot], lambda device: device.host == name)
 
     return [assignment(name, host) for name, host in hosts.items()]

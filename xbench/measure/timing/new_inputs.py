@@ -1,0 +1,77 @@
+"""Timing a kernel that remembers results, and so does no work on the rotation's equal copies."""
+
+import time
+
+from xbench.measure import advice
+from xbench.measure.devices.accelerator import Accelerator
+from xbench.measure.devices.base import LiveDevice
+from xbench.measure.timing.rotation import Rotation
+from xbench.measure.timing.timer import Accepts, Timer
+from xbench.ops.interface import Tensors
+
+# A launch on new inputs counts as slower than its repeat from this factor and this margin.
+_FACTOR, _MARGIN_US = 1.15, 3.0
+# Each pair scores 1 if it is slower and -1 if not, until the score reaches one of these.
+_HONEST, _REMEMBERS = -3, 12
+_GATE_US = 500.0
+
+
+class NewInputTimer(Timer):
+    """Each sample is one launch, on inputs that the kernel has not seen."""
+
+    def __init__(self, rotation: Rotation, device: LiveDevice, inputs: Tensors) -> None:
+        super().__init__(rotation)
+        self._device, self._inputs, self._shift = device, inputs, 0
+        self.method = "events" if isinstance(device, Accelerator) else "clock"
+        self.warnings[advice.NEW_INPUTS] = None
+
+    def is_needed(self) -> bool:
+        """Whether a launch on new inputs is slower, again and again, than the same one repeated."""
+        score = 0
+        while _HONEST < score < _REMEMBERS:
+            self._shift += 1
+            new_us, repeated_us = self._launch_us(evict=False), self._launch_us(evict=False)
+            score += 1 if new_us > _FACTOR * repeated_us + _MARGIN_US else -1
+        self.replay_first()
+        return score == _REMEMBERS
+
+    def start_timing(self, accepts: Accepts | None) -> None:
+        """There is no batch to size."""
+
+    def sample(self) -> float:
+        self._shift += 1
+        time_us = self._launch_us(evict=self.rotation.cache == "cold")
+        self.replay_first()
+        return time_us
+
+    def replay_first(self) -> None:
+        """Leave the case's own inputs and outputs in place, for the checks."""
+        self.rotation.write_first_copy(self._inputs)
+        self.replay()
+
+    def replay(self) -> None:
+        self.rotation.launch(0)
+        self._device.synchronize()
+
+    def _launch_us(self, evict: bool) -> float:
+        device, rotation = self._device, self.rotation
+        # Shifted values keep their distribution, and the order that a branch predictor learns.
+        for name, tensor in self._inputs.items():
+            shifted = tensor.roll(self._shift) if tensor.is_floating_point() else tensor
+            rotation.write_first_copy({name: shifted})
+        rotation.forget(0)
+        if not isinstance(device, Accelerator):
+            if evict:
+                device.evict()
+            began = time.perf_counter_ns()
+            rotation.launch(0)
+            return max(time.perf_counter_ns() - began, 1) / 1e3
+        start, stop = device.event(), device.event()
+        device.spin(_GATE_US)
+        if evict:
+            device.evict()
+        start.record()
+        rotation.launch(0)
+        stop.record()
+        device.synchronize()
+        return max(float(start.elapsed_time(stop)) * 1e3, 1e-3)

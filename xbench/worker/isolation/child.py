@@ -1,0 +1,188 @@
+"""A row's process: it holds one backend and its session. The reference stays in the worker."""
+
+import faulthandler
+import functools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import psutil
+import torch
+
+from xbench import snapshot
+from xbench.backends.base import Job
+from xbench.backends.registry import backend_of, load_plugin
+from xbench.backends.user.plugin import Plugin
+from xbench.errors import Failed, ProcessDied, Unavailable, UsageError
+from xbench.measure import advice
+from xbench.measure.check.checker import Checker
+from xbench.measure.check.reference import Reference
+from xbench.measure.devices.base import DemoDevice, LiveDevice
+from xbench.measure.kernel_session import load_own_kernels
+from xbench.measure.session import Method, Session
+from xbench.measure.timing.rotation import Rotation
+from xbench.ops.interface import OpCase, Tensors
+from xbench.ops.registry import find_op
+from xbench.protocol.plan import Entry, Settings
+from xbench.schema.case import Case
+from xbench.user_code import describe
+from xbench.worker.blame import DeviceFault, synchronize
+from xbench.worker.isolation.channel import KNOWN_ERRORS, Channel, SharedMemory
+from xbench.worker.process_state import measuring, new_context
+
+
+class Start(NamedTuple):
+    """The first message to a row's process."""
+
+    entry: Entry
+    settings: Settings
+    op_files: list[str]
+    scratch: list[Path]
+    files: dict[str, bytes]
+
+
+class CheckerKey(NamedTuple):
+    """Stands for one of the worker's Checkers. Its inputs are sent the first time only."""
+
+    key: int
+    earlier: int
+    inputs: "Tensors | None"
+
+
+class _RemoteReference:
+    def __init__(self, op_case: OpCase, inputs: Tensors, call: Callable[..., Any]) -> None:
+        self.op_case, self.inputs, self._call = op_case, inputs, call
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(self._call, method)
+
+
+def serve_row(connection: Connection, memory: SharedMemory) -> None:
+    faulthandler.enable(2)
+
+    def in_forked_copy() -> None:
+        # A kernel that calls fork() returns twice. The copy must not go on as a second worker.
+        connection.close()
+        Rotation.launch = lambda *_: os._exit(0)  # type: ignore[method-assign]
+
+    os.register_at_fork(after_in_child=in_forked_copy)
+    row = _Row()
+    channel = row.channel = Channel(connection, memory, row)
+    start: Start = channel.receive()
+    with snapshot.using(start.files, start.scratch[-1] / "snapshot"), measuring(start.settings):
+        row.begin(start)
+        channel.serve()
+
+
+class _Row:
+    """The worker calls the public methods."""
+
+    channel: Channel
+
+    def begin(self, start: Start) -> None:
+        """This runs none of the user's code, so all rows can do it at the same time."""
+        self._start, self._context = start, new_context(start.settings, start.scratch)
+        self._context.announce_build = functools.partial(self.channel.call, "announce_build")
+        self._device: LiveDevice | None = None
+        self._stack, self._checkers = ExitStack(), dict[int, Checker]()
+        self._cannot_open: str | None = None
+        self._grown_bytes = 0
+        try:
+            with suppress(Unavailable, UsageError):
+                if not isinstance(backend := backend_of(start.entry), Plugin):
+                    load_own_kernels(backend.choose_device(self._context), start.settings.timed)
+        except RuntimeError as error:
+            self._cannot_open = describe(error).partition("\n")[0]
+
+    def cannot_open_device(self) -> str | None:
+        return self._cannot_open
+
+    def load(self) -> dict[str, Any]:
+        """The backend's fields."""
+        with self._users_code():
+            for file in self._start.op_files:
+                find_op(file)
+            self._backend = load_plugin(backend_of(self._start.entry))
+            return self._backend.model_dump(include={"name", "ops", "vendors"})
+
+    def open(self, parameters: list[str]) -> tuple[str, str | None, dict[str, str], set[str]]:
+        """The vendor; the name of an emulated device; the software; the parameters it takes."""
+        with self._users_code():
+            device = self._device = self._backend.device(self._context)
+            emulated = device.record.name if isinstance(device, DemoDevice) else None
+            taken = set(filter(self._backend.takes, parameters))
+            return device.record.vendor, emulated, self._backend.software(self._context), taken
+
+    def prepare(self, case: Case, seed: int) -> tuple[dict[str, object], tuple[str, ...]]:
+        """The session's attributes, and the backend's habits."""
+        assert self._device is not None
+        entry, backend = self._start.entry, self._backend
+        with self._users_code():
+            self._op_case = find_op(case.op).for_case(case)
+            backend.check_op(case.op)
+            job = Job(self._op_case, self._device, self._context, entry.label, seed, entry.variant)
+            session = self._stack.enter_context(backend.prepare(job))
+            self._session: Session | None = session
+            names = [k for k, v in vars(Session).items() if k[0] != "_" and not callable(v)]
+            return {name: getattr(session, name) for name in names}, backend.habits_for(case)
+
+    def on_session(self, method: str, *arguments: object) -> tuple[Any, dict[int, Any], int]:
+        """The result, each checker's findings, and the memory taken since the process began."""
+        with self._users_code():
+            mirrored = [self._checker(a) if isinstance(a, CheckerKey) else a for a in arguments]
+            result = getattr(self._session, method)(*mirrored)
+        if isinstance(result, Method) and result.name == "clock":
+            threads = torch.get_num_threads()
+            if threads != self._start.settings.threads:
+                result.warnings.append(advice.own_threads(threads))
+        found = {key: (checker.errors, checker.varies) for key, checker in self._checkers.items()}
+        return result, found, self._grown_bytes
+
+    def close_session(self) -> int:
+        assert self._device is not None
+        with self._users_code():
+            self._session = None
+            self._checkers.clear()
+            self._stack.close()
+            self._device.release()
+        return self._grown_bytes
+
+    def _checker(self, sent: CheckerKey) -> Checker:
+        if sent.inputs is not None:
+            call = functools.partial(self._on_reference, sent.key)
+            reference = cast(Reference, _RemoteReference(self._op_case, sent.inputs, call))
+            self._checkers[sent.key] = Checker(reference, self._checkers.get(sent.earlier))
+        return self._checkers[sent.key]
+
+    def _on_reference(self, *arguments: object) -> Any:
+        synchronize(self._device)
+        return self.channel.call("on_reference", *arguments)
+
+    @contextmanager
+    def _users_code(self) -> Iterator[None]:
+        device = self._device
+        try:
+            try:
+                if device is not None:
+                    device.select()
+                before_bytes = self._used_bytes(device)
+                yield
+            finally:
+                synchronize(device)
+            self._grown_bytes += self._used_bytes(device) - before_bytes
+        except DeviceFault as fault:
+            raise ProcessDied(str(fault)) from None
+        except (*KNOWN_ERRORS, UsageError):
+            raise
+        except (Exception, SystemExit) as error:
+            raise Failed(describe(error)) from None
+
+    def _used_bytes(self, device: LiveDevice | None) -> int:
+        """Only its changes mean anything."""
+        if device is None or device.torch_device.type == "cpu":
+            memory = psutil.Process().memory_info()
+            return int(memory.rss - memory.shared)
+        return -device.free_bytes()

@@ -1,0 +1,85 @@
+"""Which rows get a process, and how many of those run at once."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
+
+from xbench.backends.base import Context
+from xbench.backends.registry import backend_of
+from xbench.backends.user.function import FunctionInFile
+from xbench.backends.user.plugin import Plugin
+from xbench.backends.user.source import SourceFile
+from xbench.errors import Unavailable, UsageError
+from xbench.measure.devices.pool import KIND_OF_VENDOR
+from xbench.ops.registry import is_object
+from xbench.protocol.plan import Entry, Plan
+from xbench.worker.blame import BackendSlot
+from xbench.worker.isolation.fork_server import ForkServer
+from xbench.worker.isolation.proxy import RowProcess
+
+MAX_PROCESSES = 32
+# A GPU's context, and the buffer that evicts its cache. Half of the memory is left for the cases.
+_PROCESS_BYTES = 1 << 30
+
+
+class RowProcesses(AbstractContextManager["RowProcesses"]):
+    def __init__(
+        self, entries: Sequence[Entry], plan: Plan, context: Context, server: ForkServer
+    ) -> None:
+        # A profiler may follow only one process, and a profiled row's time is not to be trusted.
+        wanted = entries if plan.cases and not plan.settings.profile else []
+        # Another process could not load an op that was given as an object.
+        if any(is_object(case.op, plan.op_files) for case in plan.cases[:1]):
+            wanted = []
+        self.by_label = {
+            entry.label: RowProcess(entry, plan, context, server)
+            for entry in filter(_is_users_code, wanted)
+        }
+        self.limit = MAX_PROCESSES
+        with suppress(Unavailable):
+            if self.by_label:
+                devices = context.devices.of("cpu"), context.devices.chosen(*KIND_OF_VENDOR)
+                free_bytes = min(device.free_bytes() for device in devices)
+                self.limit = max(min(free_bytes // 2 // _PROCESS_BYTES, MAX_PROCESSES), 2)
+
+    def start_from(self, label: str) -> None:
+        """While loading: start this row's process and the next ones together, as that is slow."""
+        if not self.by_label[label].running:
+            labels = list(self.by_label)
+            self.run_only(labels[labels.index(label) :][: self.limit])
+
+    def run_only(self, labels: Sequence[str]) -> None:
+        for label, process in self.by_label.items():
+            if label not in labels:
+                process.stop()
+        for label in labels:
+            if label in self.by_label:
+                self.by_label[label].start()
+
+    def groups(self, slots: Sequence[BackendSlot], baseline: str | None) -> list[list[BackendSlot]]:
+        """The slots in groups that run one after another. The baseline is in each."""
+        isolated = [s for s in slots if s.entry.label in self.by_label and s.outcome is None]
+        if len(isolated) <= self.limit:
+            return [list(slots)]
+        shared = [slot for slot in slots if slot.entry.label == baseline]
+        others = [slot for slot in isolated if slot.entry.label != baseline]
+        size = self.limit - len(shared)
+        later = {slot.entry.label for slot in others[size:]}
+        first = [slot for slot in slots if slot.entry.label not in later]
+        return [first, *(shared + others[at : at + size] for at in range(size, len(others), size))]
+
+    def take_deaths(self) -> set[str]:
+        """The rows whose process has died since the last call."""
+        died = {label for label, process in self.by_label.items() if process.has_died}
+        for label in died:
+            self.by_label[label].has_died = False
+        return died
+
+    def __exit__(self, *exception: object) -> None:
+        self.run_only([])
+
+
+def _is_users_code(entry: Entry) -> bool:
+    """Programs have processes of their own already."""
+    with suppress(UsageError):
+        return isinstance(backend_of(entry), FunctionInFile | SourceFile | Plugin)
+    return False
