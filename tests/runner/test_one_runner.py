@@ -37,7 +37,7 @@ def test_an_interrupted_check_resumes(tmp_path):
         ([4, 9], "wrong"),
     ]
     assert "--inputs" in rows[0]["repeat"]["command"]
-    assert "--cache was hot" in refusal("compare", *command[1:], cwd=tmp_path)
+    assert "`xbench check` made it" in refusal("compare", *command[1:], cwd=tmp_path)
 
 
 def test_a_failure_on_a_host_is_saved_here_and_repeats_there(tmp_path):

@@ -13,7 +13,7 @@ from pydantic import JsonValue
 
 from xbench.errors import UsageError
 from xbench.protocol.events import DeviceOpened
-from xbench.protocol.plan import Plan, Settings
+from xbench.protocol.plan import NOT_RUN, Outcome, Plan, Settings
 from xbench.runner.remote.assignments import Assignment, has_no_device, owners
 from xbench.runner.remote.placement import Placement
 from xbench.runner.user_files import files_of
@@ -70,6 +70,8 @@ def _difference(report: Report, plan: Plan, digests: dict[str, JsonValue]) -> st
         return f"xbench {run.xbench_version} made it, and this is {__version__}"
     if not isinstance(saved := run.settings.get("fingerprint"), dict):
         return "`xbench compare --output` did not make it, nor `xbench check`"
+    if (timed := run.settings.get("timed", True)) != plan.settings.timed:
+        return f"`xbench {'compare' if timed else 'check'}` made it"
     for name, value in plan.settings.model_dump().items():
         default = Settings.model_fields[name].default
         # The file has the baseline that was used, even if none was asked for.
@@ -86,7 +88,14 @@ def _difference(report: Report, plan: Plan, digests: dict[str, JsonValue]) -> st
 
 def what_is_left(plan: Plan, report: Report) -> Plan:
     done = {result.case.key for result in report.results}
-    return plan.model_copy(update={"cases": [c for c in plan.cases if c.key not in done]})
+    cases = [case for case in plan.cases if case.key not in done]
+    # `xbench check` does not go back to a backend that it has given up on.
+    excluded = {
+        row.backend: Outcome(status=row.status, reason=NOT_RUN, device=row.device)
+        for row in report.results
+        if plan.fuzzing and (row.status == "timeout" or row.reason == NOT_RUN)
+    }
+    return plan.model_copy(update={"cases": cases, "excluded": excluded})
 
 
 def assignments_left(assignments: Sequence[Assignment], report: Report) -> list[Assignment]:

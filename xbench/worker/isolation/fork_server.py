@@ -14,7 +14,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, NoReturn
 
-import xbench
 from xbench.backends.registry import named_backends
 from xbench.processes import Tail, die_with_parent
 from xbench.worker.isolation.channel import SharedMemory
@@ -48,7 +47,7 @@ class ForkServer(AbstractContextManager["ForkServer"]):
         """A new process, which leads its own session; the connection to it; and its output."""
         if self._pid is None:
             descriptors = self._other_end.fileno(), self.memory.descriptor
-            path = [*sys.path, str(Path(xbench.__file__).parents[1])]
+            path = [*sys.path, str(Path(__file__).parents[3])]
             self._spawned = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, *map(str, descriptors), *path],
                 stdin=subprocess.DEVNULL,
