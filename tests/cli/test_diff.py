@@ -4,7 +4,7 @@ import click
 import pytest
 
 from tests.support.report_commands import saved, xbench
-from tests.support.reports import report, timed, untimed
+from tests.support.reports import report, steady, timed, untimed
 from xbench.cli.options import Percent
 
 
@@ -41,3 +41,27 @@ def test_percentages(text, fraction):
 def test_what_is_not_clearly_a_percentage_is_refused(text):
     with pytest.raises(click.BadParameter, match="5%"):
         Percent()(text)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        (report(untimed("a", "unavailable", "No.")), report(timed("a", 20)), 3),
+        (report(timed("a", 20)), report(untimed("a", "ok")), 3),
+        (report(timed("a", [20])), report(timed("a", [90])), 3),
+        (report(timed("a", 20)), report(timed("b", 20)), 1),
+        (report(timed("a", 20, status="unchecked")), report(untimed("a", "failed", "Crash.")), 1),
+        (report(untimed("a", "ok"), timed=False), report(untimed("a", "ok"), timed=False), 0),
+    ],
+)
+def test_a_diff_that_compared_no_times_does_not_pass_in_silence(tmp_path, old, new, status):
+    done = xbench("diff", *saved(tmp_path, old, new))
+    assert done.returncode == status
+    assert ("No pair of rows could be compared" in done.stderr) == (status == 3)
+    assert ("No regressions" in done.stdout) == (status == 0)
+
+
+def test_a_noisy_row_passes_with_a_warning(tmp_path):
+    paths = saved(tmp_path, report(timed("a", steady(20, 5))), report(timed("a", steady(23, 5))))
+    done = xbench("diff", *paths)
+    assert done.returncode == 0 and "warning: 1 row took longer, but too noisily" in done.stdout

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.reports import case, report, timed, untimed, varied
 from xbench.errors import UsageError
+from xbench.measure import advice
 from xbench.report.diff import diff
 from xbench.report.diff_layout import render
 from xbench.report.merging import merge
@@ -85,3 +86,35 @@ def test_markdown_puts_regressions_first_and_fits_a_comment():
     assert text.startswith("### 1 regression\n\n1 slower, 899 same\n")
     assert text.splitlines()[6] == "| rmsnorm 899×8 bfloat16 | a | 20.0 | 30.0 | +50.0% | slower |"
     assert len(text) < 65_536 and "800 more rows" in text
+
+
+@pytest.mark.parametrize("status", ["wrong", "unsupported", "unavailable", "failed", "timeout"])
+def test_an_unchecked_program_that_stops_running_is_a_regression(status):
+    ran, other = report(timed("a", 20, status="unchecked")), report(untimed("a", status, "Why."))
+    assert verdicts(ran, other) == (["broken"], True)
+    assert f"a: was unchecked, is now {status}" in render(diff(ran, other, 0.05), "table")
+    assert verdicts(other, ran) == (["fixed"], False)
+
+
+def test_an_unchecked_program_that_is_gone_is_a_regression():
+    old = report(timed("a", 20), timed("b", 9, status="unchecked"))
+    assert verdicts(old, report(timed("a", 20))) == (["same", "vanished"], True)
+
+
+@pytest.mark.parametrize(
+    ("device", "was", "now", "verdict"),
+    [
+        ("cpu", [], [], "slower"),
+        ("cpu", [], [advice.BUSY_CPUS], "noisy"),
+        ("cpu", [advice.BUSY_CPUS], [], "noisy"),
+        ("cpu", [advice.BUSY_CPUS], [advice.BUSY_CPUS], "noisy"),
+        ("gpu", [], [advice.SHARED_DEVICE], "noisy"),
+        ("gpu", [advice.SHARED_DEVICE], [advice.SHARED_DEVICE], "slower"),
+    ],
+)
+def test_a_row_that_saw_other_work_is_noisy(device, was, now, verdict):
+    old, new = timed("a", 20, warnings=was), timed("a", 40, warnings=now)
+    old.device = new.device = device
+    found = diff(report(old), report(new), 0.05)
+    assert [row.verdict for row in found.rows] == [verdict]
+    assert ("other processes were using" in " ".join(found.warnings)) == (verdict == "noisy")

@@ -3,7 +3,8 @@ import random
 import pytest
 
 from tests.support.reports import steady, timed
-from xbench.stats.changes import change, student_quantile
+from xbench.stats.changes import change
+from xbench.stats.noise import student_quantile
 
 
 def compare(old, new, rows=14, threshold=0.05, before=None, after=None):

@@ -22,7 +22,9 @@ from xbench.report.formats import FORMATS
 @click.option("--iters", "--num-iters", type=int, help="Fix the rounds that are kept.")
 @click.option("--profile", is_flag=True, help="Also run one launch for an attached profiler.")
 @click.option(
-    "--fail-slower", type=Percent(), help="Exit 1 if a row is this much slower than the baseline."
+    "--fail-slower",
+    type=Percent(),
+    help="Exit 1 if a row is this much slower than the baseline, or 3 if that cannot be judged.",
 )
 @format_options(FORMATS)
 def command(strict: bool, fail_slower: float | None, **flags: Any) -> None:
@@ -30,11 +32,22 @@ def command(strict: bool, fail_slower: float | None, **flags: Any) -> None:
 
     OP is rmsnorm, layernorm, softmax, softmax_dropout, or a Python file that defines one.
     """
-    from xbench.cli.running import WRONG, exit_status, run_command
-    from xbench.report.gate import slower_rows
+    from xbench.cli.running import COULD_NOT_RUN, WRONG, exit_status, run_command
+    from xbench.report.gate import doubts, not_judged, slower_rows
 
     report = run_command(lambda report: show(report, flags["format_name"]), **flags)
-    slower = [] if fail_slower is None else slower_rows(report, fail_slower)
-    for sentence in slower:
-        click.echo(sentence, err=True)
-    click.get_current_context().exit(WRONG if slower else exit_status(report, strict))
+    status = exit_status(report, strict)
+    if fail_slower is not None:
+        slower = slower_rows(report, fail_slower)
+        reasons = not_judged(report, named=bool(flags["backends"]))
+        for line in (
+            *slower,
+            *(f"warning: {doubt}" for doubt in doubts(report, fail_slower)),
+            *(f"--fail-slower cannot pass: {reason}" for reason in reasons),
+        ):
+            click.echo(line, err=True)
+        if slower:
+            status = WRONG
+        elif reasons and status != WRONG:
+            status = COULD_NOT_RUN
+    click.get_current_context().exit(status)

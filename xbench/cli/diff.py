@@ -20,7 +20,8 @@ from xbench.cli.options import Percent
 def command(old: Path, new: Path, threshold: float, format_name: str) -> None:
     """Compare two saved reports, and fail on a regression.
 
-    Exits 1 when a row is slower, or when one that was ok has vanished or has any other status.
+    Exits 1 when a row is slower, or when one that ran has vanished or has a worse status.
+    Exits 3 when no pair of rows could be compared.
     """
     from xbench.report.diff import diff
     from xbench.report.diff_layout import render
@@ -31,3 +32,10 @@ def command(old: Path, new: Path, threshold: float, format_name: str) -> None:
     show_text(render(found, format_name), format_name)
     if found.regressed:
         raise SystemExit(1)
+    if not found.compared:
+        click.echo(
+            "No pair of rows could be compared: no case and backend is timed in both reports, "
+            "with two rounds or more. Make both with the same cases and backends.",
+            err=True,
+        )
+        raise SystemExit(3)

@@ -1,5 +1,7 @@
 """Every warning that a row can carry. Each names the likely cause and what helps."""
 
+from xbench.schema.result import CPUS_IN_USE, DEVICE_IN_USE
+
 GATE = (
     "A graph could not capture and replay it (does it launch on the default stream?), so it was "
     "timed as a batch behind a gate, which adds about 1 µs a launch. Launch on the current stream."
@@ -34,8 +36,8 @@ NEW_INPUTS = (
     "is one launch on new inputs, which adds a few µs. Remove the cache."
 )
 PROFILED = "It ran under --profile: an attached profiler slows launches. Time it again without."
-SHARED_DEVICE = "Another process was using the device. Stop it, or choose another with --device."
-BUSY_CPUS = "Other processes were using the CPUs. Stop them, or leave them room with --threads."
+SHARED_DEVICE = f"{DEVICE_IN_USE} Stop it, or choose another with --device."
+BUSY_CPUS = f"{CPUS_IN_USE} Stop them, or leave them room with --threads."
 
 
 def throttled(cause: str) -> str:

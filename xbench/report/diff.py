@@ -11,8 +11,8 @@ from xbench.report import figures
 from xbench.report.labels import device_labels
 from xbench.schema.case import Case, Defaults
 from xbench.schema.report import Device, Report, defaults_of
-from xbench.schema.result import Result, Status, Verdict
-from xbench.stats.changes import change
+from xbench.schema.result import DEVICE_IN_USE, Result, Status, Timing, Verdict
+from xbench.stats.changes import change, seen_drift
 
 Outcome = Verdict | Literal["broken", "vanished", "fixed", "added", "removed", "untimed"]
 REGRESSIONS: tuple[Outcome, ...] = ("slower", "broken", "vanished")
@@ -20,6 +20,8 @@ REGRESSIONS: tuple[Outcome, ...] = ("slower", "broken", "vanished")
 _Pair = tuple[Result | None, Result | None]
 _Latest = dict[tuple[str, str], list[Result]]
 _SETTINGS = ("tolerance", "inputs")
+_RANKS: dict[Status, int] = {"ok": 2, "unchecked": 1}
+"""Every other status is 0. A row whose rank falls is broken."""
 
 
 class Row(BaseModel):
@@ -41,6 +43,8 @@ class Row(BaseModel):
 class Diff(BaseModel):
     threshold: float
     regressed: bool
+    compared: int
+    """The pairs of rows in which a regression could have been seen."""
     warnings: list[str]
     rows: list[Row]
 
@@ -52,9 +56,12 @@ def diff(old: Report, new: Report, threshold: float) -> Diff:
     defaults = defaults_of(old, new)
     olds, news = _latest(old, defaults), _latest(new, defaults)
     pairs = list(_pairs(old, olds, new, news))
-    compared = sum(all(row and figures.ranked_timing(row) for row in pair) for pair in pairs)
+    timed = sum(_timings(pair) is not None for pair in pairs)
     names = device_labels(old), device_labels(new)
-    rows = [_row(pair, names, threshold, compared) for pair in pairs]
+    rows = [
+        _row(pair, names, threshold, timed, drift)
+        for pair, drift in zip(pairs, _drifts(pairs, new, timed), strict=True)
+    ]
     warnings = [*_report_warnings(old, olds, "old"), *_report_warnings(new, news, "new")]
     for before, after in pairs:
         if before and after:
@@ -64,11 +71,20 @@ def diff(old: Report, new: Report, threshold: float) -> Diff:
             f"the whole device moved: in {figures.count(moved, 'row')} the copy or the empty "
             "launch changed with the kernel. Check its clocks and other processes, and run again."
         )
-    if not compared:
+    noisy = [pair for pair, row in zip(pairs, rows, strict=True) if row.verdict == "noisy"]
+    if busy := sum(map(_is_disturbed, noisy)):
+        warnings.append(
+            f"other processes were using the device in {figures.count(busy, 'noisy row')}, so a "
+            "slowdown there would not be seen. Stop them, or use compare --fail-slower."
+        )
+    if unsure := sum(row.verdict == "noisy" and (row.change or 0) > 0 for row in rows):
+        warnings.append(f"{figures.count(unsure, 'row')} took longer, but too noisily to judge.")
+    if not timed:
         warnings.append("no row was timed in both reports, so no time was compared.")
     return Diff(
         threshold=threshold,
         regressed=any(row.verdict in REGRESSIONS for row in rows),
+        compared=sum(_is_compared(pair, old) for pair in pairs),
         warnings=list(dict.fromkeys(warnings)),
         rows=rows,
     )
@@ -110,8 +126,59 @@ def _pairs(old: Report, olds: _Latest, new: Report, news: _Latest) -> Iterator[_
         yield from ((None, after) for after in right)
 
 
+def _timings(pair: _Pair) -> tuple[Timing, Timing] | None:
+    old, new = (row and figures.ranked_timing(row) for row in pair)
+    return (old, new) if old and new else None
+
+
+def _is_compared(pair: _Pair, old: Report) -> bool:
+    """One round shows no noise, so no change can exceed it. `xbench check` has only statuses."""
+    before, after = pair
+    if timings := _timings(pair):
+        return all(len(timing.samples_us) > 1 for timing in timings)
+    if not (before and after and before.status == "ok" and before.run in old.runs):
+        return False
+    return old.runs[before.run].settings.get("timed") is False
+
+
+def _on_cpu(row: Result, report: Report) -> bool:
+    device = report.devices.get(row.device or "")
+    return device is not None and device.vendor == "cpu"
+
+
+def _is_disturbed(pair: _Pair) -> bool:
+    """Other work can slow a kernel by any factor, and the copy by another."""
+    before, after = pair
+    if not (before and after):
+        return False
+    # A card lists idle processes too, such as a desktop. Those are there in both runs.
+    if all(DEVICE_IN_USE in " ".join(row.warnings) for row in (before, after)):
+        return False
+    return before.saw_other_work or after.saw_other_work
+
+
+def _drifts(pairs: list[_Pair], new: Report, timed: int) -> list[float]:
+    """For each pair, what was seen in its backend's undisturbed rows. 0 on a card of its own."""
+    keys = [
+        (after.backend, after.device)
+        if after and (_on_cpu(after, new) or after.saw_other_work)
+        else None
+        for _, after in pairs
+    ]
+    groups: dict[object, list[tuple[Timing, Timing]]] = defaultdict(list)
+    for key, pair in zip(keys, pairs, strict=True):
+        if key and (timings := _timings(pair)) and not _is_disturbed(pair):
+            groups[key].append(timings)
+    seen = {key: seen_drift(group, timed) for key, group in groups.items()}
+    return [seen.get(key, 0.0) for key in keys]
+
+
 def _row(
-    pair: _Pair, names: tuple[dict[str, str], dict[str, str]], threshold: float, compared: int
+    pair: _Pair,
+    names: tuple[dict[str, str], dict[str, str]],
+    threshold: float,
+    timed: int,
+    drift: float,
 ) -> Row:
     before, after = pair
     either = after or before
@@ -132,7 +199,9 @@ def _row(
     if old and new:
         row.change = new.median_us / old.median_us - 1
         if row.verdict != "broken":
-            row.verdict, row.device_moved = change(old, new, threshold, compared)
+            row.verdict, row.device_moved = change(old, new, threshold, timed, drift)
+            if _is_disturbed(pair) and row.verdict != "same":
+                row.verdict = "noisy"
     return row
 
 
@@ -140,9 +209,10 @@ def _status_outcome(before: Result | None, after: Result | None) -> Outcome:
     if before is None:
         return "added"
     if after is None:
-        return "vanished" if before.status == "ok" else "removed"
-    if (before.status == "ok") != (after.status == "ok"):
-        return "broken" if before.status == "ok" else "fixed"
+        return "vanished" if before.status in _RANKS else "removed"
+    was, now = (_RANKS.get(row.status, 0) for row in (before, after))
+    if was != now:
+        return "broken" if now < was else "fixed"
     return "untimed"
 
 

@@ -32,15 +32,17 @@ def _layout(found: Diff, most_rows: int) -> list[Block]:
     regressions = sum(counts[verdict] for verdict in REGRESSIONS)
     notes = [
         f"A row is slower or faster when it moved by over {found.threshold * 100:g}%, and by more "
-        f"than its noise and the device's own drift ({DRIFT_US} µs or {DRIFT_SHARE:.0%}) explain."
+        f"than its noise and the device's own drift ({DRIFT_US} µs or {DRIFT_SHARE:.0%}; on a CPU, "
+        "what the two runs show) explain."
     ]
     if counts["noisy"]:
         notes.append("noisy: too noisy to say. Raise --max-time or --iters, on a quiet device.")
     if len(rows) > most_rows:
         notes.append(f"{len(rows) - most_rows} more rows are in --format table and json.")
+    passed = "No regressions" if found.compared else "Nothing was compared"
     return [
         Title(
-            figures.count(regressions, "regression") if regressions else "No regressions",
+            figures.count(regressions, "regression") if regressions else passed,
             ", ".join(f"{amount} {verdict}" for verdict, amount in counts.items()),
         ),
         _table(rows[:most_rows], CaseLabels([row.case for row in rows])),
@@ -72,13 +74,13 @@ def _side(time_us: float | None, status: str | None) -> str:
 
 
 def _reasons(rows: list[Row]) -> list[str]:
-    broken: dict[tuple[str, str | None], list[Row]] = defaultdict(list)
+    broken: dict[tuple[str, str | None, str | None], list[Row]] = defaultdict(list)
     for row in rows:
         if row.verdict == "broken":
-            broken[row.backend, row.new_status].append(row)
+            broken[row.backend, row.old_status, row.new_status].append(row)
     return [
-        f"{backend}: was ok, is now {status} "
+        f"{backend}: was {was}, is now {status} "
         + (f"({len(found)} cases, such as {found[0].case})" if found[1:] else f"({found[0].case})")
         + f". {found[0].reason or ''}"
-        for (backend, status), found in broken.items()
+        for (backend, was, status), found in broken.items()
     ]

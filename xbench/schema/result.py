@@ -11,6 +11,9 @@ Status = Literal["ok", "wrong", "unchecked", "unsupported", "unavailable", "fail
 FAILING: tuple[Status, ...] = ("wrong", "failed", "timeout")
 Cache = Literal["cold", "hot"]
 Verdict = Literal["faster", "slower", "same", "noisy"]
+# How two warnings begin. The gates look for these words in saved reports, so they cannot change.
+CPUS_IN_USE = "Other processes were using the CPUs."
+DEVICE_IN_USE = "Another process was using the device."
 
 
 class Timing(Record):
@@ -95,6 +98,10 @@ class Result(Record):
     @property
     def key(self) -> tuple[str, str, str, str | None]:
         return self.run, self.case.key, self.backend, self.device
+
+    @property
+    def saw_other_work(self) -> bool:
+        return any(text.startswith((CPUS_IN_USE, DEVICE_IN_USE)) for text in self.warnings)
 
 
 class Reproducer(Record):

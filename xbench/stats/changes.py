@@ -6,22 +6,33 @@ medians get a robust standard error and Student's t, and the threshold and the d
 cover noise that is not normally distributed.
 """
 
+import itertools
 import math
 import statistics
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xbench.schema.result import Timing, Verdict
 from xbench.stats.intervals import CONFIDENCE
-from xbench.stats.rounds import MEDIAN_ERROR, relative_spread
+from xbench.stats.noise import (
+    ENOUGH_ROWS,
+    allowance,
+    distance,
+    median_error,
+    student_quantile,
+    swing,
+)
 
 DRIFT_US = 0.4
 DRIFT_SHARE = 0.02
 """Between runs, times on an idle card drift by the larger of these two."""
 
-_EFFICIENCY = 0.86
-"""The statistical efficiency of the robust spread, relative to a standard deviation."""
 _LEAST_SPREAD = 0.001
 """Rounds that agree exactly show the timer's resolution, not the absence of noise."""
+_QUARTILE_GAP_IN_SIGMAS = 0.4506
+_MOST_CHANGES = 200
+_DRIFT_CHANCE = 0.005
+"""Well under 5%, as drift has heavier tails than normal noise does."""
 
 
 class Change(NamedTuple):
@@ -30,8 +41,11 @@ class Change(NamedTuple):
     """The row did move, but the copy or the empty launch moved with it."""
 
 
-def change(old: Timing, new: Timing, threshold: float, rows: int) -> Change:
-    """One of `rows` comparisons. The chance of a false change in any of them is at most 5%."""
+def change(old: Timing, new: Timing, threshold: float, rows: int, drift: float = 0.0) -> Change:
+    """One of `rows` comparisons. The chance of a false change in any of them is at most 5%.
+
+    `drift` is from `seen_drift`.
+    """
     margin_us = _margin_us(old, new, (1 - CONFIDENCE) / rows)
     drift_us = max(DRIFT_US, DRIFT_SHARE * old.median_us)
     allowed_us = max(threshold * old.median_us, drift_us)
@@ -41,11 +55,39 @@ def change(old: Timing, new: Timing, threshold: float, rows: int) -> Change:
 
     moved_us = abs(new.median_us - old.median_us)
     direction = 1 if new.median_us > old.median_us else -1
-    if is_significant(moved_us - _device_shift_us(old, new, direction)):
+    is_past_drift = moved_us > drift * min(old.median_us, new.median_us)
+    if is_past_drift and is_significant(moved_us - _device_shift_us(old, new, direction)):
         return Change("slower" if direction > 0 else "faster", device_moved=False)
     if max(moved_us, margin_us) <= allowed_us:
         return Change("same", device_moved=False)
     return Change("noisy", device_moved=is_significant(moved_us))
+
+
+def seen_drift(pairs: Sequence[tuple[Timing, Timing]], rows: int) -> float:
+    """The share by which one backend's times may move by themselves on a device that is shared.
+
+    A CPU's speed depends on work that no process here can see, and on where a run's memory lies.
+    That shows in the copy and the empty launch, which never change; within the rows' own rounds;
+    and in how differently the rows moved.
+    """
+    sizes = [
+        max(
+            distance(old.copy_us, new.copy_us),
+            distance(old.empty_us, new.empty_us),
+            swing(old.samples_us),
+            swing(new.samples_us),
+        )
+        for old, new in pairs
+    ]
+    size = allowance(sizes)
+    if len(pairs) >= ENOUGH_ROWS:
+        some = pairs[:: math.ceil(len(pairs) / _MOST_CHANGES)]
+        moves = [math.log(new.median_us) - math.log(old.median_us) for old, new in some]
+        # Rousseeuw and Croux's Qn, which stays small if up to half of the rows really changed.
+        gaps = (abs(one - other) for one, other in itertools.combinations(moves, 2))
+        spread = statistics.quantiles(gaps)[0] / _QUARTILE_GAP_IN_SIGMAS
+        size = max(size, spread * student_quantile(_DRIFT_CHANCE / rows, len(some) - 1))
+    return math.expm1(min(size, 100))
 
 
 def _device_shift_us(old: Timing, new: Timing, direction: int) -> float:
@@ -66,19 +108,11 @@ def _margin_us(old: Timing, new: Timing, chance: float) -> float:
     """The difference of medians that noise exceeds with that chance (Welch's approximation)."""
     variances, weights = [], []
     for timing in (old, new):
-        rounds = len(timing.samples_us)
-        if rounds < 2:
+        if len(timing.samples_us) < 2:
             return math.inf
-        spread = max(relative_spread(timing.samples_us), _LEAST_SPREAD)
+        error, freedom = median_error(timing.samples_us, _LEAST_SPREAD)
         # Relative to the old time, so that no size of figure overflows.
-        error = MEDIAN_ERROR * spread * min(timing.median_us / old.median_us, 1e9)
-        variances.append(error**2 / rounds)
-        weights.append(variances[-1] ** 2 / (_EFFICIENCY * (rounds - 1)))
+        variances.append((error * min(timing.median_us / old.median_us, 1e9)) ** 2)
+        weights.append(variances[-1] ** 2 / freedom)
     freedom = sum(variances) ** 2 / sum(weights)
     return student_quantile(chance / 2, freedom) * math.sqrt(sum(variances)) * old.median_us
-
-
-def student_quantile(tail: float, freedom: float) -> float:
-    """The t with that chance above it, by Wallace's approximation: SciPy is too heavy for this."""
-    normal = statistics.NormalDist().inv_cdf(tail) * (8 * freedom + 3) / (8 * freedom + 1)
-    return math.sqrt(freedom * math.expm1(normal**2 / freedom))

@@ -1,6 +1,7 @@
 """The host's processors."""
 
 import ctypes
+import math
 import os
 import platform
 import time
@@ -15,6 +16,7 @@ from xbench.measure import advice
 from xbench.measure.devices.base import Conditions, LiveDevice
 
 _UNKNOWN_CACHE_BYTES = 32 << 20
+_TICK_S = 0.01
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 # glibc raises both thresholds by itself as large blocks are freed, up to these values. Any mallopt
 # turns that off for good, so going back to its starting values would slow the caller's allocations.
@@ -45,12 +47,13 @@ class Cpu(LiveDevice):
 
     @contextmanager
     def watch(self) -> Iterator[Conditions]:
-        conditions, began, others_s = Conditions(), time.monotonic(), _others_s()
+        cpus = os.sched_getaffinity(0)
+        conditions, began, before_s = Conditions(), time.monotonic(), _others_s(cpus)
         yield conditions
-        elapsed_s = time.monotonic() - began
-        spare_cores = max((os.cpu_count() or 1) - self.threads, 0)
-        # Linux counts CPU time in ticks, which are too coarse for a short span.
-        if elapsed_s > 0.3 and (_others_s() - others_s) / elapsed_s > spare_cores + 0.25:
+        elapsed_s, others_s = time.monotonic() - began, _others_s(cpus) - before_s
+        spare_s = max(len(cpus) - self.threads, 0) * elapsed_s
+        # Linux rounds each CPU's time to ticks, so in a short span only heavy work can be seen.
+        if others_s - spare_s > max(0.25 * elapsed_s, 2 * _TICK_S * math.sqrt(len(cpus))):
             conditions.warnings.append(advice.BUSY_CPUS)
 
 
@@ -68,10 +71,13 @@ def keeping_freed_memory() -> Iterator[None]:
             mallopt(option, min(int(chosen), 2**31 - 1) if chosen.isdecimal() else value)
 
 
-def _others_s() -> float:
-    """Processor time spent outside this process and its children, the hypervisor's included."""
-    times = psutil.cpu_times()
-    busy_s: float = times.user + times.nice + times.system + times.steal
+def _others_s(cpus: set[int]) -> float:
+    """Those CPUs' time outside this process and its children, the hypervisor's included."""
+    busy_s: float = sum(
+        times.user + times.nice + times.system + times.steal
+        for cpu, times in enumerate(psutil.cpu_times(percpu=True))
+        if cpu in cpus
+    )
     me = psutil.Process()
     for process in (me, *me.children(recursive=True)):
         with suppress(psutil.Error):
