@@ -15,7 +15,15 @@ if(NOT ASC_FOUND)
   message(FATAL_ERROR "ASCEND_HOME_PATH ('${cann}') has no CMake package ASC. "
                       "Install CANN 9 or later, and source its set_env.sh.")
 endif()
+# CANN's package hides the cache's flags behind empty variables, which would leave the host code
+# unoptimised.
+unset(CMAKE_CXX_FLAGS_DEBUG)
+unset(CMAKE_CXX_FLAGS_RELEASE)
 enable_language(ASC)
+# CANN 9.0 has no flags for a release build.
+if(NOT CMAKE_ASC_FLAGS_RELEASE)
+  set(CMAKE_ASC_FLAGS_RELEASE "-O3 -DNDEBUG")
+endif()
 # CANN does not tell CMake how its driver passes a flag to the linker.
 set(CMAKE_ASC_LINKER_WRAPPER_FLAG "-Wl,")
 set(CMAKE_ASC_LINKER_WRAPPER_FLAG_SEP ",")
@@ -39,6 +47,8 @@ if(CMAKE_ASC_RUN_MODE STREQUAL sim)
     message(FATAL_ERROR "CANN has no simulator of ${SOC_VERSION} in ${simulator}: change --arch.")
   endif()
   target_link_options(xbench_ascendc_kernels PUBLIC -L${simulator} -Wl,-rpath,${simulator})
+  # CANN 9.0 names its own in this variable, which comes before a target's options.
+  string(PREPEND CMAKE_ASC_LINK_FLAGS "-L${simulator} -Wl,-rpath,${simulator} ")
 endif()
 
 # MSTX is a header that loads the profiler when there is one.

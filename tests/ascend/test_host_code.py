@@ -1,6 +1,8 @@
 """The demo's host code, against Huawei's real ACL headers, and its build."""
 
 import json
+import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 from tests.support.cann import ROOT, succeed
 from tests.support.command import xbench
 from tests.support.demo import run_demo
+from xbench.toolchain.programs import build_tool
 
 SOURCES = ROOT / "native/ascendc"
 BUILD = ("build", "native", "--target", "ascendc")
@@ -52,6 +55,21 @@ def test_a_simulated_demo_says_so_and_gives_no_time(model_demo):
     status, answer = run_demo(model_demo)
     assert (status, answer["samples_us"], answer["method"]) == (0, [], "emulated")
     assert "wall_us" not in answer
+
+
+def test_canns_package_does_not_leave_the_build_unoptimised(toolkit, tmp_path):
+    variables = {**os.environ, "ASCEND_HOME_PATH": str(toolkit.home)}
+    flags = ["-DXBENCH_TARGETS=ascendc", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", "-GNinja"]
+    flags.append(f"-DCMAKE_MAKE_PROGRAM={build_tool('ninja')}")
+    succeed(build_tool("cmake"), "-S", ROOT, "-B", tmp_path, *flags, env=variables)
+    commands = json.loads((tmp_path / "compile_commands.json").read_text())
+    optimised = {Path(each["file"]).name: "-O3" in each["command"].split() for each in commands}
+    assert optimised["kernels.asc"] and optimised["tiling.cpp"] and all(optimised.values())
+
+
+def test_the_chips_simulator_comes_before_the_architectures(model_demo):
+    dynamic = succeed("readelf", "--dynamic", model_demo)
+    assert re.findall(r"simulator/(\w+)/lib", dynamic)[:2] == ["Ascend910B4", "dav_2201"]
 
 
 def test_profile_marks_a_range(model_demo):

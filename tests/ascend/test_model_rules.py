@@ -13,6 +13,8 @@ REFUSALS = {
     "queue_buffers": "more than 8 queue buffers at a position",
     "alignment": "not aligned to 32 bytes",
     "overrun": "runs past the end of its buffer",
+    "slice": "a slice starts outside its buffer",
+    "split_element": "a copy in ends inside an element",
     "global_overrun": "outside the allocations in global memory",
     "repeats": "repeats 1 to 255 times",
     "mask": "a mask covers 1 to 64 floats",

@@ -57,6 +57,13 @@ Place Core::reserve(int64_t bytes) {
   return {buffer, 0, buffers_[buffer].start};
 }
 
+Place Core::slice(const Place& place, int64_t bytes) const {
+  require(place.buffer >= 0, "a tensor is sliced before it has a buffer");
+  const Buffer& buffer = buffers_[place.buffer];
+  require(place.offset + bytes < buffer.start + buffer.bytes, "a slice starts outside its buffer");
+  return {place.buffer, place.generation, place.offset + bytes};
+}
+
 int Core::make_queue(int position, Pipe producer, Pipe consumer, int depth, int buffers,
                      int64_t bytes) {
   queue_buffers_.at(position) += buffers;

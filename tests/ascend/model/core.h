@@ -41,6 +41,7 @@ class Core {
   const int64_t index, count;
 
   Place reserve(int64_t bytes);
+  Place slice(const Place& place, int64_t bytes) const;
   int make_queue(int position, Pipe producer, Pipe consumer, int depth, int buffers, int64_t bytes);
   Place allocate(int queue);
   void enqueue(int queue, const Place& place);

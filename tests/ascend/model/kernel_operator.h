@@ -92,6 +92,7 @@ struct DataCopyPadExtParams {
 template <typename T>
 void DataCopyPad(const LocalTensor<T>& to, const GlobalTensor<T>& from,
                  const DataCopyExtParams& how, const DataCopyPadExtParams<T>&) {
+  model::require(how.blockLen % sizeof(T) == 0, "a copy in ends inside an element");
   model::copy_in(to.place, from.data, {how.blockCount, how.blockLen, how.srcStride, how.dstStride});
 }
 

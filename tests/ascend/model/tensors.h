@@ -8,8 +8,7 @@ enum class TPosition { VECIN, VECOUT, VECCALC };
 template <typename T>
 struct LocalTensor {
   LocalTensor operator[](uint32_t elements) const {
-    return {
-        {place.buffer, place.generation, place.offset + int64_t{elements} * int64_t{sizeof(T)}}};
+    return {model::core().slice(place, int64_t{elements} * int64_t{sizeof(T)})};
   }
   template <typename U>
   LocalTensor<U> ReinterpretCast() const {
