@@ -21,7 +21,7 @@ from xbench.errors import Failed, TimedOut
 MOST_OUTPUT_BYTES = 16 << 20
 _REASON_CHARACTERS = 600
 _PR_SET_PDEATHSIG = 1
-_KILL_ATTEMPTS = 1000
+_EXIT_S = 5.0
 _START_HINTS: dict[int | None, str] = {
     errno.ENOEXEC: ". Is it built for this machine? A script needs a #! line",
     errno.EACCES: ". Make it executable, with chmod +x",
@@ -64,23 +64,29 @@ def with_output(reason: str, output: str) -> str:
     return f"{reason}. Its output ended:\n{output}" if output else reason
 
 
-def _kill_all(find: Callable[[], list[psutil.Process]]) -> None:
-    """A process may fork between being listed and being killed, so list until none is left."""
-    for _ in range(_KILL_ATTEMPTS):
-        alive = False
+def _kill_all(find: Callable[[], list[psutil.Process]], wait_s: float) -> None:
+    """Kill until no new process is found, as one may fork between being listed and being killed.
+
+    A killed process runs no more code, but a GPU's driver takes a while to free what it held.
+    """
+    killed: set[psutil.Process] = set()
+    deadline = time.monotonic() + wait_s
+    while True:
+        alive = set()
         for process in find():
             with suppress(psutil.Error):
                 if process.status() != psutil.STATUS_ZOMBIE:
                     process.kill()
-                    alive = True
-        if not alive:
+                    alive.add(process)
+        if not alive or (alive <= killed and time.monotonic() > deadline):
             return
-        time.sleep(0.005)
+        killed |= alive
+        time.sleep(0.002)
 
 
-def kill_descendants(pid: int) -> None:
+def kill_descendants(pid: int, wait_s: float = _EXIT_S) -> None:
     with suppress(psutil.Error):
-        _kill_all(lambda: psutil.Process(pid).children(recursive=True))
+        _kill_all(lambda: psutil.Process(pid).children(recursive=True), wait_s)
 
 
 def _session_members(leader: int) -> list[psutil.Process]:
@@ -92,14 +98,14 @@ def _session_members(leader: int) -> list[psutil.Process]:
     return members
 
 
-def kill_session(leader: int) -> None:
+def kill_session(leader: int, wait_s: float = _EXIT_S) -> None:
     """End a process that leads its own session, and everything that it started."""
     with suppress(OSError):
         # Stopped first, or a script would go on to its next line as each child is killed.
         os.kill(leader, signal.SIGSTOP)
-        kill_descendants(leader)
+        kill_descendants(leader, wait_s)
         os.kill(leader, signal.SIGKILL)
-    _kill_all(lambda: _session_members(leader))
+    _kill_all(lambda: _session_members(leader), wait_s)
 
 
 def die_with_parent() -> None:
@@ -120,7 +126,7 @@ def kill_tree(process: "subprocess.Popen[Any]") -> None:
         kill_session(process.pid)
     # A child whose parent has ended is no longer a descendant, but stays in the session. Killing
     # the process group would not do: ninja gives each compiler its own.
-    _kill_all(lambda: _session_members(process.pid))
+    _kill_all(lambda: _session_members(process.pid), _EXIT_S)
     process.wait()
 
 

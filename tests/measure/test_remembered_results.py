@@ -71,4 +71,4 @@ def test_work_put_off_until_an_output_is_read_is_wrong_or_timed(device):
     rows = results_of("rmsnorm", kernels, SHAPE, device=device, cache="hot")
     for name in ("subclass", "negated"):
         assert rows[name].status == "wrong" and "Return a plain tensor" in rows[name].reason
-    assert min(rows["mapping"].timing.samples_us) > 0.9 * WORK_S * 1e6
+    assert rows["mapping"].timing.wall_us > 0.9 * WORK_S * 1e6

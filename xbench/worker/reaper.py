@@ -28,6 +28,8 @@ from xbench.worker.scratch import scratch_folders
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_S = 1.0
+# Enough for a killed process to end, unless a GPU's driver is freeing dozens of contexts in turn.
+_EXIT_S = 0.3
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -55,7 +57,7 @@ def main() -> None:
         try:
             status = _wait(pid, request.silence_s)
         finally:
-            kill_descendants(os.getpid())
+            kill_descendants(os.getpid(), _EXIT_S)
             # LLVM's OpenMP runtime removes its file only at an orderly exit.
             for left in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_{pid}_*"):
                 left.unlink(missing_ok=True)

@@ -131,7 +131,8 @@ class _Row:
 
     def on_session(self, method: str, *arguments: object) -> tuple[Any, dict[int, Any], int]:
         """The result, each checker's findings, and the memory taken since the process began."""
-        with self._users_code():
+        # Only xbench's own code runs in `check_sample`, and asking for a GPU's free memory is slow.
+        with self._users_code(count_memory=method != "check_sample"):
             mirrored = [self._checker(a) if isinstance(a, CheckerKey) else a for a in arguments]
             result = getattr(self._session, method)(*mirrored)
         if isinstance(result, Method) and result.name == "clock":
@@ -162,17 +163,18 @@ class _Row:
         return self.channel.call("on_reference", *arguments)
 
     @contextmanager
-    def _users_code(self) -> Iterator[None]:
+    def _users_code(self, count_memory: bool = True) -> Iterator[None]:
         device = self._device
         try:
             try:
                 if device is not None:
                     device.select()
-                before_bytes = self._used_bytes(device)
+                before_bytes = self._used_bytes(device) if count_memory else 0
                 yield
             finally:
                 synchronize(device)
-            self._grown_bytes += self._used_bytes(device) - before_bytes
+            if count_memory:
+                self._grown_bytes += self._used_bytes(device) - before_bytes
         except DeviceFault as fault:
             raise ProcessDied(str(fault)) from None
         except (*KNOWN_ERRORS, UsageError):

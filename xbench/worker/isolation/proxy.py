@@ -90,8 +90,8 @@ class RowProcess:
             elif self._live is not None:
                 _signal(pid, signal.SIGSTOP)
 
-    def stop(self) -> int:
-        """Ends the process and all that it started. Returns its exit status."""
+    def stop(self, wait: bool = True) -> int:
+        """Ends the process and all that it started. With `wait`, returns its exit status."""
         if self._live is None:
             return 0
         (pid, channel, _), self._live, self._opened = self._live, None, None
@@ -99,9 +99,9 @@ class RowProcess:
             # An interrupt first, so that a build in progress removes its folder.
             _signal(pid, signal.SIGINT)
             _wait_for_exit(pid)
-        kill_session(pid)
+        kill_session(pid, wait_s=0)
         channel.connection.close()
-        return self.server.wait(pid)
+        return self.server.wait(pid) if wait else 0
 
     def announce_build(self, text: str | None) -> None:
         self._context.announce_build(text)

@@ -75,7 +75,8 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
         return died
 
     def __exit__(self, *exception: object) -> None:
-        self.run_only([])
+        for process in self.by_label.values():
+            process.stop(wait=False)
 
 
 def _is_users_code(entry: Entry) -> bool:
