@@ -1,7 +1,9 @@
 import pytest
+import torch
 
 from tests.support import jobs
 from tests.support.stand_ins import held_to, install, normalise, signature, unpacked
+from xbench.backends.registry import find_backend
 
 
 def rmsnorm(input, weight, eps, out, enable_pdl, **_):
@@ -56,3 +58,12 @@ def test_calls_fit_its_signatures_and_outputs_pass(op, dtype, params):
 )
 def test_what_it_lacks_is_unsupported(op, dtype, params, reason):
     assert reason in jobs.refusal("flashinfer", op, (4, 8), dtype, **params)
+
+
+def test_its_first_call_is_announced_as_a_build():
+    announced, job = [], jobs.cpu_job("softmax", (2, 8), "float32")
+    job.context.announce_build = announced.append
+    launch = find_backend("flashinfer").kernel(job).bind({"x": torch.ones(2, 8)})
+    launch()
+    launch()
+    assert [bool(text) for text in announced] == [True, False]

@@ -22,6 +22,7 @@ class RunProgress(AbstractContextManager["RunProgress"]):
 
     def __init__(self, cases: list[Case]) -> None:
         self._cases, self._done, self._in_order = cases, 0, True
+        self._builds: set[str] = set()
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -48,7 +49,10 @@ class RunProgress(AbstractContextManager["RunProgress"]):
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Building):
-            self._show(event.text, always=": step " not in event.text)
+            # A library's first call is announced in every case.
+            is_new = event.text not in self._builds
+            self._builds.add(event.text)
+            self._show(event.text, always=is_new and ": step " not in event.text)
         elif isinstance(event, Notice):
             # It can quote another machine's output.
             self._console.print(printable(" ".join(event.text.split())))

@@ -10,8 +10,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 from xbench.backends.base import Backend, Job
+from xbench.backends.libraries.first_call import building_in_first_call
 from xbench.backends.libraries.limits import refuse_empty, refuse_float32, refuse_forms
 from xbench.errors import Unsupported
+from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
 
 if TYPE_CHECKING:
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
 
 
 class FlashInfer(Backend):
+    def kernel(self, job: Job) -> Kernel:
+        return building_in_first_call(super().kernel(job), job, "flashinfer")
+
     def function(self, job: Job) -> Function:
         refuse_forms(job, "quant", "rstd", "axis")
         refuse_empty(job)
