@@ -124,7 +124,8 @@ class ProgramSession(Session):
             if table.reads == "gbench":
                 return readers.read_gbench(streams[0], wanted)
             if table.reads == "nvbench":
-                return readers.read_nvbench(streams[0], wanted, self._job.context.settings.cache)
+                cache, device = self._job.context.settings.cache, int(str(values["device"]))
+                return readers.read_nvbench(streams[0], wanted, cache, device)
             iters = int(str(values["iters"]))
             return readers.read_pattern(streams, str(table.pattern), table.unit, iters)
 

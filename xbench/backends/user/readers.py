@@ -17,6 +17,7 @@ from xbench.schema.result import Cache
 Document = TypeVar("Document", bound=BaseModel)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MAX_DOCUMENTS = 100
+_NUMBER = re.compile(r"[0-9]+(?:[.^][0-9]+)?")
 
 
 class Unreadable(Exception):
@@ -92,13 +93,20 @@ class _Run(BaseModel):
     aggregate_name: str | None = None
     real_time: float | None = None
     time_unit: str = "ns"
+    threads: int = 1
     error_occurred: bool = False
     error_message: str = ""
     skipped: bool = False
     skip_message: str = ""
 
 
+class _Context(BaseModel):
+    library_version: str = ""
+    """Absent before 1.8.4."""
+
+
 class _GoogleBenchmark(BaseModel):
+    context: _Context = _Context()
     benchmarks: list[_Run]
 
 
@@ -108,7 +116,7 @@ def read_gbench(text: str, wanted: str | None) -> Reading:
     for run in document.benchmarks:
         if run.aggregate_name not in ("BigO", "RMS"):
             by_name.setdefault(run.run_name or run.name, []).append(run)
-    runs = by_name[_choose(list(by_name), wanted)]
+    runs = by_name[_only(_matching({name: [name] for name in by_name}, wanted))]
     for run in runs:
         if run.error_occurred:
             raise Unreadable(f"{run.name} reported an error: {run.error_message}")
@@ -122,8 +130,19 @@ def read_gbench(text: str, wanted: str | None) -> Reading:
     for choice in choices:
         if chosen := [run for run in runs if choice(run) and run.real_time is not None]:
             times_us = [_time_us(run.real_time or 0.0, run.time_unit) for run in chosen]
-            return Reading(statistics.median(times_us), "gbench")
+            warnings = _thread_warnings(chosen[0].threads, document.context.library_version)
+            return Reading(statistics.median(times_us), "gbench", warnings=warnings)
     raise Unreadable(f"{runs[0].name} has no real_time")
+
+
+def _thread_warnings(threads: int, version: str) -> list[str]:
+    if threads <= 1 or [int(part) for part in re.findall(r"[0-9]{1,9}", version)[:2]] >= [1, 9]:
+        return []
+    return [
+        f"It ran {threads} threads, and Google Benchmark before 1.9 divides the time by their "
+        f"number: one iteration took {threads} times as long as this. Remove ->Threads(), or "
+        "upgrade the library."
+    ]
 
 
 class _Value(BaseModel):
@@ -139,9 +158,16 @@ class _Summary(BaseModel):
 class _State(BaseModel):
     name: str
     device: int | None = None
+    axis_values: list[_Value] | None = None
     summaries: list[_Summary] | None = None
     is_skipped: bool = False
     skip_reason: str = ""
+
+    @property
+    def name_with_values(self) -> str:
+        """Its own name writes a power of two as 2^6, and rounds a float."""
+        device = [] if self.device is None else [f"Device={self.device}"]
+        return " ".join([*device, *(f"{a.name}={a.value}" for a in self.axis_values or [])])
 
 
 class _Benchmark(BaseModel):
@@ -167,14 +193,17 @@ _NVBENCH_TAGS: Mapping[str, Cache | None] = {
 }
 
 
-def read_nvbench(text: str, wanted: str | None, cache: Cache) -> Reading:
+def read_nvbench(text: str, wanted: str | None, cache: Cache, device_index: int) -> Reading:
     document = _document(text, _Nvbench, "nvbench", '"--json", "{json}"')
-    states = {
-        f"{benchmark.name} {state.name}".strip(): state
-        for benchmark in document.benchmarks
-        for state in benchmark.states or []
-    }
-    name = _choose(list(states), wanted)
+    states, spellings = {}, {}
+    for benchmark in document.benchmarks:
+        for state in benchmark.states or []:
+            name = f"{benchmark.name} {state.name}".strip()
+            states[name] = state
+            spellings[name] = [name, f"{benchmark.name} {state.name_with_values}".strip()]
+    names = _matching(spellings, wanted)
+    # By default it runs each state on every GPU.
+    name = _only([name for name in names if states[name].device in (None, device_index)] or names)
     state = states[name]
     if state.is_skipped and state.skip_reason.startswith("Unexpected error"):
         raise Unreadable(f"{name} failed: {state.skip_reason}")
@@ -187,9 +216,16 @@ def read_nvbench(text: str, wanted: str | None, cache: Cache) -> Reading:
         if value.name == "value"
     }
     device = next((each.name for each in document.devices or [] if each.id == state.device), None)
+    warnings = []
+    if len(document.devices or []) > 1 and state.device not in (None, device_index):
+        warnings.append(
+            f"It ran on GPU {state.device}, and this row is for GPU {device_index}. "
+            'Add "--devices", "{device}" to its command.'
+        )
     for tag in sorted(_NVBENCH_TAGS, key=lambda tag: _NVBENCH_TAGS[tag] != cache):
         if tag in seconds:
-            return Reading(_time_us(seconds[tag], "s"), "nvbench", _NVBENCH_TAGS[tag], device)
+            time_us = _time_us(seconds[tag], "s")
+            return Reading(time_us, "nvbench", _NVBENCH_TAGS[tag], device, warnings)
     raise Unreadable(f"{name} has none of the summaries {', '.join(_NVBENCH_TAGS)}")
 
 
@@ -209,26 +245,33 @@ def _document(text: str, kind: type[Document], tool: str, flags: str) -> Documen
     raise Unreadable(f"it gave no whole JSON document of {tool}'s: add {flags} to its command")
 
 
-def _choose(names: list[str], wanted: str | None) -> str:
-    """A match may not end inside a number, or 1024 would also pick 10240."""
-    pattern = re.compile(wanted or "")
-    matching = [
-        name
-        for name in names
-        if not wanted
-        or any(not re.match(r"\d\d", name[m.end() - 1 :]) for m in pattern.finditer(name))
-    ]
-    matching = [name for name in matching if wanted and pattern.fullmatch(name)] or matching
-    if len(matching) == 1:
-        return matching[0]
-    listed = "; ".join((matching or names)[:8])
-    if not names:
+def _matching(spellings: Mapping[str, Sequence[str]], wanted: str | None) -> list[str]:
+    """The benchmarks' names of which a spelling matches. A match of a whole spelling wins."""
+    if not spellings:
         raise Unreadable("it ran no benchmark")
-    if not matching:
-        raise Unsupported(f"None of its benchmarks matches '{wanted}'. It ran: {listed}.")
-    raise Unreadable(
-        f"it ran {len(matching)} benchmarks ({listed}): pick one with the key `benchmark`"
-    )
+    if not wanted:
+        return list(spellings)
+    pattern = re.compile(wanted)
+
+    def matches_part(text: str) -> bool:
+        # A match may not start or end inside a number, or 1024 would pick 10240, and 2 pick 2^6.
+        inside = {at for n in _NUMBER.finditer(text) for at in range(n.start() + 1, n.end())}
+        return any(inside.isdisjoint(found.span()) for found in pattern.finditer(text))
+
+    for matches in (pattern.fullmatch, matches_part):
+        if names := [name for name, texts in spellings.items() if any(map(matches, texts))]:
+            return names
+    listed = "; ".join(list(spellings)[:8])
+    raise Unsupported(f"None of its benchmarks matches '{wanted}'. It ran: {listed}.")
+
+
+def _only(names: list[str]) -> str:
+    if len(names) > 1:
+        raise Unreadable(
+            f"it ran {len(names)} benchmarks ({'; '.join(names[:8])}): pick one with the key "
+            "`benchmark`"
+        )
+    return names[0]
 
 
 _MIN_SPAN_S = 0.25
