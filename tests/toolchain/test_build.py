@@ -48,6 +48,11 @@ def returned(built):
     return subprocess.run([built.demo]).returncode
 
 
+def test_a_damaged_demo_is_rebuilt(root):
+    build("cpu").demo.write_bytes(b"")
+    assert returned(build("cpu")) == 1
+
+
 def test_the_cache_follows_the_sources_that_the_target_uses(root, monkeypatch):
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     first = build("cpu")

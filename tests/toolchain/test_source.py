@@ -39,6 +39,14 @@ def test_it_is_rebuilt_only_when_something_changes(tmp_path, suffix):
     assert returned(compile_source(path, {"PAIR": "(1, 2)"})) == 32
 
 
+@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: bytes(len(data))])
+def test_a_damaged_library_is_rebuilt(tmp_path, damage):
+    path = write_source(tmp_path, ".c")
+    library = compile_source(path, {"PAIR": "(1, 2)"})
+    library.write_bytes(damage(library.read_bytes()))
+    assert returned(compile_source(path, {"PAIR": "(1, 2)"})) == 12
+
+
 def test_definitions_and_headers_added_later_count(tmp_path):
     path = write_source(tmp_path, ".cpp")
     assert [returned(compile_source(path, {"PAIR": f"(0, {n})"})) for n in (4, 5)] == [14, 15]

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -15,6 +15,7 @@ import platformdirs
 from xbench.errors import Failed
 
 Progress = Callable[[str], None]
+_CONTENTS = "contents.json"
 
 
 def quiet(_: str) -> None:
@@ -46,6 +47,19 @@ def file_digest(path: Path) -> str | None:
 
 def entry(name: str, key: str) -> Path:
     return cache_dir() / "builds" / f"{name}-{key}"
+
+
+def _contents(folder: Path, files: list[str]) -> str:
+    return json.dumps(
+        {file: [file_digest(folder / file), os.access(folder / file, os.X_OK)] for file in files}
+    )
+
+
+def intact(folder: Path, files: list[str]) -> bool:
+    """Whether the files are as they were built. A power cut or a full disk can damage them."""
+    with suppress(OSError, ValueError):
+        return (folder / _CONTENTS).read_text() == _contents(folder, files)
+    return False
 
 
 @contextmanager
@@ -83,13 +97,9 @@ def cached(
     progress: Progress,
 ) -> Path:
     """The folder that holds `files`, which `make` leaves in the scratch folder that it is given."""
-
-    def complete(folder: Path) -> bool:
-        return all((folder / file).is_file() for file in files)
-
-    while not complete(folder := entry(name, key())):
+    while not intact(folder := entry(name, key()), files):
         with scratch_beside(folder, progress) as scratch:
-            if complete(folder):
+            if intact(folder, files):
                 break
             make(scratch)
             # A source saved during the build would otherwise be cached under its old key.
@@ -99,6 +109,7 @@ def cached(
             finished.mkdir()
             for file in files:
                 (scratch / file).rename(finished / file)
+            (finished / _CONTENTS).write_text(_contents(finished, files))
             shutil.rmtree(folder, ignore_errors=True)
             finished.rename(folder)
     return folder

@@ -71,8 +71,8 @@ def compile_source(
 
     with suppress(OSError, ValueError):
         included: list[str] = json.loads(listing.read_text())
-        if (library := cache.entry("source", key()) / _LIBRARY).is_file():
-            return library
+        if cache.intact(folder := cache.entry("source", key()), [_LIBRARY]):
+            return folder / _LIBRARY
 
     progress(f"Compiling {path.name}")
     with cache.scratch_beside(listing, progress) as scratch:
