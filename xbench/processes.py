@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import psutil
 
@@ -22,6 +22,7 @@ MOST_OUTPUT_BYTES = 16 << 20
 _REASON_CHARACTERS = 600
 _PR_SET_PDEATHSIG = 1
 _EXIT_S = 5.0
+_WAIT_STEP_S = 0.2
 _START_HINTS: dict[int | None, str] = {
     errno.ENOEXEC: ". Is it built for this machine? A script needs a #! line",
     errno.EACCES: ". Make it executable, with chmod +x",
@@ -130,6 +131,24 @@ def kill_tree(process: "subprocess.Popen[Any]") -> None:
     process.wait()
 
 
+Found = TypeVar("Found")
+
+
+def wait_while_running(wait: Callable[[float], Found], timeout_s: float) -> tuple[Found, float]:
+    """Calls `wait(seconds)` until its result is true, and returns that and the seconds waited.
+
+    Time in which this process was suspended (Ctrl-Z, SIGSTOP, a frozen container) is not counted.
+    No clock leaves that time out, so the wait is in short steps, and a long step counts as short.
+    """
+    waited_s = 0.0
+    while True:
+        began = time.monotonic()
+        found = wait(max(min(timeout_s - waited_s, _WAIT_STEP_S), 0))
+        waited_s += min(time.monotonic() - began, 2 * _WAIT_STEP_S)
+        if found or waited_s >= timeout_s:
+            return found, waited_s
+
+
 class TimeBudget:
     """What is left of `--timeout` for a program's runs on one case.
 
@@ -144,19 +163,22 @@ class TimeBudget:
     @contextmanager
     def watching(self, process: "subprocess.Popen[bytes]") -> Iterator[None]:
         """Kills the program when the budget runs out. A wait with a timeout would poll."""
+        done = threading.Event()
 
-        def expire() -> None:
-            self._expired = True
-            kill_tree(process)
+        def watch() -> None:
+            in_time, waited_s = wait_while_running(done.wait, self._left_s)
+            self._left_s -= waited_s
+            if not in_time:
+                self._expired = True
+                kill_tree(process)
 
-        watchdog, began = threading.Timer(self._left_s, expire), time.monotonic()
-        watchdog.daemon = True
+        watchdog = threading.Thread(target=watch, daemon=True)
         watchdog.start()
         try:
             yield
         finally:
-            watchdog.cancel()
-            self._left_s -= time.monotonic() - began
+            done.set()
+            watchdog.join()
 
     def check(self, output: str) -> None:
         if self._expired:

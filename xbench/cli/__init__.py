@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from xbench.cli.standard_error import ignore_write_errors
 from xbench.version import __version__
 
 _COMMANDS = ("compare", "check", "backends", "suites", "build", "report", "diff", "schema")
@@ -15,6 +16,10 @@ class _BadUsage(click.ClickException):
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        ignore_write_errors()
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

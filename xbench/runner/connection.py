@@ -115,10 +115,10 @@ class WorkerConnection(AbstractContextManager["WorkerConnection"]):
             reason = with_output(f"No worker could start: its command {how}", output)
         return Unreachable(status="unavailable", reason=reason)
 
-    def next_event(self, timeout_s: float | None) -> Event | None:
+    def next_event(self, timeout_s: float) -> Event | None:
         """None if none came in time. The last is always a Crashed or an Unreachable."""
         try:
-            return self._events.get(timeout=None if timeout_s is None else max(timeout_s, 0))
+            return self._events.get(timeout=timeout_s)
         except queue.Empty:
             return None
 

@@ -19,6 +19,7 @@ from xbench.runner.remote.placement import Placement
 from xbench.runner.supervisor import supervise
 from xbench.schema.case import Case
 from xbench.schema.report import Report, Run
+from xbench.storage.lock import only_writer
 from xbench.storage.output import Output, check_writable
 from xbench.version import __version__
 
@@ -53,6 +54,7 @@ class Runner:
             self._run.settings["fingerprint"] = digests
         if self._placement.hosts:
             self._run.settings["hosts"] = list(self._placement.hosts)
+        self._path = path
         self._output = None if path is None else Output(path, self.report)
         self.progressed = False
         """Whether it has finished a case, or the whole run."""
@@ -63,19 +65,20 @@ class Runner:
         run_here: Callable[[Plan, Listener], None] = supervise,
     ) -> Report:
         """Run what is left, and save the report, also after Ctrl-C or an error."""
-        try:
-            self._run_cases(progress, run_here)
-        except UsageError:
-            if self.progressed:
-                # On a full disk this fails too, and the first error has the advice.
-                with suppress(UsageError):
-                    self._save()
-            raise
-        except KeyboardInterrupt:
+        with only_writer(self._path):
+            try:
+                self._run_cases(progress, run_here)
+            except UsageError:
+                if self.progressed:
+                    # On a full disk this fails too, and the first error has the advice.
+                    with suppress(UsageError):
+                        self._save()
+                raise
+            except KeyboardInterrupt:
+                self._save()
+                raise
+            self._run.complete = self.progressed = True
             self._save()
-            raise
-        self._run.complete = self.progressed = True
-        self._save()
         return self.report
 
     def _run_cases(self, progress: Progress, run_here: Callable[[Plan, Listener], None]) -> None:

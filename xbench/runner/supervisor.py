@@ -4,13 +4,13 @@ When a worker crashes or hangs, that is recorded against the backend that was ru
 worker starts the case again without it.
 """
 
-import time
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
 from xbench.errors import OpError, UsageError
-from xbench.processes import last_output, with_output
+from xbench.processes import last_output, wait_while_running, with_output
 from xbench.protocol.events import (
     Building,
     CaseFinished,
@@ -75,12 +75,13 @@ class _Supervisor:
         """What went wrong, unless it finished the Plan."""
         building = False
         while self._ready is None or self._finished < len(self._plan.cases):
-            label, began = self._turn.backend, time.monotonic()
-            limit_s = self._limit_s()
+            label, limit_s = self._turn.backend, self._limit_s()
             left_s = limit_s - self._spent_s[label] if label else limit_s
-            event = self._connection.next_event(None if building else left_s)
+            event, waited_s = wait_while_running(
+                self._connection.next_event, math.inf if building else left_s
+            )
             if label and not building:
-                self._spent_s[label] += time.monotonic() - began
+                self._spent_s[label] += waited_s
             if event is None or (label and self._spent_s[label] > limit_s):
                 reason = f"It did not finish in {limit_s:g} s. If it is only slow, raise --timeout."
                 return Outcome(status="timeout", reason=reason, device=self._turn.device)
