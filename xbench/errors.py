@@ -1,7 +1,9 @@
 """Errors whose message is written for the user, and so is shown without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import re
+import sys
+from collections.abc import Iterable, Sequence
 
 from pydantic import ValidationError
 
@@ -48,6 +50,27 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     nearest = completions or difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return UsageError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(names) or 'none'}.")
+
+
+def warn(text: str) -> None:
+    """Name something that was passed over or assumed. Standard output is kept for the report."""
+    if sys.stderr is not None:
+        print(f"warning: {text}", file=sys.stderr)
+
+
+def listed(items: Sequence[object], most: int = 10) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest
+
+
+def require_utf8(data: object) -> None:
+    """Linux allows any bytes in a path or an argument, but plans and reports are JSON."""
+    if isinstance(data, dict | list | tuple):
+        for each in data.values() if isinstance(data, dict) else data:
+            require_utf8(each)
+    elif isinstance(data, str) and re.search("[\ud800-\udfff]", data):
+        shown = re.sub("[\ud800-\udfff]", lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", data)
+        raise UsageError(f"{shown} is not UTF-8, so no report could hold it. Rename it.")
 
 
 def explain(error: ValidationError, most: int = 3) -> str:

@@ -27,6 +27,18 @@ def read(tmp_path):
             {"model_type": "t5", "d_model": 512, "layer_norm_epsilon": 1e-6},
             ("rmsnorm", 512, 1e-6, "float32"),
         ),
+        ({**LLAMA, "model_type": "phimoe"}, ("layernorm", 4096, 1e-5, "bfloat16")),
+        (
+            {
+                "model_type": "pix2struct",
+                "text_config": {"hidden_size": 768, "layer_norm_epsilon": 1e-6},
+            },
+            ("rmsnorm", 768, 1e-6, "float32"),
+        ),
+        (
+            {"model_type": "biogpt", "hidden_size": 1024, "layer_norm_eps": 1e-12},
+            ("layernorm", 1024, 1e-5, "float32"),
+        ),
         ({"model_type": "distilbert", "dim": 768}, ("layernorm", 768, 1e-12, "float32")),
         (
             {"dtype": "float16", "text_config": {"hidden_size": 2560, "rms_norm_eps": 1e-6}},
@@ -38,6 +50,24 @@ def test_the_norm_width_eps_and_dtype(read, config, expected):
     cases = read(config)
     assert {(c.op, c.shape[1], c.params["eps"], c.dtype) for c in cases} == {expected}
     assert [case.shape[0] for case in cases] == [1, 8, 32, 128, 512, 2048, 8192]
+
+
+@pytest.mark.parametrize(
+    ("changes", "flags", "warning"),
+    [
+        ({}, {}, None),
+        ({"model_type": "new"}, {}, "rmsnorm is assumed from the name rms_norm_eps"),
+        ({"model_type": "new"}, {"op": "layernorm"}, None),
+        ({"torch_dtype": None}, {}, "float32 is assumed"),
+        ({"torch_dtype": None}, {"dtypes": ["fp16"]}, None),
+        ({"vision_config": {"hidden_size": 8}}, {}, "not used: 'vision_config'"),
+        ({"layer_norm_eps": 1e-3}, {}, "rms_norm_eps is used, and not layer_norm_eps"),
+    ],
+)
+def test_each_assumption_is_named(read, capsys, changes, flags, warning):
+    read({**LLAMA, "model_type": "llama", **changes}, **flags)
+    lines = capsys.readouterr().err.splitlines()
+    assert [warning in line for line in lines] == ([True] if warning else [])
 
 
 def test_flags_override_the_config(read):

@@ -32,6 +32,49 @@ def test_shapes_as_spreadsheets_save_them(read, text, encoding):
     assert [case.shape for case in read(text, encoding)] == [(2, 64, 4096), (1, 1, 768)]
 
 
+@pytest.mark.parametrize(
+    ("text", "flags", "shapes"),
+    [
+        ("hidden\n8\n16\n", {"num_tokens": [1, 2]}, [(1, 8), (2, 8), (1, 16), (2, 16)]),
+        ("hidden\n8\n", {"batch": [2], "seq": [3]}, [(2, 3, 8)]),
+        ("seq,hidden\n3,8\n", {"batch": [2]}, [(2, 3, 8)]),
+        ("tokens\n3\n", {"hidden": [8]}, [(3, 8)]),
+        ("tokens,hidden\n,8\n2,16\n", {"num_tokens": [2]}, [(2, 8), (2, 16)]),
+    ],
+)
+def test_flags_give_the_sizes_that_the_file_leaves_out(read, capsys, text, flags, shapes):
+    assert [case.shape for case in read(text, **flags)] == shapes
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("tokens,hidden,heads\n4,8,2\n2,8,2", "columns that are not used: 'heads'"),
+        ("tokens,hidden,\n4,8,2\n2,8,2", "not used: number 3, with no name"),
+        ("shape,hidden\n4x8,16\n2x8,16", "not used: 'hidden'"),
+        ("tokens,hidden,width\n4,8,1\n2,8,1", "not used: 'width'"),
+        ("tokens,H\n4,8\n2,8", "reads the column 'H' as hidden"),
+        ("Ours\n\ntokens,hidden\n4,8\n2,8", "line 1: skipped, above the header"),
+        ("tokens,hidden\n4,8\n#3,8\n2,8", "line 3: skipped as a comment"),
+        ("tokens,hidden\n4,8\n2,8\nExported today,", "line 4: skipped as text"),
+        ("name,tokens,hidden\na,4,8\nb,2,8\nTotal,6,16", "line 4: skipped as a total"),
+        ("name,tokens,hidden\nmean,4,8\nb,2,8\nAverage:,3,8", "line 4: skipped as a total"),
+        ("tokens,hidden\n4,8\n2,8\n4,8", "line 4: the same as an earlier row"),
+        ('tokens,hidden,note\n4,8,"a\n3,8,b"\n2,8,', "line 2: a quoted cell goes on"),
+        ("tokens,hidden,dtype\n4,8,bf16\n2,8,", "line 3: no dtype, so float16 is assumed"),
+    ],
+)
+def test_what_is_passed_over_or_guessed_is_named(read, capsys, text, warning):
+    assert [case.shape for case in read(text)] == [(4, 8), (2, 8)]
+    assert warning in capsys.readouterr().err
+
+
+def test_rows_that_the_flags_leave_out_are_counted(read, capsys):
+    assert len(read("tokens,hidden\n4,8\n2,8\n2,16\n", hidden=[8])) == 2
+    assert "leave out 1 of its 3 cases" in capsys.readouterr().err
+
+
 def test_a_row_gives_its_own_op_dtype_and_parameters_and_flags_fill_in(read):
     text = "op;tokens;hidden;dtype;residual;eps\nLayerNorm;4;8;BF16;WAHR;1,00E-03\nrmsnorm;2;8;;;\n"
     first, second = read(text, op=None, dtypes=["bfloat16"])
@@ -56,6 +99,11 @@ def test_a_row_gives_its_own_op_dtype_and_parameters_and_flags_fill_in(read):
         ("tokens,hidden,dtype\n4,8,fp8\n", "line 2: unknown dtype 'fp8'"),
         ("tokens,hidden,cols\n4,8,8\n", "both give hidden"),
         ("op,tokens,hidden\nevil.py,4,8\n", "cannot run a file"),
+        ('tokens,hidden,note\n4,8,"big\n5,8,\n6,8,\n', "line 2: a quote .* is never closed"),
+        ('tokens,hidden,note\n1,8,\n4,8,"a\n5,8,\n6,8,"b\n', "line 3: a quote"),
+        ('"Our shapes\ntokens;hidden\n4;8\n', "line 1: a quote"),
+        ("hidden\n8\n", "add --num-tokens"),
+        ('shape\n"(2, 4,096)"\n', "line 2: .* has a thousands separator"),
         ("PK\x03\x04", "is a workbook"),
     ],
 )

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from xbench.cases.model_families import FIXED_EPS, NORMS
 from xbench.cases.text_files import read_text
-from xbench.errors import UsageError
+from xbench.errors import UsageError, listed, warn
 
 DECODE_TOKENS = (1, 8, 32, 128)
 PREFILL_TOKENS = (512, 2048, 8192)
@@ -15,17 +16,9 @@ _WIDTH_KEYS = ("hidden_size", "d_model", "n_embd", "n_embed", "dim")
 _RMS_KEYS = ("rms_norm_eps", "rms_norm_epsilon")
 _LAYER_KEYS = ("layer_norm_eps", "layer_norm_epsilon", "layernorm_epsilon")
 _NEUTRAL_KEYS = ("norm_eps", "norm_epsilon")
+_EPS_KEYS = (*_RMS_KEYS, *_LAYER_KEYS, *_NEUTRAL_KEYS)
+_DTYPE_KEYS = ("dtype", "torch_dtype")
 _TEXT_KEYS = ("text_config", "llm_config", "language_config")
-# Families whose key for eps names the wrong norm, or none.
-_RMS_FAMILIES = {
-    *("t5", "mt5", "umt5", "longt5", "switch_transformers", "pop2piano"),
-    *("mamba", "mamba2", "falcon_mamba", "qwen", "exaone", "chatglm", "nemotron_h", "lfm2"),
-}
-_LAYER_FAMILIES = {"starcoder2", "nemotron"}
-# Families whose eps is fixed in their code.
-_FIXED_EPS = {"distilbert": 1e-12} | dict.fromkeys(
-    ("bart", "mbart", "opt", "whisper", "marian", "pegasus", "m2m_100", "olmo"), 1e-5
-)
 
 
 @dataclass(frozen=True)
@@ -33,6 +26,8 @@ class ModelNorm:
     """What the config does not say is None."""
 
     op: str | None
+    assumed_from: str | None
+    """The key whose name is the only sign of which norm it is."""
     width: int
     eps: object | None
     dtype: object | None
@@ -60,22 +55,42 @@ def read_model(path: Path) -> ModelNorm:
             "Use --hidden instead of --model."
         )
     family = str(config.get("model_type", outer.get("model_type")))
-    eps = _first(config, (*_RMS_KEYS, *_LAYER_KEYS, *_NEUTRAL_KEYS))
-    dtype = _first(config, ("dtype", "torch_dtype")) or _first(outer, ("dtype", "torch_dtype"))
-    return ModelNorm(
-        _norm(config, family), width, _FIXED_EPS.get(family) if eps is None else eps, dtype
-    )
+    eps = _first(config, _EPS_KEYS)
+    if family in FIXED_EPS and eps not in (None, FIXED_EPS[family]):
+        warn(f"{file}: its eps is not used, as the code of {family} has {FIXED_EPS[family]}.")
+    _warn_of_the_rest(file, outer, config)
+    dtype = _first(config, _DTYPE_KEYS) or _first(outer, _DTYPE_KEYS)
+    return ModelNorm(*_norm(config, family), width, FIXED_EPS.get(family, eps), dtype)
 
 
-def _norm(config: dict[str, Any], family: str) -> str | None:
+def _norm(config: dict[str, Any], family: str) -> tuple[str | None, str | None]:
+    """The op, and the key that it is assumed from."""
     declared = str(_first(config, ("norm_type", "normalization_type")) or "").lower()
-    if family in _RMS_FAMILIES or "rms" in declared or _first(config, _RMS_KEYS) is not None:
-        return "rmsnorm"
-    if config.get("rms_norm") is True or config.get("rmsnorm") is True:
-        return "rmsnorm"
-    if family in _LAYER_FAMILIES or family in _FIXED_EPS or "layer" in declared:
-        return "layernorm"
-    return "layernorm" if _first(config, _LAYER_KEYS) is not None else None
+    if family in NORMS:
+        return NORMS[family], None
+    if "rms" in declared or True in (config.get("rms_norm"), config.get("rmsnorm")):
+        return "rmsnorm", None
+    if "layer" in declared:
+        return "layernorm", None
+    for key in (*_RMS_KEYS, *_LAYER_KEYS):
+        if config.get(key) is not None:
+            return "rmsnorm" if key in _RMS_KEYS else "layernorm", key
+    return None, None
+
+
+def _warn_of_the_rest(file: Path, outer: dict[str, Any], config: dict[str, Any]) -> None:
+    """Of the model's other parts, and of keys that disagree."""
+    parts = {key: part for key, part in outer.items() if isinstance(part, dict)}
+    if others := [
+        repr(key)
+        for key, part in parts.items()
+        if part is not config and _first(part, ("model_type", *_WIDTH_KEYS))
+    ]:
+        warn(f"{file}: parts of the model that are not used: {listed(others)}.")
+    for keys in (_WIDTH_KEYS, _EPS_KEYS, _DTYPE_KEYS):
+        given = [key for key in keys if config.get(key) is not None]
+        if differ := [key for key in given if config[key] != config[given[0]]]:
+            warn(f"{file}: {given[0]} is used, and not {listed(differ)}, which differs.")
 
 
 def _first(config: dict[str, Any], keys: tuple[str, ...]) -> Any:

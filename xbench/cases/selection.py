@@ -6,17 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xbench.cases.model import DECODE_TOKENS, PREFILL_TOKENS, read_model
-from xbench.cases.spreadsheet import read_shapes
+from xbench.cases.spreadsheet import Flags, read_spreadsheet
 from xbench.cases.suite import find_suites
-from xbench.cases.sweep import Shape, check_count, combinations, distinct, product, sweep
+from xbench.cases.sweep import DEFAULT_DTYPE, Shape, combinations, distinct, product, sweep
 from xbench.dtypes import DTYPES, parse_dtype
-from xbench.errors import UsageError
+from xbench.errors import UsageError, warn
 from xbench.ops.interface import INDEX_LIMIT, Operation
 from xbench.ops.registry import all_ops, find_op, is_op_file
-from xbench.schema.case import Case
+from xbench.schema.case import Case, as_list
 
 DEFAULT_SIZES = {"batch": 2, "seq": 1024, "hidden": 4096}
-DEFAULT_DTYPE = "float16"
 _SOURCES = ("suite", "shapes", "model", "inputs")
 
 
@@ -32,14 +31,24 @@ class Selection:
     num_tokens: Sequence[int] = ()
     dtypes: Sequence[object] = ()
     params: Mapping[str, Sequence[object]] = field(default_factory=dict)
-    suite: str | None = None
-    shapes_file: Path | None = None
-    model: Path | None = None
-    inputs: Path | None = None
+    suite: Sequence[str] | str = ()
+    shapes_file: Sequence[Path] | Path = ()
+    model: Sequence[Path] | Path = ()
+    inputs: Sequence[Path] = ()
 
     def given(self, *flags: str) -> list[str]:
         fields = {"shape": "shapes", "shapes": "shapes_file", "dtype": "dtypes"}
         return [f"--{f}" for f in flags if getattr(self, fields.get(f, f.replace("-", "_")))]
+
+    @property
+    def input_files(self) -> str | dict[str, str] | None:
+        """As `Settings.inputs` holds them."""
+        paths = list(dict.fromkeys(self.inputs))
+        if len(paths) < 2:
+            return str(paths[0]) if paths else None
+        # Without its folder if possible, so that rows pair in `diff` wherever the files were.
+        short = len({path.name for path in paths}) == len(paths)
+        return {path.name if short else str(path): str(path) for path in paths}
 
     @property
     def names_sizes(self) -> bool:
@@ -59,18 +68,21 @@ def select(selection: Selection) -> tuple[list[Case], list[str]]:
         raise UsageError(f"{sources[0]} and {sources[1]} both give the cases: use one.")
     op = None if selection.op is None else find_op(selection.op)
     op_files = [selection.op] if selection.op and is_op_file(selection.op) else []
-    if selection.suite is not None:
-        suites = find_suites(selection.suite)
+    if selection.suite:
+        suites = [suite for text in as_list(selection.suite) for suite in find_suites(text)]
         op_files += [file for suite in suites for file in suite.op_files]
-        return _pick([case for suite in suites for case in suite.cases], op, selection), op_files
-    if selection.shapes_file is not None:
-        return _from_spreadsheet(selection.shapes_file, op, selection), op_files
-    if selection.model is not None:
-        return _from_model(selection.model, op, selection), op_files
+        files = {suite.users_file: suite.cases for suite in suites if suite.users_file}
+        cases = [case for suite in suites for case in suite.cases]
+        return _pick(cases, files, op, selection), op_files
+    if selection.shapes_file:
+        return _from_spreadsheets(op, selection), op_files
+    if selection.model:
+        models = dict.fromkeys(as_list(selection.model))
+        return distinct(c for path in models for c in _from_model(path, op, selection)), op_files
     if op is None:
         raise UsageError(f"name an op ({', '.join(all_ops())}), or a --suite.")
-    if selection.inputs is not None:
-        return _from_captured(selection.inputs, op, selection), op_files
+    if selection.inputs:
+        return _from_captured(op, selection), op_files
     dtypes = selection.dtypes or [DEFAULT_DTYPE]
     return sweep(op, _shapes(selection), dtypes, selection.params), op_files
 
@@ -110,7 +122,13 @@ def _shapes(selection: Selection) -> Sequence[Shape]:
     return product([batch, seq, hidden])
 
 
-def _pick(cases: Sequence[Case], op: Operation | None, selection: Selection) -> list[Case]:
+def _pick(
+    cases: Sequence[Case],
+    files: Mapping[Path, Sequence[Case]],
+    op: Operation | None,
+    selection: Selection,
+) -> list[Case]:
+    """`files` has those of the cases that came from each file of the user's."""
     dtypes = [parse_dtype(dtype) for dtype in selection.dtypes]
 
     def picked(case: Case) -> bool:
@@ -134,6 +152,9 @@ def _pick(cases: Sequence[Case], op: Operation | None, selection: Selection) -> 
             f"none of those {len(cases)} cases matches the flags, which only pick among them. "
             "Drop a flag, and list the cases with --dry-run."
         )
+    for path, own in files.items():
+        if left_out := sum(not picked(case) for case in own):
+            warn(f"{path}: the op and flags leave out {left_out} of its {len(own)} cases.")
     return chosen
 
 
@@ -144,25 +165,14 @@ def _has(case: Case, name: str, value: object) -> bool:
     return op.has_value(case, name, op.parameters({name: value})[name])
 
 
-def _from_spreadsheet(path: Path, op: Operation | None, selection: Selection) -> list[Case]:
+def _from_spreadsheets(op: Operation | None, selection: Selection) -> list[Case]:
     """Flags fill in what a row leaves out, and pick among what it gives."""
-    parameters = {name for each in all_ops().values() for name in each.Parameters.model_fields}
-    cases: list[Case] = []
-    for line in read_shapes(path, parameters):
-        values = dict(line.values)
-        name, dtype = values.pop("op", None), values.pop("dtype", None)
-        try:
-            if name is not None and is_op_file(name):
-                raise UsageError("a spreadsheet cannot run a file: name it on the command line.")
-            if (own := op if name is None else find_op(name)) is None:
-                raise UsageError("it has no op: add an `op` column, or name one as an argument.")
-            params = {**selection.params, **{key: [value] for key, value in values.items()}}
-            dtypes = [dtype] if dtype else selection.dtypes or [DEFAULT_DTYPE]
-            cases += sweep(own, line.shapes, dtypes, params)
-        except UsageError as error:
-            raise UsageError(f"{path}, line {line.number}: {error}") from None
-        check_count(len(cases))
-    return _pick(cases, op, selection)
+    sizes = {name: getattr(selection, name) for name in DEFAULT_SIZES}
+    given = {axis: s for axis, s in {**sizes, "tokens": selection.num_tokens}.items() if s}
+    flags = Flags(op, given, selection.dtypes, selection.params)
+    paths = dict.fromkeys(as_list(selection.shapes_file))
+    files = {path: read_spreadsheet(path, flags) for path in paths}
+    return _pick([case for cases in files.values() for case in cases], files, op, selection)
 
 
 def _from_model(path: Path, op: Operation | None, selection: Selection) -> list[Case]:
@@ -170,6 +180,11 @@ def _from_model(path: Path, op: Operation | None, selection: Selection) -> list[
     norm = read_model(path)
     if op is None and norm.op is None:
         raise UsageError(f"{path} does not say which norm it uses: name rmsnorm or layernorm.")
+    if op is None and norm.assumed_from is not None:
+        warn(
+            f"{path}: {norm.op} is assumed from the name {norm.assumed_from}, which some "
+            "families give to the other norm. To choose, name rmsnorm or layernorm."
+        )
     op = op or find_op(str(norm.op))
     if "eps" not in op.defaults():
         raise UsageError(f"--model gives a model's norm, and {op.name} is not one.")
@@ -179,7 +194,8 @@ def _from_model(path: Path, op: Operation | None, selection: Selection) -> list[
     if not selection.given("batch", "seq", "num-tokens"):
         tokens = [*DECODE_TOKENS, *PREFILL_TOKENS]
     shapes = _shapes(replace(selection, hidden=[norm.width], num_tokens=tokens))
-    # A checkpoint that names no dtype loads as float32.
+    if not selection.dtypes and not norm.dtype:
+        warn(f"{path} gives no dtype, so float32 is assumed. To choose, add --dtype.")
     dtypes = selection.dtypes or [norm.dtype or "float32"]
     try:
         return sweep(op, shapes, dtypes, {"eps": [norm.eps], **selection.params})
@@ -187,9 +203,15 @@ def _from_model(path: Path, op: Operation | None, selection: Selection) -> list[
         raise UsageError(f"{path}: {error}") from None
 
 
-def _from_captured(path: Path, op: Operation, selection: Selection) -> list[Case]:
-    from xbench.cases.tensors import captured_case
+def _from_captured(op: Operation, selection: Selection) -> list[Case]:
+    from xbench.cases.tensors import captured_cases
 
     flags = selection.given("shape", "batch", "seq", "hidden", "num-tokens", "dtype")
     _refuse_beside("--inputs", flags)
-    return distinct(captured_case(op, path, params) for params in combinations(selection.params))
+    if not isinstance(files := selection.input_files, dict):
+        return distinct(captured_cases(op, selection.inputs[0], selection.params))
+    return distinct(
+        case.model_copy(update={"inputs": name})
+        for name, path in files.items()
+        for case in captured_cases(op, Path(path), selection.params)
+    )

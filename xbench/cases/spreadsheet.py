@@ -1,136 +1,228 @@
-"""Shapes from a CSV file, as spreadsheets really save one."""
+"""Cases from a CSV file, as spreadsheets really save one. What is not used gets a warning."""
 
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xbench.cases.sweep import Shape, parse_range, parse_shapes, product
+from xbench.cases import spreadsheet_cells as cells
+from xbench.cases.spreadsheet_columns import AXES, Columns, meanings, word_of
+from xbench.cases.sweep import DEFAULT_DTYPE, Shape, check_count, product, sweep
 from xbench.cases.text_files import read_text
-from xbench.errors import UsageError
+from xbench.errors import UsageError, listed, warn
+from xbench.ops.interface import Operation
+from xbench.ops.registry import find_op, is_op_file
+from xbench.schema.case import Case
 
-_NAMES = {
-    "shape": ("shape", "shapes", "input_shape"),
-    "batch": ("batch", "batch_size", "batchsize", "bs", "b"),
-    "seq": ("seq", "seq_len", "seqlen", "seq_length", "sequence", "sequence_length", "s"),
-    "tokens": ("tokens", "num_tokens", "rows", "m"),
-    "hidden": ("hidden", "hidden_size", "hiddensize", "hidden_dim", "cols", "columns", "n", "h"),
-    "dtype": ("dtype", "data_type", "datatype", "precision"),
-    "op": ("op", "operation"),
-}
-_COLUMNS = {alias: name for name, aliases in _NAMES.items() for alias in aliases}
-_AXES = ("batch", "seq", "tokens", "hidden")
 _DELIMITERS = ",;\t|"
-# In the languages that spreadsheets most often save them in.
-_SWITCHES = {
-    **dict.fromkeys(("wahr", "vrai", "verdadero", "vero", "waar", "verdadeiro"), "true"),
-    **dict.fromkeys(("falsch", "faux", "falso", "onwaar"), "false"),
-}
 _HOW = "Name its columns `shape`, or `batch`, `seq` and `hidden`, or `tokens` and `hidden`."
+_TOTAL = re.compile(r"(grand_|sub_?)?(total[se]?|totaal|summe|gesamt(summe|ergebnis)?)")
+_STATISTIC = re.compile(r"sum|average|avg|mean|mittelwert|moyenne")
+_UNCLOSED = 'a quote (") is never closed, so it would hide the rows below. Close or remove it.'
 
 
 @dataclass(frozen=True)
-class Line:
+class Flags:
+    """What fills in the columns and cells that the file leaves out."""
+
+    op: Operation | None
+    sizes: Mapping[str, Sequence[int]]
+    """By axis, those that were given."""
+    dtypes: Sequence[object]
+    params: Mapping[str, Sequence[object]]
+
+
+@dataclass(frozen=True)
+class _Row:
     number: int
-    shapes: list[Shape]
-    values: dict[str, str]
-    """The cells that are filled, of `op`, `dtype` and the parameters."""
+    cells: list[str]
+    lines: int
+    unclosed_quote: bool
+
+    def cell(self, at: int | None) -> str:
+        return self.cells[at] if at is not None and at < len(self.cells) else ""
+
+    @property
+    def filled(self) -> list[str]:
+        return list(filter(None, self.cells))
 
 
-def read_shapes(path: Path, parameters: Collection[str]) -> list[Line]:
-    """Columns with other names, such as notes, are ignored."""
-    text = read_text(path)
-    try:
-        columns, rows = _find_table(text, parameters)
-    except (UsageError, csv.Error) as error:
-        raise UsageError(f"{path}: {error}") from None
-    lines = []
-    for number, cells in rows:
-        if not any(cells) or cells[0].startswith("#") or _header(cells, parameters) == columns:
-            continue
-        try:
-            if any(cells[len(columns) :]):
-                raise UsageError("it has more cells than the header. Quote any that hold a comma.")
-            named = {key: cell for key, cell in zip(columns, cells, strict=False) if key and cell}
-            shapes = _shapes(named, columns)
-        except UsageError as error:
-            raise UsageError(f"{path}, line {number}: {error}") from None
-        values = {k: _value(v) for k, v in named.items() if k not in (*_AXES, "shape")}
-        lines.append(Line(number, shapes, values))
-    if not lines:
-        raise UsageError(f"{path} has no shapes under its header.")
-    return lines
+def read_spreadsheet(path: Path, flags: Flags) -> list[Case]:
+    return _Spreadsheet(path, flags).cases()
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-    for cells in reader:
-        # Excel keeps a cell as text by writing ="4096" or '4096.
-        stripped = (cell.strip(" \t\n\xa0\u200b\ufeff") for cell in cells)
-        yield reader.line_num, [re.sub(r"""^="(.*)"$|^'""", r"\1", cell) for cell in stripped]
+class _Spreadsheet:
+    def __init__(self, path: Path, flags: Flags) -> None:
+        self._path, self._flags = path, flags
+        self._header, self._titles, self._rows = _find_table(path, "hidden" in flags.sizes)
+        self._meanings = meanings(self._header)
+        self._op_at = self._meanings.index("op") if "op" in self._meanings else None
+        self._columns: dict[str, Columns] = {}
+        self._remarks: defaultdict[str, list[int]] = defaultdict(list)
 
+    def cases(self) -> list[Case]:
+        found: dict[str, Case] = {}
+        for row in [*self._titles, *self._rows]:
+            if row.unclosed_quote:
+                raise UsageError(f"{self._path}, line {row.number}: {_UNCLOSED}")
+            if row.lines > 1:
+                self._remark(row, "a quoted cell goes on in the lines below, which are no rows")
+        for row in self._titles:
+            self._remark(row, "skipped, above the header")
+        for row in self._rows:
+            if [*filter(None, map(word_of, row.cells))] == [
+                *filter(None, map(word_of, self._header))
+            ]:
+                continue
+            if (what := self._not_a_case(row)) is not None:
+                self._remark(row, f"skipped as {what}")
+                continue
+            try:
+                cases = {case.key: case for case in self._cases_of(row)}
+                if cases.keys() <= found.keys():
+                    self._remark(row, "the same as an earlier row, so it runs once")
+                found |= cases
+                check_count(len(found))
+            except UsageError as error:
+                self._warn_of_columns()
+                raise UsageError(f"{self._path}, line {row.number}: {error}") from None
+        self._warn_of_columns()
+        for remark, numbers in self._remarks.items():
+            warn(f"{self._path}, line{'s' * (len(numbers) > 1)} {listed(numbers)}: {remark}.")
+        if not found:
+            raise UsageError(f"{self._path} has no shapes under its header.")
+        return list(found.values())
 
-def _header(cells: list[str], parameters: Collection[str]) -> list[str | None]:
-    words = [re.sub(r"[^a-z0-9]+", "_", re.sub(r"\(.*\)", "", c.lower())).strip("_") for c in cells]
-    return [word if word in parameters else _COLUMNS.get(word) for word in words]
+    def _remark(self, row: _Row, remark: str) -> None:
+        self._remarks[remark].append(row.number)
 
-
-def _find_table(
-    text: str, parameters: Collection[str]
-) -> tuple[list[str | None], list[tuple[int, list[str]]]]:
-    """The header is the first row, under any titles, that names a shape's columns."""
-    found = []
-    for delimiter in _DELIMITERS:
-        rows = list(_rows(text, delimiter))
-        for at, (_, cells) in enumerate(rows):
-            columns = _header(cells, parameters)
-            if "shape" in columns or "hidden" in columns:
-                found.append((sum(name is not None for name in columns), columns, rows[at + 1 :]))
-    if not found:
-        rows = [(number, cells) for number, cells in _rows(text, ",") if any(cells)]
-        if rows and all(re.fullmatch(r"[0-9]+( ?[xX×] ?[0-9]+)+", ",".join(c)) for _, c in rows):
-            return ["shape"], rows
-        raise UsageError(f"it has no header that names a shape. {_HOW}")
-    _, columns, rows = max(found, key=lambda candidate: candidate[0])
-    if twice := next((name for name in columns if name and columns.count(name) > 1), None):
-        raise UsageError(f"two of its columns both give {twice}: remove or rename one.")
-    axes = [name for name in _AXES if name in columns]
-    if "shape" not in columns and axes == ["hidden"]:
-        raise UsageError(f"its header gives a width but no number of rows. {_HOW}")
-    return columns, rows
-
-
-def _shapes(named: dict[str, str], columns: list[str | None]) -> list[Shape]:
-    if "shape" in columns:
-        if "shape" not in named:
-            raise UsageError("its shape is empty: fill it in, or remove the row.")
-        # One cell holds one shape, so `(2, 64, 256)` can only mean its axes.
-        cell = named["shape"].removeprefix("torch.Size").strip("()[], ")
-        return parse_shapes(cell if re.search("[xX×]", cell) else cell.replace(",", "x"))
-    # Tokens beside batch and seq are their product, and no axis of their own.
-    derived = "tokens" if {"batch", "seq"} <= set(columns) else None
-    axes = [name for name in _AXES if name in columns and name != derived]
-    if empty := [name for name in axes if name not in named]:
-        raise UsageError(f"its {empty[0]} is empty: fill it in, or remove the row.")
-    return product([parse_range(_whole_number(named[name])) for name in axes])
-
-
-def _whole_number(cell: str) -> str:
-    """A size is whole, so `4,096` and `4.096` can only be thousands. `1.000` could be either."""
-    if re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", cell):
-        raise UsageError(
-            f"{cell!r} may be {cell[:-4]} or {cell[:-4]}000: write it without the separator."
+    def _not_a_case(self, row: _Row) -> str | None:
+        if row.cells[0].startswith("#"):
+            return "a comment"
+        first = word_of(row.filled[0])
+        # A row named `mean` may be a case, unless it is one of the last.
+        is_statistic = (
+            _STATISTIC.fullmatch(first) and row in self._rows[max(len(self._rows) - 3, 1) :]
         )
-    if re.fullmatch(r"[1-9][0-9]{0,2}([,. '’_\xa0\u202f][0-9]{3})+([.,]0{1,2})?", cell):  # noqa: RUF001
-        return re.sub(r"[^0-9]", "", re.sub(r"[.,]0{1,2}$", "", cell))
-    if re.fullmatch(r"[0-9][.,][0-9]+[eE]\+?[0-9]+", cell):
-        raise UsageError(f"{cell!r} may have lost digits: format the column as whole numbers.")
-    return re.sub(r"(?<=[0-9])[.,]0+$", "", cell).removeprefix("+")
+        is_op = row.cell(self._op_at) == row.filled[0]
+        is_total = first.endswith("_total") or any(map(_TOTAL.fullmatch, map(word_of, row.filled)))
+        if is_total or (is_statistic and not is_op):
+            return "a total or an average"
+        is_text = len(row.filled) == 1 and row.filled[0] == row.cells[0] and first[:1].isalpha()
+        if is_text and len(self._header) > 1 and not first.startswith("torch_size"):
+            return "text with no sizes"
+        return None
+
+    def _cases_of(self, row: _Row) -> list[Case]:
+        if any(row.cells[len(self._header) :]):
+            raise UsageError("it has more cells than the header. Quote any that hold a comma.")
+        name, flags = row.cell(self._op_at).lower(), self._flags
+        if is_op_file(name):
+            raise UsageError("a spreadsheet cannot run a file: name it on the command line.")
+        if (op := find_op(name) if name else flags.op) is None:
+            raise UsageError("it has no op: add an `op` column, or name one as an argument.")
+        if op.name not in self._columns:
+            self._columns[op.name] = Columns.of(self._header, op.defaults())
+        columns = self._columns[op.name]
+        shapes = self._shapes(row, columns)
+        dtype = row.cell(columns.own.get("dtype"))
+        if not dtype and not flags.dtypes and "dtype" in columns.own:
+            self._remark(row, f"no dtype, so {DEFAULT_DTYPE} is assumed")
+        dtypes = [dtype.lower()] if dtype else flags.dtypes or [DEFAULT_DTYPE]
+        own = {
+            k: [cells.value(row.cell(at))] for k, at in columns.parameters.items() if row.cell(at)
+        }
+        return sweep(op, shapes, dtypes, {**flags.params, **own})
+
+    def _shapes(self, row: _Row, columns: Columns) -> list[Shape]:
+        if "shape" in columns.own:
+            if not (cell := row.cell(columns.own["shape"])):
+                raise UsageError("its shape is empty: fill it in, or remove the row.")
+            return cells.shapes(cell)
+        given, sizes = self._flags.sizes, []
+        for axis in _axes(columns, given):
+            if cell := row.cell(columns.own.get(axis)):
+                sizes.append(cells.sizes(cell))
+                if cells.could_be_a_list(cell):
+                    self._remark(row, f"{cell!r} is read as the one size {sizes[-1][0]}")
+            elif axis in given:
+                sizes.append(given[axis])
+            else:
+                raise UsageError(f"its {axis} is empty: fill it in, or remove the row.")
+        return product(sizes)
+
+    def _warn_of_columns(self) -> None:
+        ignored: defaultdict[str, list[str]] = defaultdict(list)
+        for at, cell in enumerate(self._header):
+            ops = [op for op, columns in self._columns.items() if columns.is_ignored(at)]
+            if ops and (cell or any(row.cell(at) for row in self._rows)):
+                where = "" if len(ops) == len(self._columns) else f" for {', '.join(ops)}"
+                ignored[where].append(repr(cell) if cell else f"number {at + 1}, with no name")
+        for where, names in ignored.items():
+            warn(f"{self._path}: columns that are not used{where}: {listed(names, most=50)}.")
+        guesses = dict.fromkeys(g for columns in self._columns.values() for g in columns.guesses())
+        if guesses:
+            warn(f"{self._path}: it reads the column {', '.join(guesses)}.")
 
 
-def _value(cell: str) -> str:
-    if re.fullmatch(r"[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?", cell):
-        return cell.replace(",", ".")
-    return _SWITCHES.get(cell.lower(), cell.lower().replace("−", "-"))
+def _axes(columns: Columns, given: Mapping[str, object]) -> list[str]:
+    """A flag adds an axis only where the file does not count the rows in another way."""
+    axes = {*columns.own, "hidden"}
+    if "tokens" not in axes:
+        axes |= given.keys() & {"batch", "seq"}
+    if axes.isdisjoint(("batch", "seq")):
+        axes |= given.keys() & {"tokens"}
+    if len(found := [axis for axis in AXES if axis in axes]) == 1:
+        raise UsageError(f"it gives a width but no number of rows: add --num-tokens. Or: {_HOW}")
+    return found
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[_Row]:
+    """Those that are not blank."""
+    lines, start = io.StringIO(text).readlines(), 0
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t")
+    try:
+        for written in reader:
+            own = lines[start : reader.line_num]
+            unclosed = len(own) > 1 and not _is_strict_csv(own, delimiter)
+            row = _Row(start + 1, list(map(cells.plain, written)), len(own), unclosed)
+            start = reader.line_num
+            if row.filled:
+                yield row
+    except csv.Error as error:
+        raise UsageError(f"{path}, line {start + 1}: {error}. Is a quote not closed?") from None
+
+
+def _is_strict_csv(lines: list[str], delimiter: str) -> bool:
+    try:
+        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return False
+    return True
+
+
+def _find_table(path: Path, has_hidden: bool) -> tuple[list[str], list[_Row], list[_Row]]:
+    """The header, and the rows above and below it. It is the row that names the most columns."""
+    text, wanted = read_text(path), {"shape", *(AXES if has_hidden else ["hidden"])}
+    tables = {delimiter: list(_rows(path, text, delimiter)) for delimiter in _DELIMITERS}
+    found = [
+        (len(names) - names.count(None), rows, at)
+        for rows in tables.values()
+        for at, row in enumerate(rows)
+        if not wanted.isdisjoint(names := meanings(row.cells))
+    ]
+    if found:
+        _, rows, at = max(found, key=lambda candidate: candidate[0])
+        if rows[at].unclosed_quote:
+            raise UsageError(f"{path}, line {rows[at].number}: {_UNCLOSED}")
+        return rows[at].cells, rows[:at], rows[at + 1 :]
+    rows = tables[","]
+    if rows and all(re.fullmatch(r"[0-9]+( ?[xX×] ?[0-9]+)+", ",".join(r.cells)) for r in rows):
+        return ["shape"], [], rows
+    for row in (row for rows in tables.values() for row in rows if row.unclosed_quote):
+        raise UsageError(f"{path}, line {row.number}: {_UNCLOSED}")
+    first = f" Its first row is {listed(list(map(repr, rows[0].cells)))[:200]}." if rows else ""
+    raise UsageError(f"{path}: it has no header that names a shape.{first} {_HOW}")

@@ -42,6 +42,8 @@ class Suite:
     description: str
     cases: list[Case]
     op_files: list[str]
+    users_file: Path | None
+    """None for a standard suite."""
 
 
 def find_suites(text: str) -> list[Suite]:
@@ -80,7 +82,9 @@ def load_suite(path: Path) -> Suite:
             cases = distinct([*cases, *sweep(find_op(name), shapes, part.dtypes, part.params)])
         except UsageError as error:
             raise UsageError(f"{path}, sweep {number}: {error}") from None
-    return Suite(path.stem, file.description, cases, op_files)
+    return Suite(
+        path.stem, file.description, cases, op_files, None if path.parent == _FOLDER else path
+    )
 
 
 def _shapes(written: object) -> list[Shape]:

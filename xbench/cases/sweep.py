@@ -12,6 +12,7 @@ from xbench.protocol.plan import MAX_CASES
 from xbench.schema.case import Case
 
 Shape = tuple[int, ...]
+DEFAULT_DTYPE = "float16"
 _NUMBER = r"([0-9]{1,18})"
 _RANGE = re.compile(rf"{_NUMBER}(?:\s*\.\.\s*{_NUMBER}(?:\s*([+*])\s*{_NUMBER})?)?")
 

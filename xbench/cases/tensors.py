@@ -1,7 +1,7 @@
 """The case that given tensors make: those of `xbench.run`, or of a safetensors file."""
 
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 
 from xbench.cases.sweep import combinations
 from xbench.dtypes import DTYPES, FACTS
-from xbench.errors import UsageError
+from xbench.errors import UsageError, listed, warn
 from xbench.ops.interface import Operation
 from xbench.schema.case import Case
 
@@ -76,11 +76,12 @@ def _choices(op: Operation) -> dict[str, list[object]]:
 _DTYPES = {"F64": "float64"} | {facts.safetensors_name: name for name, facts in FACTS.items()}
 
 
-def captured_case(op: Operation, path: Path, params: Mapping[str, object]) -> Case:
+def captured_cases(op: Operation, path: Path, params: Mapping[str, Sequence[object]]) -> list[Case]:
     """Only the file's header is read."""
     try:
         with safe_open(str(path), framework="numpy") as file:
-            tensors = {}
+            # PyTorch's tools add `format` to every file.
+            tensors, metadata = {}, sorted((file.metadata() or {}).keys() - {"format"})
             for name in list(file.keys()):
                 info = file.get_slice(name)
                 dtype = _DTYPES.get(info.get_dtype(), info.get_dtype())
@@ -90,6 +91,13 @@ def captured_case(op: Operation, path: Path, params: Mapping[str, object]) -> Ca
             f"cannot read {path} as safetensors: {error}. Save it with safetensors.torch.save_file."
         ) from None
     try:
-        return case_of_tensors(op, tensors, params, extra=True)
+        cases = [case_of_tensors(op, tensors, each, extra=True) for each in combinations(params)]
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
+    used = dict.fromkeys(name for case in cases for name in op.inputs(case))
+    if unused := [repr(name) for name in tensors if name not in used]:
+        warn(f"{path}: tensors that are not used: {listed(unused)}. It reads {', '.join(used)}.")
+    if metadata:
+        names = listed(list(map(repr, metadata)))
+        warn(f"{path}: its metadata is not used: {names}. Give parameters as flags.")
+    return cases

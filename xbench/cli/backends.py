@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from xbench.cli.formats import format_options, show_json, show_table
-from xbench.cli.options import config_option
+from xbench.cli.options import Command, config_option
 
 _VERIFIED = (
     "verified: hardware = ran on its device. The rest have never run on theirs: emulated = ran on "
@@ -11,10 +11,10 @@ _VERIFIED = (
 )
 
 
-@click.command("backends")
+@click.command("backends", cls=Command)
 @config_option
 @format_options(["table", "json"])
-def command(config: Path | None, format_name: str) -> None:
+def command(config: tuple[Path, ...], format_name: str) -> None:
     """List the backends, which can run here, and why not."""
     import textwrap
 

@@ -3,6 +3,7 @@ from functools import partial
 import click
 
 from xbench.cli.formats import format_options, show_json, show_table
+from xbench.cli.options import Command, joined
 from xbench.toolchain.target import RUN_MODES
 
 
@@ -11,15 +12,19 @@ def command() -> None:
     """Build the demos and the launchers' libraries."""
 
 
-@command.command()
+@command.command(cls=Command)
 @click.option(
     "--target",
     "targets",
+    multiple=True,
+    callback=joined,
     metavar="A,B",
     help="Any of cpu, cuda, hip and ascendc.  [default: all that have a toolchain]",
 )
 @click.option(
     "--arch",
+    multiple=True,
+    callback=joined,
     metavar="A,B",
     help="Such as sm_90, gfx942 or Ascend910B4.  [default: those of the devices present]",
 )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from xbench.cli.options import Command
 from xbench.errors import UsageError
 from xbench.ops.registry import all_ops, find_op, is_op_file
 
@@ -26,6 +27,9 @@ def _case_options() -> list[click.Parameter]:
     def listed(*names: str, metavar: str = "SIZES", help: str) -> click.Option:
         return click.Option(names, multiple=True, metavar=metavar, help=help)
 
+    def files(name: str, metavar: str, help: str) -> click.Option:
+        return click.Option([name], type=_FILE, multiple=True, metavar=metavar, help=help)
+
     return [
         click.Argument(["op"], required=False),
         listed("--batch", help="Such as 2, or 1,4, or 8..128+8, or 1..256*2.  [default: 2]"),
@@ -40,20 +44,21 @@ def _case_options() -> list[click.Parameter]:
             metavar="A,B",
             help="Names, `all` or a TOML file. The other flags then pick among its cases.",
         ),
-        click.Option(["--shapes"], type=_FILE, metavar="CSV", help="Shapes from a spreadsheet."),
-        click.Option(["--model"], type=_FILE, help="The norm of a Hugging Face config.json."),
-        click.Option(["--inputs"], type=_FILE, metavar="FILE", help="Tensors from a .safetensors."),
+        files("--shapes", "CSV", help="Shapes from a spreadsheet."),
+        files("--model", "PATH", help="The norm of a Hugging Face config.json."),
+        files("--inputs", "FILE", help="Tensors from a .safetensors."),
     ]
 
 
 def _parameter_options(taken: set[str], named: set[str]) -> list[click.Parameter]:
-    options: dict[str, click.Parameter] = {}
-    for op in all_ops().values():
+    """The first op to ask for a flag gets it: one that is named, then ours, then the plugins'."""
+    options: dict[str, click.Option] = {}
+    for op in sorted(all_ops().values(), key=lambda op: op.name not in named):
         for name, field in op.Parameters.model_fields.items():
             flag, key = f"--{name.replace('_', '-')}", _PARAMETER + name
             if flag in taken and op.name in named:
                 raise UsageError(f"{op.name}'s parameter {name} clashes with {flag}: rename it.")
-            if flag in taken:
+            if flag in taken or any(flag in o.opts + o.secondary_opts for o in options.values()):
                 continue
             owners = [each.name for each in all_ops().values() if name in each.defaults()]
             text = f"{field.description or ''} For {', '.join(owners)}.".strip()
@@ -66,7 +71,7 @@ def _parameter_options(taken: set[str], named: set[str]) -> list[click.Parameter
     return list(options.values())
 
 
-class CaseCommand(click.Command):
+class CaseCommand(Command):
     """Its callback gets one `selection` in place of these flags."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -85,9 +90,13 @@ class CaseCommand(click.Command):
             and word[:1] != "-"
             and (is_op_file(word) or word in all_ops())
         }
-        overridden = _NEWER_FLAGS & {f"--{name}" for op in named for name in find_op(op).defaults()}
+        overridden = _NEWER_FLAGS & {
+            f"--{name.replace('_', '-')}" for op in named for name in find_op(op).defaults()
+        }
         own = [option for option in self._own if overridden.isdisjoint(option.opts)]
         taken = {name for option in options for name in option.opts} - overridden
+        if not any("help" in find_op(op).defaults() for op in named):
+            taken.add("--help")
         self.params = [*fixed, *_parameter_options(taken, named), *own]
         return super().parse_args(ctx, args)
 
@@ -115,7 +124,6 @@ def _selection(flags: dict[str, Any]) -> Selection:
         values = parsed(key, words) if isinstance(flags[key], tuple) else [flags.pop(key)]
         if values not in ([], [None]):
             params[key.removeprefix(_PARAMETER)] = values
-    suites = flags.pop("suite")
     return Selection(
         op=flags.pop("op"),
         shapes=parsed("shape", parse_shapes),
@@ -125,7 +133,7 @@ def _selection(flags: dict[str, Any]) -> Selection:
         num_tokens=parsed("num_tokens", parse_sizes),
         dtypes=parsed("dtype", words),
         params=params,
-        suite=",".join(suites) if suites else None,
+        suite=flags.pop("suite"),
         shapes_file=flags.pop("shapes"),
         model=flags.pop("model"),
         inputs=flags.pop("inputs"),

@@ -30,7 +30,7 @@ def command(strict: bool, save_inputs: str, **flags: Any) -> None:
     selection, config = flags["selection"], flags["config"]
     fuzzing = Fuzzing(
         folder=save_inputs,
-        flags=["--config", str(config)] if config else [],
+        flags=[word for path in config for word in ("--config", str(path))],
         varied=selection.varied,
         own_shapes=selection.names_sizes,
     )

@@ -3,10 +3,10 @@ from pathlib import Path
 import click
 
 from xbench.cli.formats import format_options, pause_garbage_collector, show_text
-from xbench.cli.options import Percent
+from xbench.cli.options import Command, Percent
 
 
-@click.command("diff")
+@click.command("diff", cls=Command)
 @click.argument("old", type=click.Path(path_type=Path, readable=False))
 @click.argument("new", type=click.Path(path_type=Path, readable=False))
 @click.option(

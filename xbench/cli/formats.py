@@ -110,6 +110,8 @@ def show_cases(cases: Sequence[Case], format_name: str) -> None:
     for case in cases:
         changed = find_op(case.op).changed(case)
         parameters = " ".join(k if v is True else f"{k}={v}" for k, v in changed.items())
+        if case.inputs_name:
+            parameters = f"{parameters} inputs={case.inputs_name}".strip()
         rows.append((case.op, "×".join(map(str, case.shape)), case.dtype, parameters))
     count = f"{len(cases)} case" + "s" * (len(cases) != 1)
     show_table(rows, ["op", "shape", "dtype", "parameters"], count)

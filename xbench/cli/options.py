@@ -9,8 +9,44 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+
+class Command(click.Command):
+    """Warns when a flag that takes one value is given several. As is usual, the last one counts."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [each for each in self.params if isinstance(each, click.Option)]
+        # click keeps only the last value, so a second parser collects them all.
+        collectors = [
+            click.Option(
+                [str(each.name), *each.opts, *(f" /{off}" for off in each.secondary_opts)],
+                multiple=True,
+                is_flag=each.is_flag or None,
+            )
+            for each in options
+        ]
+        typed = list(args)
+        rest = super().parse_args(ctx, args)
+        given = click.Command(None, params=[*collectors]).make_parser(ctx).parse_args(typed)[0]
+        for option in options:
+            if not option.multiple and len(set(values := given.get(str(option.name), []))) > 1:
+                from xbench.errors import warn
+
+                flag = option.opts[0]
+                on, off = (flag, option.secondary_opts[0]) if option.is_flag else (None, None)
+                *dropped, last = (f"{flag} {v}" if on is None else on if v else off for v in values)
+                others = ", ".join(dict.fromkeys(str(each) for each in dropped if each != last))
+                warn(f"{last} replaces {others}, as this flag takes one value.")
+        return rest
+
+
+def joined(ctx: click.Context, option: click.Parameter, lists: tuple[str, ...]) -> str | None:
+    """The callback of a flag that takes a comma list, and may be repeated."""
+    return ",".join(lists) if lists else None
+
+
 config_option = click.option(
     "--config",
+    multiple=True,
     type=click.Path(path_type=Path),
     metavar="FILE",
     help="Your own programs and machines.  [default: xbench.toml]",
@@ -41,7 +77,13 @@ _OPTIONS = [
         metavar="SECONDS",
         help="For one backend on one case.  [default: 300]",
     ),
-    click.option("--arch", metavar="A,B", help="What to build for, such as sm_90 or Ascend910B4."),
+    click.option(
+        "--arch",
+        multiple=True,
+        callback=joined,
+        metavar="A,B",
+        help="What to build for, such as sm_90 or Ascend910B4.",
+    ),
     click.option(
         "--run-mode",
         type=click.Choice(["npu", "sim"]),

@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 
 from xbench.cli.formats import format_options, pause_garbage_collector, show
+from xbench.cli.options import Command
 from xbench.report.formats import FORMATS
 
 
-@click.command("report")
+@click.command("report", cls=Command)
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 @format_options(FORMATS)
 @click.option(
@@ -22,10 +23,12 @@ def command(files: tuple[Path, ...], format_name: str, output: Path | None) -> N
     xbench report all.json --format html > all.html
     """
     from xbench.report.merging import merge
+    from xbench.storage.lock import only_writer
     from xbench.storage.reports import load, save
 
     pause_garbage_collector()
     report = merge(map(load, files))
     if output is not None:
-        save(report, output)
+        with only_writer(output):
+            save(report, output)
     show(report, format_name)

@@ -28,7 +28,7 @@ def run_command(
     selection: Selection,
     backends: tuple[str, ...],
     variants: tuple[str, ...],
-    config: Path | None,
+    config: tuple[Path, ...],
     dry_run: bool,
     output: Path | None,
     format_name: str,
@@ -40,8 +40,7 @@ def run_command(
 ) -> Report:
     """`flags` are the Settings. After Ctrl-C it shows the finished rows, and exits."""
     tables = load_config(config)
-    inputs = selection.inputs and str(selection.inputs)
-    settings = planning.make_settings({**flags, "inputs": inputs})
+    settings = planning.make_settings({**flags, "inputs": selection.input_files})
     items = [item for text in backends for item in planning.split_backends(text)]
     if backends and not items:
         raise click.UsageError("--backends is empty: name some, or leave it out for all.")

@@ -1,9 +1,10 @@
 import click
 
 from xbench.cli.formats import format_options, show_json, show_table
+from xbench.cli.options import Command
 
 
-@click.command("suites")
+@click.command("suites", cls=Command)
 @format_options(["table", "json"])
 def command(format_name: str) -> None:
     """List the named sweeps."""

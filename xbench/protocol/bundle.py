@@ -47,12 +47,15 @@ def with_paths(plan: Plan, move: Callable[[str], str]) -> Plan:
         function = old.spec[old.spec.rfind(":") :] if Path(old.spec) != path else ""
         return old.model_copy(update={"spec": move(str(path)) + function})
 
-    inputs = plan.settings.inputs
+    if isinstance(inputs := plan.settings.inputs, dict):
+        inputs = {name: move(path) for name, path in inputs.items()}
+    elif inputs is not None:
+        inputs = move(inputs)
     return plan.model_copy(
         update={
             "entries": [entry(each) for each in plan.entries],
             "op_files": [move(file) for file in plan.op_files],
-            "settings": plan.settings.model_copy(update={"inputs": inputs and move(inputs)}),
+            "settings": plan.settings.model_copy(update={"inputs": inputs}),
         }
     )
 

@@ -33,11 +33,16 @@ class Settings(Frozen):
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
     tolerance: PositiveFloat = 1.0
     profile: bool = False
-    inputs: str | None = None
+    inputs: str | dict[str, str] | None = None
+    """A file's path; or for several, each path by the name that its cases have."""
     arch: str | None = None
     run_mode: Literal["npu", "sim"] = "npu"
     timed: bool = True
     """False to check only."""
+
+    def inputs_of(self, case: Case) -> str | None:
+        """The path of the file that holds this case's inputs."""
+        return self.inputs[str(case.inputs_name)] if isinstance(self.inputs, dict) else self.inputs
 
 
 class Entry(Frozen):

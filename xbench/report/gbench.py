@@ -42,6 +42,7 @@ def _name(backend: str, result: Result) -> str:
     """With every parameter, so that a case has the same name in any file."""
     case = result.case
     params = [f"{name}:{value}" for name, value in sorted(case.params.items())]
+    params += [f"inputs:{case.inputs_name}"] if case.inputs_name else []
     return "/".join([backend, case.op, labels.shape(case).replace("×", "x"), case.dtype, *params])
 
 

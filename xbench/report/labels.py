@@ -56,7 +56,7 @@ class CaseLabels:
             parameter(name, value)
             for name, value in case.params.items()
             if (case.op, name) in self._differ and not _is_off(name, value)
-        ]
+        ] + ([case.inputs_name] if case.inputs_name else [])
 
     def full(self, case: Case) -> str:
         return " ".join([str(case), *self.shared(case), *self.own(case)])

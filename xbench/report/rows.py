@@ -29,7 +29,8 @@ _OUTCOME = (
 def columns(report: Report) -> list[str]:
     """The keys of every row: the case, a key for each parameter of any op, then the outcome."""
     names = sorted({name for result in report.results for name in result.case.params})
-    return [*_CASE, *map(_parameter_key, names), *_OUTCOME]
+    inputs = ["inputs"] if any(result.case.inputs_name for result in report.results) else []
+    return [*_CASE, *map(_parameter_key, names), *inputs, *_OUTCOME]
 
 
 def rows(report: Report) -> list[dict[str, Any]]:
@@ -60,6 +61,8 @@ def _flatten(report: Report, result: Result) -> dict[str, Any]:
         "run": result.run,
         "device_id": result.device,
     }
+    if case.inputs_name:
+        row["inputs"] = case.inputs_name
     if device := report.devices.get(result.device or ""):
         row |= {"device": device.name, "vendor": device.vendor, "host": device.host}
     if timing := result.timing:

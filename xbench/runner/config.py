@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,18 +13,30 @@ from xbench.backends.registry import named_backends
 from xbench.backends.user.command import PLACEHOLDERS
 from xbench.cases.sweep import parse_shapes
 from xbench.cases.text_files import read_toml
-from xbench.errors import UsageError, explain, unknown
+from xbench.errors import UsageError, explain, require_utf8, unknown, warn
 from xbench.ops.registry import all_ops
+from xbench.schema.case import as_list
 from xbench.schema.config import Config, ProgramConfig
 
 DEFAULT_PATH = Path("xbench.toml")
 
 
-def load_config(path: Path | None) -> Config:
-    """The named file, or else the working folder's if it has one."""
-    if path is None and not DEFAULT_PATH.exists():
-        return Config()
-    path = path or DEFAULT_PATH
+def load_config(paths: Path | Sequence[Path] | None) -> Config:
+    """The tables of the named files, or else of the working folder's if it has one."""
+    if not paths:
+        paths = [DEFAULT_PATH] if DEFAULT_PATH.exists() else []
+    merged = Config()
+    for path in as_list(paths):
+        for kind, tables in _load_one(path):
+            earlier = getattr(merged, kind)
+            for name, table in tables.items():
+                if earlier.get(name, table) != table:
+                    warn(f"{path}: its [{kind}.{name}] replaces that of an earlier --config.")
+                earlier[name] = table
+    return merged
+
+
+def _load_one(path: Path) -> Config:
     document = read_toml(path)
     for key in document.keys() - Config.model_fields.keys():
         raise UsageError(f"{path}: {unknown('table', key, Config.model_fields)}")
@@ -59,7 +71,8 @@ def _resolved(path: Path, name: str, table: ProgramConfig) -> ProgramConfig:
             if difflib.get_close_matches(op.lower(), all_ops(), cutoff=0.85):
                 raise unknown("op", op, all_ops())
     ops = [op for op in all_ops().values() if table.ops is None or op.name in table.ops]
-    parameters = {parameter: op for op in ops for parameter in op.defaults()}
+    # Reversed, so that a plugin's parameter does not replace ours of the same name.
+    parameters = {parameter: op for op in reversed(ops) for parameter in op.defaults()}
     for placeholder, table_key in table.placeholders.items():
         with key(table_key):
             if placeholder not in (*PLACEHOLDERS, *parameters) and not unknown_names:
@@ -78,4 +91,5 @@ def _resolved(path: Path, name: str, table: ProgramConfig) -> ProgramConfig:
             "x".join(map(str, shape)) for text in table.shapes for shape in parse_shapes(text)
         ]
     folder = os.path.abspath(path.parent / os.path.expanduser(table.folder))  # noqa: PTH100, PTH111
+    require_utf8(folder)
     return table.model_copy(update={"folder": folder, "params": params, "shapes": shapes})

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from xbench.backends.registry import backend_of, find_backend
 from xbench.cases.sweep import combinations
-from xbench.errors import UsageError, unknown
+from xbench.errors import UsageError, require_utf8, unknown
 from xbench.protocol.plan import Entry, Fuzzing, Plan, Settings, file_of
 from xbench.schema.case import Case, Param
 from xbench.schema.config import ProgramConfig
@@ -22,6 +22,7 @@ _LABELLED = re.compile(r"([^=/]+)=(.+)", re.DOTALL)
 
 def make_settings(values: Mapping[str, object]) -> Settings:
     """A setting whose value is None keeps its default."""
+    require_utf8(dict(values))
     try:
         return Settings.model_validate({k: v for k, v in values.items() if v is not None})
     except ValidationError as error:
@@ -130,7 +131,7 @@ def make_plan(
         if not labels and settings.baseline not in programs:
             find_backend(settings.baseline, programs)
     run = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
-    return Plan(
+    plan = Plan(
         run=run,
         cases=list(cases),
         entries=list(entries),
@@ -139,3 +140,5 @@ def make_plan(
         op_files=list(op_files),
         fuzzing=fuzzing,
     )
+    require_utf8(plan.model_dump(exclude={"cases"}))
+    return plan

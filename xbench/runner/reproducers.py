@@ -55,7 +55,7 @@ def add_commands(report: Report, plan: Plan, placement: Placement) -> None:
         last = failing[-1:] if any(row.reason == NOT_RUN for row in rows) else []
         for row in [row for row in failing if Reproducer.of(row)] + failing[:1] + last:
             reproducer = Reproducer.of(row) or Reproducer(
-                case=row.case, reason=row.reason or "", inputs=plan.settings.inputs
+                case=row.case, reason=row.reason or "", inputs=plan.settings.inputs_of(row.case)
             )
             entry = entries.get(label) or Entry(label=label, spec=label)
             op = op_files.get(row.case.op, row.case.op)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from xbench.errors import UsageError
+from xbench.errors import UsageError, require_utf8
 from xbench.protocol.bundle import BundledFile, FileBundle, with_paths
 from xbench.protocol.plan import Plan
 from xbench.snapshot import MAX_FILE_BYTES, program_file
@@ -33,7 +33,9 @@ def with_absolute_paths(plan: Plan) -> Plan:
 
 def bundle_of(plan: Plan, remote: bool = True) -> FileBundle:
     bundle = FileBundle(str(Path.cwd()) if remote else None, [], [])
+    require_utf8(bundle.origin)
     for path in files_of(plan) + ([] if remote else _programs_of(plan)):
+        require_utf8(str(path))
         try:
             # A local worker reads a large file itself, and reports a file that it cannot read.
             if not remote and (

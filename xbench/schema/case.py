@@ -22,7 +22,10 @@ class Record(BaseModel):
 
 
 class Case(Record):
-    """An operation on one shape and dtype."""
+    """An operation on one shape and dtype.
+
+    In a run with several `--inputs` files it also has the field `inputs`, which names its own.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -38,6 +41,12 @@ class Case(Record):
         return math.prod(self.shape)
 
     @property
+    def inputs_name(self) -> str | None:
+        """`inputs` is not a declared field, so that every other case is saved without it."""
+        name = (self.model_extra or {}).get("inputs")
+        return name if isinstance(name, str) else None
+
+    @property
     def key(self) -> str:
         """Equal for equal cases, whatever the order of their parameters."""
         return self.key_with({})
@@ -47,7 +56,8 @@ class Case(Record):
         filled = {**defaults.get(self.op, {}), **self.params}
         # Tools that rewrite JSON turn 8.0 into 8.
         params = {k: float(v) if type(v) is int else v for k, v in filled.items()}
-        return json.dumps([self.op, self.shape, self.dtype, params], sort_keys=True)
+        inputs = [name] if (name := self.inputs_name) else []
+        return json.dumps([self.op, self.shape, self.dtype, params, *inputs], sort_keys=True)
 
     def __hash__(self) -> int:
         return hash((self.op, self.shape, self.dtype))

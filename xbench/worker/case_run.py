@@ -97,7 +97,7 @@ class CaseRun:
         op_case, settings, place = self._op_case, self._settings, device.torch_device
         blame_op = functools.partial(self._blame.op, self._case)
         if settings.inputs is not None and input_set is self._first:
-            with safe_open(settings.inputs, framework="pt") as file:
+            with safe_open(settings.inputs_of(self._case), framework="pt") as file:
                 inputs = {k: file.get_tensor(k).to(place, copy=True) for k in op_case.inputs}
             source = None
         else:
