@@ -81,6 +81,7 @@ def test_flags_override_the_config(read):
         ({"hidden_size": 64, "norm_eps": 1e-5}, {}, "does not say which norm"),
         ({"hidden_size": 64}, {"op": "rmsnorm"}, "add --eps"),
         ({"rms_norm_eps": 1e-5}, {}, "gives no width"),
+        ({**LLAMA, "hidden_size": "4096"}, {}, "'4096' is not a positive whole number"),
         ([], {}, "holds no JSON object"),
         (LLAMA, {"op": "softmax"}, "softmax is not one"),
         ({**LLAMA, "torch_dtype": "float8_e4m3fn"}, {}, "unknown dtype"),

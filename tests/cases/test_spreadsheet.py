@@ -62,6 +62,8 @@ def test_flags_give_the_sizes_that_the_file_leaves_out(read, capsys, text, flags
         ("name,tokens,hidden\nmean,4,8\nb,2,8\nAverage:,3,8", "line 4: skipped as a total"),
         ("tokens,hidden\n4,8\n2,8\n4,8", "line 4: the same as an earlier row"),
         ('tokens,hidden,note\n4,8,"a\n3,8,b"\n2,8,', "line 2: a quoted cell goes on"),
+        ("```\ntokens,hidden\n4,8\n2,8\n```", "line 5: skipped as text"),
+        ("tokens,hidden,eps\n4,8,1e-5\n2,8,", "line 3: no eps, so 1e-06 is assumed"),
         ("tokens,hidden,dtype\n4,8,bf16\n2,8,", "line 3: no dtype, so float16 is assumed"),
     ],
 )

@@ -73,6 +73,7 @@ def test_a_users_suite(tmp_path, encoding):
         ('"softmax"', '"softmx"', "sweep 2: unknown op 'softmx'"),
         ('"4x4"', "[4, 4]", "sweep 2: 4 is not a shape"),
         ("16, 32", "16, -32", "sweep 1: '-32' is negative"),
+        ("version = 1", "version =\xa01", r"That line is 'version =\\xa01'"),
         ('"ours"', "ours", "not valid TOML.*line 3"),
     ],
 )

@@ -49,10 +49,15 @@ def read_model(path: Path) -> ModelNorm:
     width = _first(config, _WIDTH_KEYS)
     if isinstance(width, float) and width.is_integer():
         width = int(width)
+    if width is None:
+        raise UsageError(
+            f"{file} gives no width: it has none of {', '.join(_WIDTH_KEYS)}. "
+            "Use --hidden instead of --model."
+        )
     if type(width) is not int or width < 1:
         raise UsageError(
-            f"{file} gives no width: none of {', '.join(_WIDTH_KEYS)} is a positive whole number. "
-            "Use --hidden instead of --model."
+            f"{file} gives no width: {width!r:.40} is not a positive whole number with no quotes. "
+            "Correct it, or use --hidden instead of --model."
         )
     family = str(config.get("model_type", outer.get("model_type")))
     eps = _first(config, _EPS_KEYS)

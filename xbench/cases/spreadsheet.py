@@ -111,7 +111,7 @@ class _Spreadsheet:
         is_total = first.endswith("_total") or any(map(_TOTAL.fullmatch, map(word_of, row.filled)))
         if is_total or (is_statistic and not is_op):
             return "a total or an average"
-        is_text = len(row.filled) == 1 and row.filled[0] == row.cells[0] and first[:1].isalpha()
+        is_text = len(row.filled) == 1 and row.filled[0] == row.cells[0] and not first[:1].isdigit()
         if is_text and len(self._header) > 1 and not first.startswith("torch_size"):
             return "text with no sizes"
         return None
@@ -132,10 +132,13 @@ class _Spreadsheet:
         if not dtype and not flags.dtypes and "dtype" in columns.own:
             self._remark(row, f"no dtype, so {DEFAULT_DTYPE} is assumed")
         dtypes = [dtype.lower()] if dtype else flags.dtypes or [DEFAULT_DTYPE]
-        own = {
-            k: [cells.value(row.cell(at))] for k, at in columns.parameters.items() if row.cell(at)
-        }
-        return sweep(op, shapes, dtypes, {**flags.params, **own})
+        params = dict(flags.params)
+        for key, at in columns.parameters.items():
+            if row.cell(at):
+                params[key] = [cells.value(row.cell(at))]
+            elif key not in params:
+                self._remark(row, f"no {key}, so {op.defaults()[key]} is assumed")
+        return sweep(op, shapes, dtypes, params)
 
     def _shapes(self, row: _Row, columns: Columns) -> list[Shape]:
         if "shape" in columns.own:

@@ -1,5 +1,6 @@
 """Reading a file that a person saved, with whatever editor."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,12 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+        # The line as repr shows it, as the cause may be invisible, such as a no-break space.
+        at = re.search(r"at line ([0-9]+)", str(error))
+        lines = text.split("\n")
+        line = f" That line is {lines[int(at[1]) - 1][:200]!r}." if at else ""
+        raise UsageError(f"{path} is not valid TOML: {error}.{line}") from None
