@@ -24,5 +24,6 @@ def kernel(x, weight, y, eps, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
 
 
 def rmsnorm(x, weight, eps, y, BLOCK=1024, num_warps=4):
+    x = x.contiguous()  # The kernel takes no strides.
     width = x.shape[-1]
     kernel[(x.numel() // width,)](x, weight, y, eps, width, BLOCK, num_warps=num_warps)

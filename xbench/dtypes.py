@@ -12,7 +12,8 @@ DTYPES: tuple[DType, ...] = get_args(DType)
 class Facts(NamedTuple):
     size_bytes: int
     poison: int
-    """As a signed integer, bits that no correct kernel writes: a NaN, or an invalid code."""
+    """As a signed integer, bits that no correct kernel writes: an invalid code, or a signalling
+    NaN, which no arithmetic gives."""
     safetensors_name: str
     aliases: tuple[str, ...] = ()
     abi_code: int | None = None
@@ -27,10 +28,20 @@ class Facts(NamedTuple):
 
 
 FACTS = {
-    "float16": Facts(2, -1, "F16", ("half", "fp16"), 1, 2.0**-10, 2.0**-14, 2.0**-24, 65504.0),
-    "bfloat16": Facts(2, -1, "BF16", ("bf16",), 2, 2.0**-7, 2.0**-126, 2.0**-126, 255 * 2.0**120),
+    "float16": Facts(2, ~0x025A, "F16", ("half", "fp16"), 1, 2.0**-10, 2.0**-14, 2.0**-24, 65504.0),
+    "bfloat16": Facts(
+        2, ~0x005A, "BF16", ("bf16",), 2, 2.0**-7, 2.0**-126, 2.0**-126, 255 * 2.0**120
+    ),
     "float32": Facts(
-        4, -1, "F32", ("float", "fp32"), 0, 2.0**-23, 2.0**-126, 2.0**-126, 2.0**128 - 2.0**104
+        4,
+        ~0x005A5A5A,
+        "F32",
+        ("float", "fp32"),
+        0,
+        2.0**-23,
+        2.0**-126,
+        2.0**-126,
+        2.0**128 - 2.0**104,
     ),
     "int8": Facts(1, -128, "I8"),
     "bool": Facts(1, -1, "BOOL"),

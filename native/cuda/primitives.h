@@ -172,6 +172,12 @@ XB_DEVICE uint32_t narrow_pair(BFloat16, float low, float high) {
   return pair;
 }
 
+// The larger of `a`, which is not negative, and |b|. It is NaN if either is.
+XB_DEVICE float larger_magnitude(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(fabsf(b)));
+  return a;
+}
+
 XB_DEVICE uint32_t maximum_pair(Half, uint32_t a, uint32_t b) {
   asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;

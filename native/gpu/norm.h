@@ -263,14 +263,17 @@ struct Norm {
     Maximum largest{0};
     each_result(p, row, scale, [&](const auto& values, auto) {
       XB_UNROLL
-      for (float v : values.at) largest.merge({fabsf(v)});
+      for (float v : values.at) largest.value = larger_magnitude(largest.value, v);
     });
+    // The reduction would drop a NaN. It passes on an infinity, which the division turns into NaN.
+    largest.value = fminf(largest.value, INFINITY);
     largest = group.reduce_across_warps(Group::reduce_in_warp(largest), kQuantRound);
     // Divides by 127 with one correction step, which is much faster than a division and almost
     // always correctly rounded. The correction is needed because a largest value of 127 must give a
     // scale of exactly 1.
     const float rough = largest.value * (1.f / 127);
-    const float y_scale = fmaxf(fmaf(fmaf(-127, rough, largest.value), 1.f / 127, rough), FLT_MIN);
+    const float y_scale =
+        larger_magnitude(FLT_MIN, fmaf(fmaf(-127, rough, largest.value), 1.f / 127, rough));
     const float inverse_scale = reciprocal(y_scale);
     const auto write = [&](const auto& values, auto at) {
       store(at.in(static_cast<uint8_t*>(p.y)), at.valid, quantise(values, inverse_scale));

@@ -153,6 +153,12 @@ XB_DEVICE uint32_t narrow_pair(BFloat16, float low, float high) {
   return round_to_bfloat16(low) >> 16 | (round_to_bfloat16(high) & 0xffff0000u);
 }
 
+// The larger of `a`, which is not negative, and |b|. Compared as integers, a NaN is the largest.
+XB_DEVICE float larger_magnitude(float a, float b) {
+  const uint32_t magnitude = as_bits(b) & 0x7fffffffu;
+  return magnitude > as_bits(a) ? as_float(magnitude) : a;
+}
+
 XB_DEVICE uint32_t maximum_pair(Half, uint32_t a, uint32_t b) {
   return narrow_pair(Half{}, fmaxf(widen_half(a), widen_half(b)),
                      fmaxf(widen_half(a >> 16), widen_half(b >> 16)));

@@ -8,7 +8,10 @@ import torch
 
 import xbench
 from tests.support.command import by_backend, compare
+from tests.support.kernels import reference_for
 from xbench.errors import Unsupported
+from xbench.measure.check.reference import Reference
+from xbench.ops.interface import InputSet
 
 INF, NAN = math.inf, math.nan
 DTYPES = ["float16", "bfloat16", "float32"]
@@ -151,3 +154,13 @@ def test_compare_takes_arch_and_run_mode(toolkit, model_demo):
 def test_an_op_that_it_lacks_is_unsupported(on_model):
     with pytest.raises(Unsupported, match="It has no softmax_dropout"):
         xbench.run("softmax_dropout", "ascendc", x=torch.ones(2, 8), mask=torch.ones(2, 8))
+
+
+@pytest.mark.parametrize(
+    ("op", "params"), [("rmsnorm", {"quant": "dynamic"}), ("layernorm", {}), ("softmax", {})]
+)
+def test_nan_infinity_and_the_largest_values(run, op, params):
+    for dtype in DTYPES:
+        case = reference_for(op, (17, 65), dtype, params).op_case
+        inputs = InputSet(case, 0, hard=True).tensors(torch.device("cpu"))
+        assert Reference(case, inputs).check(run(op, **inputs, **params))["y"].worst_share <= 1

@@ -114,3 +114,17 @@ def test_our_kernels_and_pytorchs_pass_the_hard_values(tmp_path, op):
     rows = check(op, *flags, cwd=tmp_path, status=0)
     assert [len(each) for each in rows.values()] == [9, 9]
     assert list(tmp_path.iterdir()) == []
+
+
+def test_every_case_that_is_left_out_is_named(tmp_path):
+    (tmp_path / "k.py").write_text("def plain(x):\n    raise SystemExit\n")
+    flags = ("softmax", "--dtype", "bf16", "--device", "cpu", "--json")
+    cases = strict_json(xbench("check", *flags, "--dry-run").stdout)
+    done = xbench("check", *flags, "--backends", "k.py:plain", cwd=tmp_path)
+    report = strict_json(done.stdout)
+    (run,) = report["runs"].values()
+    named = [each["case"] for each in (*report["results"], *run["left_out"])]
+    assert sorted(map(str, named)) == sorted(map(str, cases))
+    summary = " ".join(done.stderr.split())
+    assert "left out softmax 175000×12288 bfloat16. A case past 2³¹ elements" in summary
+    assert "not checked with --axis (8 cases)" in summary

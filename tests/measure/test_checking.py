@@ -126,3 +126,11 @@ def test_tolerance_scales_the_bound():
     y = rmsnorm(reference_for("rmsnorm", (8, 256), "float32").inputs) * 1.0001
     fails(reference_for("rmsnorm", (8, 256), "float32"), "y", y=y)
     reference_for("rmsnorm", (8, 256), "float32", tolerance=100).check({"y": y})
+
+
+def test_an_rmsnorm_row_with_an_infinity_may_be_nan_throughout_but_not_zero():
+    reference = reference_for("rmsnorm", (1, 8), "float32")
+    reference.inputs["x"][0, 3] = torch.inf
+    reference.check({"y": torch.full((1, 8), torch.nan)})
+    with pytest.raises(Wrong, match="it hides a NaN"):
+        reference.check({"y": torch.zeros(1, 8)})

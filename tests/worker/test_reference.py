@@ -98,3 +98,46 @@ def test_what_does_not_fit_in_the_cache_is_computed_again():
         errors += [reference.check(outputs), reference.check(outputs)]
     assert [len(cache) for cache in caches] == [0, 6, 8]
     assert errors == errors[:1] * 6
+
+
+class TwoOutputs(xbench.Op):
+    name = "two_outputs"
+
+    def inputs(self, case):
+        return {name: self.Operand(case.shape, case.dtype) for name in ("x", "up")}
+
+    def outputs(self, case):
+        return {"y": self.Operand(case.shape, case.dtype), "code": self.Operand(case.shape, "int8")}
+
+    def reference(self, case, rows):
+        x = rows.inputs["x"]
+        return {"y": x * 2, "code": (x > 0) + 100}
+
+
+def test_an_output_that_the_reference_omits_is_the_ops_error():
+    class Omits(TwoOutputs):
+        name = "omits"
+
+        def reference(self, case, rows):
+            return {"y": rows.inputs["x"] * 2}
+
+    with pytest.raises(ValueError, match="its reference does not give the output code"):
+        statuses(Omits, [lambda x, up: (x * 2, x.char())])
+
+
+def test_an_integer_is_exact_and_only_the_overwritten_input_may_change():
+    def kernel(off, destroys):
+        def in_place(x, up):
+            code = ((x > 0) + 100).char()
+            # As many up as down, so that there is no bias.
+            code[0, 0] += off
+            code[0, 1] -= off
+            x.mul_(2)
+            up.mul_(1 - destroys)
+            return x, code
+
+        in_place.in_place = True
+        return in_place
+
+    kernels = [kernel(0, False), kernel(1, False), kernel(0, True)]
+    assert statuses(TwoOutputs, kernels, dtype="bfloat16") == ["ok", "wrong", "wrong"]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -116,6 +116,8 @@ class Backend(BaseModel):
     """Known numerical deviations of the library, such as truncation, that the check expects."""
     tunable: bool = False
     """Whether `--set` makes variants of it."""
+    _takes_views: ClassVar[bool] = True
+    """Whether `xbench check` may give its `function` inputs that are not dense."""
 
     def require(self, context: Context) -> None:
         """Raise Unavailable, with the fix, unless it can run here. This builds nothing."""
@@ -146,7 +148,7 @@ class Backend(BaseModel):
         return KernelSession(self.kernel(job), job.op_case, job.device, cache)
 
     def kernel(self, job: Job) -> Kernel:
-        return kernel_of(self.function(job), job)
+        return kernel_of(self.function(job), job, self._takes_views)
 
     def function(self, job: Job) -> Function:
         """What to call for this case, written as a user's function is, or Unsupported."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from xbench.backends.base import Job
 
 
-def kernel_of(function: Function, job: Job) -> Kernel:
+def kernel_of(function: Function, job: Job, takes_views: bool = False) -> Kernel:
     op, case = job.op, job.case
     parameters = _parameters(function)
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
@@ -52,7 +52,7 @@ def kernel_of(function: Function, job: Job) -> Kernel:
 
     ignored = tuple(name for name in op.changed(case) if name not in named and not has_kwargs)
     in_place = bool(getattr(function, "in_place", False))
-    return Kernel(bind, buffers, in_place=in_place, ignored=ignored)
+    return Kernel(bind, buffers, in_place=in_place, ignored=ignored, takes_views=takes_views)
 
 
 def has_parameter(function: Function, name: str) -> bool:

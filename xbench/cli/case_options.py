@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _PARAMETER = "parameter_"
 _ALIASES = {"residual": ["--add-residual"]}
 # These flags are newer than the plugin interface, so an op's parameter of the same name wins.
-_NEWER_FLAGS = {"--resume", "--hosts", "--ray"}
+_NEWER_FLAGS = {"--resume", "--hosts", "--ray", "--layouts"}
 _FILE = click.Path(path_type=Path)
 
 

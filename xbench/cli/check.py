@@ -16,12 +16,17 @@ from xbench.cli.options import run_options
     metavar="FOLDER",
     help="Where the inputs of a failure go.",
 )
+@click.option(
+    "--layouts",
+    type=click.Choice(["all", "dense"]),
+    help="With dense, a function gets no strided or transposed inputs.  [default: all]",
+)
 @format_options(["table", "json", "markdown", "csv"])
-def command(strict: bool, save_inputs: str, **flags: Any) -> None:
+def command(strict: bool, save_inputs: str, layouts: str | None = None, **flags: Any) -> None:
     """Look for wrong answers, and time nothing.
 
     With no sizes, it runs odd, tiny and huge shapes in every dtype. Each case also gets hard
-    values. A failure is shrunk to a small case, whose inputs are saved.
+    values, and other layouts. A failure is shrunk to a small case, whose inputs are saved.
     """
     from xbench.cli.check_summary import show_check
     from xbench.cli.running import exit_status, run_command
@@ -30,12 +35,14 @@ def command(strict: bool, save_inputs: str, **flags: Any) -> None:
     selection, config = flags["selection"], flags["config"]
     fuzzing = Fuzzing(
         folder=save_inputs,
-        flags=[word for path in config for word in ("--config", str(path))],
+        flags=[word for path in config for word in ("--config", str(path))]
+        + ["--layouts", "dense"] * (layouts == "dense"),
+        views=layouts != "dense",
         varied=selection.varied,
         own_shapes=selection.names_sizes,
     )
     report = run_command(
-        lambda report: show_check(report, fuzzing.varied, flags["format_name"]),
+        lambda report: show_check(report, flags["format_name"]),
         fuzzing=fuzzing,
         timed=False,
         cache="hot",

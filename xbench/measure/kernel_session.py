@@ -8,6 +8,7 @@ from xbench.errors import Wrong
 from xbench.measure import advice
 from xbench.measure.check.bits import same_bits
 from xbench.measure.check.checker import Checker
+from xbench.measure.check.layouts import check_layout
 from xbench.measure.devices.accelerator import Accelerator
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.session import Kernel, Method, Session
@@ -15,8 +16,8 @@ from xbench.measure.timing import timer_for
 from xbench.measure.timing.new_inputs import NewInputTimer
 from xbench.measure.timing.quiet import wait_until_quiet
 from xbench.measure.timing.rotation import Rotation
-from xbench.ops.interface import OpCase, Operand, Tensors
-from xbench.schema.result import Cache
+from xbench.ops.interface import Layout, OpCase, Operand, Tensors
+from xbench.schema.result import Cache, LayoutCheck
 
 # A fault that shows only on some calls needs several calls. Slow kernels get the minimum.
 _MAX_CALLS, _MIN_CALLS, _CALLS_S = 12, 2, 0.01
@@ -104,6 +105,9 @@ class KernelSession(Session):
             for distinct in rotation.distinct_outputs(timer.used, most):
                 checker.accept(distinct)
         rotation.check_bounds()
+
+    def check_layout(self, checker: Checker, layout: Layout) -> LayoutCheck | None:
+        return check_layout(self._rotation.kernel, self._device, checker, layout)
 
     def method(self) -> Method:
         timer, rotation = self._timer, self._rotation

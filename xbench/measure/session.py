@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from xbench.ops.interface import Tensors
-from xbench.schema.result import Cache
+from xbench.ops.interface import Layout, Tensors
+from xbench.schema.result import Cache, LayoutCheck
 
 if TYPE_CHECKING:
     from xbench.measure.check.checker import Checker
@@ -37,6 +37,8 @@ class Session(AbstractContextManager["Session"], ABC):
     """False for a program that must take all its samples in one run."""
     implementation: str | None = None
     """Which of its kernels runs, for a library that chooses between several."""
+    own_poison = False
+    """True for a program, which may poison its outputs itself, with bytes 0xFF."""
 
     @abstractmethod
     def run(self, inputs: Tensors) -> Tensors:
@@ -59,6 +61,13 @@ class Session(AbstractContextManager["Session"], ABC):
     def recheck(self, checker: Checker) -> None:
         """After timing: as `check`, on other inputs, with the same launches that were timed."""
         self.check(checker)
+
+    def check_layout(self, checker: Checker, layout: Layout) -> LayoutCheck | None:
+        """After `check` has passed with this checker: one launch on its inputs in this layout.
+
+        None where the backend's contract has no such layout. Refusing one does not end the row.
+        """
+        return None
 
     @abstractmethod
     def method(self) -> Method: ...
@@ -86,3 +95,5 @@ class Kernel:
     implementation: str | None = None
     ignored: tuple[str, ...] = ()
     """Parameters that have non-default values in this case, and that it does not take."""
+    takes_views: bool = False
+    """Whether it may be given inputs that are not dense."""

@@ -31,6 +31,8 @@ class Expected:
     shifts: tuple[Tensor, ...] = ()
     """What each permitted rounding does to these exact inputs. Rows of few distinct values round
     alike, so the bias test allows for that rather than assume that it averages out."""
+    may_be_nan: Tensor | bool = False
+    """Where NaN is right too."""
 
     @property
     def size_bytes(self) -> int:
@@ -64,6 +66,12 @@ def sum_error(width: int) -> float:
     once its terms are near one ulp of the sum, as in PyTorch's softmax along an outer axis.
     """
     return EPS32 * (8 + 2 * math.sqrt(width) + width / 24)
+
+
+def integer_bound(value: Tensor, dtype: str, width: int) -> Expected:
+    """As `default_bound`, but with the last rounding it stays under 1, so off by one is wrong."""
+    bound = default_bound(value, dtype, width)
+    return Expected(value, slack=(value * 0 + bound.rounding + bound.slack).clamp_max_(0.45))
 
 
 def default_bound(value: Tensor, dtype: str, width: int) -> Expected:

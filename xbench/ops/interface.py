@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -145,6 +145,20 @@ class InputSet:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where a case's operands lie. One that is not named is dense and aligned."""
+
+    kind: str
+    """A row reports the layouts of one kind together."""
+    where: str
+    """The start of a failure's reason."""
+    strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """In elements. A layout that has any is a view."""
+    offsets_bytes: Mapping[str, int] = field(default_factory=dict)
+    unmapped: Literal["before", "after"] | None = None
+
+
+@dataclass(frozen=True)
 class OutputPart:
     """A part of one output in float64, small enough to check at once, and what it should be."""
 
@@ -203,6 +217,18 @@ class OpCase(ABC):
     @abstractmethod
     def hard_input_sets(self, seed: int) -> list[InputSet]:
         """As many as it takes to try every kind of hard value."""
+
+    def views(self) -> list[Layout]:
+        """The strides with which a caller may pass the inputs."""
+        return []
+
+    def smallest_batch(self) -> OpCase | None:
+        """The case for one of the independent parts of this one, if it has several."""
+        return None
+
+    def batch_samples(self, tensors: Tensors) -> Iterator[Tensors]:
+        """Copies of a few such parts of the inputs or outputs, always the same ones."""
+        yield from ()
 
     @abstractmethod
     def smaller(self, input_set: InputSet, step: int) -> Iterator[InputSet]:

@@ -8,7 +8,7 @@ from pydantic import Field
 from xbench.protocol.plan import Entry, Frozen, Outcome
 from xbench.schema.case import Case
 from xbench.schema.report import Device
-from xbench.schema.result import Result, Status
+from xbench.schema.result import LeftOut, Result, Status
 
 
 class Turn(Frozen):
@@ -17,6 +17,8 @@ class Turn(Frozen):
     event: Literal["turn"] = "turn"
     backend: str | None = None
     device: str | None = None
+    where: str = ""
+    """The start of the reason for such a failure, as in "on a view: "."""
     op_case: Case | None = None
     """The case whose op is running its own code, such as its reference."""
 
@@ -52,6 +54,7 @@ class CaseFinished(Frozen):
     """By label, backends that no later case runs."""
     inputs: dict[str, str] = {}
     """By name, the safetensors files of the rows' reproducers, in base64."""
+    left_out: list[LeftOut] = []
 
 
 class Refused(Frozen):

@@ -85,6 +85,8 @@ class Fuzzing(Frozen):
     """Parameters that the user did not set. Each is varied only for a backend that takes it."""
     own_shapes: bool = False
     """The user chose the shapes, so even the large ones get every hard value."""
+    views: bool = True
+    """False for `--layouts dense`."""
 
 
 class Plan(Frozen):

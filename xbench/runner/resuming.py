@@ -35,8 +35,9 @@ def fingerprint(plan: Plan, placement: Placement) -> dict[str, JsonValue]:
     """Digests, as a config can hold secrets. A Ray cluster may come back at another address."""
     contents = [digest for path in files_of(plan) if (digest := file_digest(path))]
     hosts = {name: host.model_dump() for name, host in placement.hosts.items()}
+    dense = plan.fuzzing is not None and not plan.fuzzing.views
     parts = {
-        "cases": sorted(case.key for case in plan.cases),
+        "cases": sorted(case.key for case in plan.cases) + ["--layouts dense"] * dense,
         "backends": [
             [entry.model_dump() for entry in (*plan.entries, *plan.configured)],
             plan.settings.baseline,

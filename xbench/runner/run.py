@@ -115,6 +115,8 @@ class Runner:
         elif isinstance(event, CaseFinished):
             if self._plan.fuzzing is not None:
                 reproducers.save_inputs(event, Path(self._plan.fuzzing.folder))
+                # A resumed run meets a case again if no backend had a row for it.
+                self._run.left_out += [e for e in event.left_out if e not in self._run.left_out]
             self.report.results += event.results
             self.progressed = True
             if self._output is not None:

@@ -84,6 +84,7 @@ class _Supervisor:
                 self._spent_s[label] += waited_s
             if event is None or (label and self._spent_s[label] > limit_s):
                 reason = f"It did not finish in {limit_s:g} s. If it is only slow, raise --timeout."
+                reason = self._turn.where + reason
                 return Outcome(status="timeout", reason=reason, device=self._turn.device)
             if isinstance(event, Refused | Unreachable):
                 raise WorkerStopped(event)
@@ -91,6 +92,7 @@ class _Supervisor:
                 # If the worker died before it reached any backend, the machine is the cause.
                 status = "failed" if self._ready or label else "unavailable"
                 reason = with_output(event.reason.rstrip("."), last_output(self._connection.output))
+                reason = self._turn.where + reason
                 return Outcome(status=status, reason=reason, device=self._turn.device)
             building = isinstance(event, Building)
             self._track(event)

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from xbench.schema.case import Defaults, Record
-from xbench.schema.result import Result
+from xbench.schema.result import LeftOut, Result
 
 SCHEMA_VERSION = 1
 
@@ -38,6 +38,7 @@ class Run(Record):
     """The commit of the working folder, with `-dirty` if tracked files had changed."""
     defaults: Defaults = {}
     """By op, its parameters' defaults. With them, rows saved before a parameter existed pair up."""
+    left_out: list[LeftOut] = []
 
 
 class Report(Record):

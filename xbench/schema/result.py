@@ -61,6 +61,15 @@ class OutputError(Record):
     """The net error away from zero as a share of what is allowed; negative is towards zero."""
 
 
+class LayoutCheck(Record):
+    """How a kernel did on the layouts of one kind."""
+
+    status: Status
+    """`unsupported` if it refused any, and `unavailable` if xbench could not make one. Neither is
+    a failure."""
+    reason: str | None = None
+
+
 class Check(Record):
     """What the outputs were checked on, and how close they came."""
 
@@ -69,6 +78,12 @@ class Check(Record):
     outputs: dict[str, OutputError] = {}
     habits: list[str] = []
     """Known habits of the backend's library that it was checked against."""
+    layouts: dict[str, LayoutCheck] = {}
+    """From `xbench check`, by kind: `offset`, `unmapped`, `row_stride` or `transposed`."""
+    repeatable: bool | None = None
+    """From `xbench check`: whether every call gave the same bits, random outputs aside."""
+    batch_invariant: bool | None = None
+    """From `xbench check`: whether rows that were run alone gave the same bits as in the batch."""
 
 
 class Result(Record):
@@ -112,6 +127,12 @@ class Reproducer(Record):
     inputs: str | None = None
     """A safetensors file for `--inputs`."""
     command: str | None = None
+    after: list[Case] = []
+    """It fails only in a process that has run these cases first."""
+    suite: str | None = None
+    """A file for `--suite` with those cases and this one, where `--shape` cannot list them."""
+    fails_again: bool = True
+    """False if it passed when it was run again. It then has no command."""
 
     @classmethod
     def of(cls, result: Result) -> "Reproducer | None":
@@ -121,6 +142,20 @@ class Reproducer(Record):
     def attach(self, result: Result) -> None:
         assert result.model_extra is not None
         result.model_extra["repeat"] = self.model_dump(mode="json")
+
+
+class LeftOut(Record):
+    """A case that `xbench check` chose, and that a backend has no row for."""
+
+    case: Case
+    backend: str
+    device: str | None = None
+    reason: str
+
+    @staticmethod
+    def not_taken(parameter: str) -> str:
+        flag = f"--{parameter.replace('_', '-')}"
+        return f"Nothing says that it reads {flag}. Give {flag} to check it."
 
 
 def symptom(reason: str) -> str:

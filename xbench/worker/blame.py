@@ -62,9 +62,9 @@ class Blame:
         self._slot: BackendSlot | None = None
 
     @contextmanager
-    def backend(self, slot: BackendSlot) -> Iterator[None]:
+    def backend(self, slot: BackendSlot, where: str = "") -> Iterator[None]:
         """An error in the block becomes the slot's outcome, and is not raised again."""
-        self._announce(Turn(backend=slot.entry.label, device=slot.device_id), slot)
+        self._announce(Turn(backend=slot.entry.label, device=slot.device_id, where=where), slot)
         try:
             if slot.device is not None:
                 slot.device.select()
@@ -72,7 +72,7 @@ class Blame:
         except (Exception, SystemExit) as error:
             status = next((_STATUSES[kind] for kind in _STATUSES if isinstance(error, kind)), None)
             reason = str(error) if status else describe(error)
-            slot.outcome = Outcome(status=status or "failed", reason=reason)
+            slot.outcome = Outcome(status=status or "failed", reason=where + reason)
         self._announce(Turn())
 
     @contextmanager

@@ -5,7 +5,7 @@ import functools
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from safetensors import safe_open
@@ -19,10 +19,11 @@ from xbench.measure.devices.base import LiveDevice
 from xbench.measure.session import Session
 from xbench.measure.timing.results import Ceilings, Measured, add_speedups, add_timing
 from xbench.measure.timing.rounds import Sampler, run_rounds
-from xbench.ops.interface import InputSet, OpCase, ReferenceCache
-from xbench.schema.result import Check, Result
+from xbench.ops.interface import InputSet, Layout, OpCase, ReferenceCache
+from xbench.schema.result import Check, LayoutCheck, Result
 from xbench.worker.blame import BackendSlot, Blame
 from xbench.worker.ceilings import ceilings_for
+from xbench.worker.facts import Facts, first_facts, same_alone
 
 _UNCHECKED = "It gives no outputs, so nothing shows that it is right."
 # The share of a device's spare memory that the reference's results for one input set may take.
@@ -37,6 +38,15 @@ def needed_bytes(op_case: OpCase, backends: int, timed: bool) -> int:
     return 2 * inputs + backends * (inputs + 3 * outputs) + (inputs + outputs if timed else 0)
 
 
+@dataclass(frozen=True)
+class Further:
+    """What `xbench check` adds to a case. Each input set and each layout gets one launch."""
+
+    input_sets: Sequence[InputSet] = ()
+    layouts: Sequence[Layout] = ()
+    facts: bool = False
+
+
 @dataclass
 class _Row(BackendSlot):
     """A copy of a BackendSlot, with its state in this case."""
@@ -44,6 +54,8 @@ class _Row(BackendSlot):
     session: Session | None = None
     checker: Checker | None = None
     measured: Measured | None = None
+    layouts: dict[str, LayoutCheck] = field(default_factory=dict)
+    facts: Facts = field(default_factory=Facts)
     implementation: str | None = None
 
 
@@ -58,11 +70,11 @@ class CaseRun:
         self._rows: list[_Row] = []
         self.last_inputs: dict[str, InputSet] = {}
         """By label, the inputs that a backend ran last: those that it failed on, if it did."""
+        self.failed_layouts: dict[str, Layout] = {}
 
     def run(
-        self, run: str, slots: Sequence[BackendSlot], further: Sequence[InputSet] = ()
+        self, run: str, slots: Sequence[BackendSlot], further: Further | None = None
     ) -> list[Result]:
-        """Each backend is also checked once on each of the `further` input sets."""
         self._rows = [_Row(**vars(slot)) for slot in slots]
         with ExitStack() as sessions:
             for row in self._rows:
@@ -71,8 +83,10 @@ class CaseRun:
             if self._settings.timed and self._case.elements:
                 self._time()
             self._check_second()
-            for input_set in further:
-                self._check_further(input_set)
+            if further is not None:
+                self._check_further(further)
+        for row in self._rows:
+            self._run_alone(row)
         results = [self._result(run, row) for row in self._rows]
         if results:
             add_speedups(results, self._settings.baseline or results[0].backend)
@@ -91,7 +105,8 @@ class CaseRun:
         if (key := (row.device.torch_device, input_set)) not in self._references:
             self._references[key] = self._new_reference(row.device, input_set)
         habits = frozenset(row.backend.habits_for(self._case))
-        return dataclasses.replace(self._references[key], habits=habits)
+        own_poison = row.session is not None and row.session.own_poison
+        return dataclasses.replace(self._references[key], habits=habits, own_poison=own_poison)
 
     def _new_reference(self, device: LiveDevice, input_set: InputSet) -> Reference:
         op_case, settings, place = self._op_case, self._settings, device.torch_device
@@ -112,10 +127,14 @@ class CaseRun:
             op_case, inputs, source, settings.tolerance, cache=cache, blame_op=blame_op
         )
 
-    def _check_first(self, row: _Row, sessions: ExitStack) -> None:
-        assert row.device is not None and row.backend is not None
+    def _job(self, row: _Row, op_case: OpCase) -> Job:
+        assert row.device is not None
         label, variant = row.entry.label, row.entry.variant
-        job = Job(self._op_case, row.device, self._context, label, self._settings.seed, variant)
+        return Job(op_case, row.device, self._context, label, self._settings.seed, variant)
+
+    def _check_first(self, row: _Row, sessions: ExitStack) -> None:
+        assert row.backend is not None
+        job = self._job(row, self._op_case)
         with self._blame.backend(row):
             row.backend.check_op(self._case.op)
             row.session = sessions.enter_context(row.backend.prepare(job))
@@ -180,13 +199,43 @@ class CaseRun:
                 with self._blame.backend(row):
                     session.profile(f"xbench {row.entry.label} {self._case.op}")
 
-    def _check_further(self, input_set: InputSet) -> None:
+    def _check_further(self, further: Further) -> None:
+        for input_set in further.input_sets:
+            self._references.clear()
+            for row, session, _ in self._running():
+                if session.checked:
+                    checker = Checker(self._reference(row, input_set))
+                    with self._blame.backend(row):
+                        checker.accept(session.run(checker.reference.inputs))
         self._references.clear()
-        for row, session, _ in self._running():
+        for row, session, checker in self._running():
             if session.checked:
-                checker = Checker(self._reference(row, input_set))
-                with self._blame.backend(row):
-                    checker.accept(session.run(checker.reference.inputs))
+                self.last_inputs[row.entry.label] = self._first
+                if further.facts:
+                    with self._blame.backend(row):
+                        row.facts = first_facts(session, checker)
+                for layout in further.layouts:
+                    if row.outcome is None:
+                        self._check_layout(row, session, checker, layout)
+
+    def _check_layout(self, row: _Row, session: Session, checker: Checker, layout: Layout) -> None:
+        with self._blame.backend(row, where=f"{layout.where}: "):
+            found, known = session.check_layout(checker, layout), row.layouts.get(layout.kind)
+            if found is not None and (known is None or known.status == "ok"):
+                row.layouts[layout.kind] = found
+        if row.outcome is not None:
+            self.failed_layouts[row.entry.label] = layout
+
+    def _run_alone(self, row: _Row) -> None:
+        """After the case's own sessions, since a backend has one at a time."""
+        if row.outcome is None and row.backend is not None and row.facts.alone is not None:
+            op_case, samples = row.facts.alone
+            # The smaller case is not the row's, so an error in it leaves the fact unknown.
+            with (
+                self._blame.backend(dataclasses.replace(row), where="on one row alone: "),
+                row.backend.prepare(self._job(row, op_case)) as session,
+            ):
+                row.facts.batch_invariant = same_alone(session, samples)
 
     def _result(self, run: str, row: _Row) -> Result:
         result = Result(
@@ -206,7 +255,14 @@ class CaseRun:
         assert row.session is not None and row.checker is not None and row.backend is not None
         if row.session.checked:
             errors, habits = row.checker.errors, list(row.backend.habits_for(self._case))
-            result.check = Check(inputs_digest=self._digest, outputs=errors, habits=habits)
+            result.check = Check(
+                inputs_digest=self._digest,
+                outputs=errors,
+                habits=habits,
+                layouts=row.layouts,
+                repeatable=row.facts.repeatable,
+                batch_invariant=row.facts.batch_invariant,
+            )
         else:
             result.status, result.reason = "unchecked", _UNCHECKED
         if row.measured is not None:

@@ -97,9 +97,7 @@ def run_plan(
                 finished = CaseFinished(results=[])
                 for group in processes.groups(own, None):
                     processes.run_only([s.entry.label for s in group if s.outcome is None])
-                    part = fuzzer.run(op_case, group)
-                    finished.results.extend(part.results)
-                    finished.inputs.update(part.inputs)
+                    fuzzer.run(op_case, group, finished)
                 died = {*crashed, *processes.take_deaths()}
                 finished.excluded.update(_exclude(slots, finished.results, died))
                 emit(finished)

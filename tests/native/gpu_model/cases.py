@@ -7,6 +7,8 @@ import random
 import torch
 
 from tests.native.gpu_model.driver import KernelCase
+from xbench.ops.interface import InputSet
+from xbench.ops.registry import find_op
 
 DTYPES = ("float16", "bfloat16", "float32")
 NORMS = [
@@ -174,7 +176,20 @@ def dropout_does_not_repeat(driver):
         assert len(first.unique(dim=0)) == len(first)
 
 
+def nan_infinity_and_the_largest_values(driver):
+    for (op, params), (dtype, width) in itertools.product(
+        (*NORMS[1::3], *SOFTMAXES), zip(DTYPES, (10, 1024, 4099), strict=True)
+    ):
+        kernel_case = KernelCase(op, (5, width), dtype, params)
+        if "softmax" in op and width == 1024:
+            kernel_case = KernelCase(op, (width, 5), dtype, {**params, "axis": 0})
+        # The last kinds of hard value.
+        hard = InputSet(find_op(op).for_case(kernel_case.case), 0, 12, hard=True)
+        driver.check(kernel_case, hard.tensors(driver.device))
+
+
 EXACT = [
+    nan_infinity_and_the_largest_values,
     squares_do_not_overflow,
     a_large_mean_does_not_cancel,
     a_large_mean_passes_in_every_dtype,

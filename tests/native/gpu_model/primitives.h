@@ -110,6 +110,12 @@ float widen_half(uint16_t bits);
 uint32_t narrow_pair(Half, float low, float high);
 uint32_t narrow_pair(BFloat16, float low, float high);
 
+// The larger of `a`, which is not negative, and |b|. Compared as integers, a NaN is the largest.
+inline float larger_magnitude(float a, float b) {
+  const uint32_t magnitude = as_bits(b) & 0x7fffffffu;
+  return magnitude > as_bits(a) ? as_float(magnitude) : a;
+}
+
 inline uint32_t maximum_pair(Half, uint32_t a, uint32_t b) {
   return narrow_pair(Half{}, std::fmax(widen_half(a), widen_half(b)),
                      std::fmax(widen_half(a >> 16), widen_half(b >> 16)));

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 
 class FlashInfer(Backend):
+    # Our own `.view` needs dense inputs.
+    _takes_views = False
+
     def kernel(self, job: Job) -> Kernel:
         return building_in_first_call(super().kernel(job), job, "flashinfer")
 

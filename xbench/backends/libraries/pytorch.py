@@ -22,6 +22,9 @@ class TorchEager(Backend):
 
 
 class TorchCompile(TorchEager):
+    # It would compile again for each set of strides.
+    _takes_views = False
+
     def function(self, job: Job) -> Function:
         import torch
 

@@ -26,6 +26,9 @@ _SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 101: 227, 103: 227, 110: 227
 
 
 class Quack(Backend):
+    # Our own `.view` needs dense inputs.
+    _takes_views = False
+
     def function(self, job: Job) -> Function:
         refuse_forms(job, "quant", "axis")
         if job.op.name == "layernorm":

@@ -43,6 +43,8 @@ def take_samples(client: Client, flags: Sequence[str], count: int) -> Answer:
 
 
 class DemoSession(Session):
+    own_poison = True
+
     def __init__(self, client: Client, job: Job) -> None:
         op, case, description = job.op, job.case, client.description
         ops, dtypes = description.ops, description.dtypes

@@ -20,6 +20,8 @@ from xbench.schema.config import ProgramConfig
 
 
 class ProgramSession(Session):
+    own_poison = True
+
     def __init__(self, table: ProgramConfig, job: Job, warnings: list[str]) -> None:
         command.refuse_undeclared(table, job)
         command.refuse_unpassed(table, job)

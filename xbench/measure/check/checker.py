@@ -39,6 +39,13 @@ class Checker:
         if not self.repeats(outputs):
             self._check(outputs)
 
+    def accept_in_layout(self, outputs: Tensors) -> None:
+        """Another layout may give other bits, which does not count as varying."""
+        if self._random or not self.repeats(outputs):
+            self.reference.check(outputs)
+        if self._random:
+            self.reference.check_random(outputs, [])
+
     def accepts(self, outputs: Tensors) -> bool:
         try:
             self._check(outputs) if self._random else self.accept_quickly(outputs)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from xbench.dtypes import FACTS, Facts
-from xbench.errors import Wrong
-from xbench.measure.check.bits import poisoned
+from xbench.errors import OpError, Wrong
+from xbench.measure.check.bits import as_integers, poisoned
 from xbench.ops.bound import TRUNCATES_BFLOAT16, half_ulp, rounding_error
 from xbench.ops.interface import InputSet, OpCase, OutputPart, ReferenceCache, Tensors
 from xbench.schema.result import OutputError
@@ -47,6 +47,8 @@ class Reference:
     cache: ReferenceCache = field(default_factory=ReferenceCache)
     blame_op: Callable[[], AbstractContextManager[object]] = nullcontext
     """Wraps the op's own code, so that its time and errors are not blamed on a backend."""
+    own_poison: bool = False
+    """The backend is a program, which may have poisoned its outputs itself, with bytes 0xFF."""
 
     def check_random(self, outputs: Tensors, earlier: Sequence[Tensors]) -> None:
         with self.blame_op():
@@ -67,6 +69,13 @@ class Reference:
                 self.inputs, outputs, self.input_set, self.habits, self.cache
             ):
                 self._check_part(part, by_output[part.name], outputs[part.name])
+        for name, operand in self.op_case.outputs.items():
+            if operand.bytes and not operand.random and name not in by_output:
+                raise OpError(self.op_case.case, f"its reference does not give the output {name}")
+            # Where the right value is NaN, the poison has passed for it.
+            if FACTS[operand.dtype].eps and (unwritten := poisoned(outputs[name])).any():
+                count, total = int(unwritten.count_nonzero()), unwritten.numel()
+                raise Wrong(f"{count} of {total} elements of {name} were never written")
 
         errors = {}
         for name, totals in by_output.items():
@@ -96,11 +105,11 @@ class Reference:
         share = error.abs().div_(bound)
         worst = float(share.max())
         if not worst <= 1:
-            agree = _agree(got, value, bound, facts)
+            agree = _agree(got, value, bound, facts) | (got.isnan() & expected.may_be_nan)
             share = share.nan_to_num_(math.inf, math.inf).masked_fill_(agree, 0.0)
             worst = float(share.max())
         if worst > 1:
-            raise Wrong(_explain_mismatch(part, whole, bound, share))
+            raise Wrong(_explain_mismatch(part, whole, bound, share, self.own_poison))
         totals.worst = max(totals.worst, worst)
 
         # Subnormals, infinities and NaNs are left out of the bias.
@@ -132,19 +141,32 @@ def _agree(got: Tensor, value: Tensor, bound: Tensor, facts: Facts) -> Tensor:
     return (got == value) | (got.isnan() & value.isnan()) | overflows
 
 
-def _explain_mismatch(part: OutputPart, whole: Tensor, bound: Tensor, share: Tensor) -> str:
+def _explain_mismatch(
+    part: OutputPart, whole: Tensor, bound: Tensor, share: Tensor, own_poison: bool
+) -> str:
     position = int(share.argmax())
     index = part.index(position)
     got, value, room = (
         float(t.flatten()[position]) for t in (part.got, part.expected.value, bound)
     )
-    if poisoned(whole[tuple(index)]):
-        return (
-            f"{part.name}{index} was left unwritten (it is still {got:g}), expected {value:.6g}: "
-            f"{int(poisoned(whole).count_nonzero())} of {whole.numel()} elements were never written"
-        )
-    text = f"{part.name}{index} is {got:.7g}, expected {value:.7g} ± {room:.2g}"
-    return f"{text}: {'; '.join(hints)}" if (hints := part.hints(bound, share)) else text
+    text = f"{part.name}{index} is {got:.7g}, expected {value:.7g}"
+    text += f" ± {room:.2g}" if math.isfinite(value) else ""
+    hints, element = part.hints(bound, share), whole[tuple(index)]
+    all_ones = own_poison and whole.is_floating_point() and as_integers(element) == -1
+    if all_ones or poisoned(element):
+        count = int((as_integers(whole) == as_integers(element)).count_nonzero())
+        # A kernel can compute these bits too: −128, and PyTorch's bfloat16 NaN on a CPU.
+        computable = whole.dtype == (torch.bfloat16 if all_ones else torch.int8)
+        if not computable or count == whole.numel() > 1:
+            return (
+                f"{part.name}{index} was left unwritten (it is still {got:g}), expected "
+                f"{value:.6g}: {count} of {whole.numel()} elements were never written"
+            )
+        hints = [
+            "it has the poison's bits, so it was computed as that or left unwritten",
+            *hints[-1:],
+        ]
+    return f"{text}: {'; '.join(hints)}" if hints else text
 
 
 def _explain_bias(name: str, dtype: str, bias: float, limit: float) -> str:

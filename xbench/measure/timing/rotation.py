@@ -188,11 +188,28 @@ class Rotation:
             if buffer.guards_changed():
                 raise Wrong(f"it wrote out of bounds, into the guard band beside {name}")
         for name, tensor in self._loaded.items():
-            if self.kernel.in_place and not self._inputs[name].shared:
-                continue
             stacked = self._buffers[name].stacked
-            if not same_bits(stacked, tensor.expand_as(stacked)):
-                raise Wrong(f"it changed its input {name}, and is not declared to work in place")
+            check_input_kept(name, stacked, tensor, self.kernel, self._outputs, self._overwrites)
+
+
+def check_input_kept(
+    name: str,
+    now: Tensor,
+    before: Tensor,
+    kernel: Kernel,
+    outputs: Mapping[str, Operand],
+    overwrites: Mapping[str, str],
+) -> None:
+    """Raise Wrong if a launch changed an input that no output replaces."""
+    if kernel.in_place and any(overwrites.get(output) == name for output in outputs):
+        return
+    if not same_bits(now, before.expand_as(now)):
+        cause = (
+            "which no output replaces"
+            if kernel.in_place
+            else "and is not declared to work in place"
+        )
+        raise Wrong(f"it changed its input {name}, {cause}")
 
 
 def _differing(tensors: Sequence[torch.Tensor]) -> list[bool]:

@@ -90,7 +90,7 @@ class Norm(Op):
             moved = rounding_error(h, dtype)
             rounded_mean, rounded_rstd, rounded_normal = self._normalise(h + moved, case)
             rstd_off = rstd_off + (rounded_rstd / rstd - 1).abs()
-            mean_off = mean_off + (rounded_mean - mean).abs() * rstd
+            mean_off = mean_off + (rounded_mean - mean).abs() * rstd.maximum(rounded_rstd)
             shifts += [moved * rstd * weight, rounding_error(rounded_normal, dtype) * weight]
             rounding = rounding + shifts[1].abs() * (1 + rstd_off)
         slack = size * rstd_off
@@ -101,10 +101,12 @@ class Norm(Op):
             slack = slack + gain * mean_off + bias.abs() * (2 * EPS32)
             shifts.append(rounding_error(scaled, dtype))
             scaled = scaled + bias
-        y = Expected(scaled, rounding, slack, tuple(shifts))
+        # An infinity makes rmsnorm's rstd 0. PyTorch's CUDA kernel for some widths makes it NaN.
+        infinite = rstd == 0
+        y = Expected(scaled, rounding, slack, tuple(shifts), may_be_nan=infinite)
 
         if case.params.get("rstd"):
-            expected["rstd"] = Expected(rstd, slack=rstd * rstd_off)
+            expected["rstd"] = Expected(rstd, slack=rstd * rstd_off, may_be_nan=infinite)
         return {**expected, "y": y}
 
     def _normalise(self, h: Tensor, case: Case) -> tuple[Tensor, Tensor, Tensor]:

@@ -28,10 +28,15 @@ def softmax_steps(x: Tensor, axis: int) -> Tensor:
 
 def expect_softmax(logits: Tensor, size: Tensor, case: Case) -> Expected:
     """`size` is that of the float32 terms which each logit was summed from."""
+    import torch
+
     probs = logits.softmax(-1)
     # An error in an exponent is a relative error in its power. Kernels that scale by log2(e) do so
     # before or after subtracting the maximum, so both sizes count.
     below = logits.amax(-1, keepdim=True) - logits
+    # Equal logits have equal errors, which cancel. At the dtype's largest, any result would pass.
+    equal = ((below == 0) | below.isinf()).all(-1, keepdim=True)
+    size = torch.where(equal, size.clamp_max(2 * FACTS["float16"].largest), size)
     own = (probs * (size + 2 * below)).nan_to_num_(0.0, 0.0, 0.0) * EPS32
     # A running float32 sum drops a term that is under half an ulp of the sum.
     dropped = probs.masked_fill(probs > EPS32 / 2, 0.0)

@@ -64,7 +64,7 @@ class SoftmaxDropout(Op):
         own = rows.outputs["scores"]
         moved = (own - scores).nan_to_num_(0.0, 0.0, 0.0)
         sum_moved = own.logsumexp(-1, keepdim=True) - scores.logsumexp(-1, keepdim=True)
-        by_row = sum_moved.abs().nan_to_num_(0.0, 0.0, 0.0)
+        by_row = sum_moved.abs().nan_to_num_(0.0, 0.0, 0.0).clamp_max(100)
         slack = exact.slack + exact.value * by_row.expm1()
         growth = moved.abs().clamp_max(100).expm1() * by_row.exp()
         rounding = (exact.value + exact.rounding) * growth + exact.rounding

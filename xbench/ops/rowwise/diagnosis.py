@@ -28,7 +28,7 @@ def likely_causes(block: Mismatch, row: int, column: int) -> list[str]:
     if not block.got[row, column].isfinite():
         return ["something overflowed, was divided by zero, or was read from outside an input"]
     if not block.value[row, column].isfinite():
-        return []
+        return ["it hides a NaN or an infinity, which must reach the output"]
     for pattern in (_zeros, _by_column, _by_position, _by_row, _small):
         if hint := pattern(block, row):
             return [hint]

@@ -8,7 +8,7 @@ from xbench.errors import UsageError
 from xbench.ops.interface import Operation
 from xbench.schema.case import Case
 
-# An odd number of rows, and enough for every kind of hard value.
+# An odd number of rows, and enough for two input sets to hold every kind of hard value.
 _ROWS = 13
 _WIDTHS = (1, 2, 3, 10, 31, 33, 64, 127, 256, 768, 1001, 1024, 1025, 4096, 4099, 8192, 16385)
 _SIZES = (

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from xbench.ops.interface import InputSet
+from xbench.dtypes import FACTS
+from xbench.ops.interface import InputSet, OpCase, Operand
 from xbench.ops.random_bits import bell, mix, stream_key
 from xbench.ops.rowwise.blocks import blocks
 from xbench.ops.rowwise.op import Fold
@@ -86,6 +87,42 @@ _FAR = {"float16": 2048.0, "bfloat16": 256.0, "float32": 10000.0}
 Kind = Callable[[Tensor, Tensor], Tensor | float]
 
 
+def _not_finite(width: int) -> dict[str, Kind]:
+    def one(value: float, column: int) -> Kind:
+        return lambda noise, at: noise.masked_fill(at == column, value)
+
+    return {
+        "plain but for a NaN in its middle": one(math.nan, width * 3 // 8),
+        "plain but for a NaN at its end": one(math.nan, width - 1),
+        "plain but for one +inf": one(math.inf, width * 5 // 8),
+    }
+
+
+def _largest_for_norm(op_case: OpCase, width: int) -> dict[str, Kind]:
+    """Of one sign, so that the difference of two elements can be squared too."""
+    if "eps" not in op_case.case.params:
+        return {}
+    # The margin is for roundings: of the inputs, of a residual sum, and of a long running sum.
+    largest = min(
+        math.sqrt(FACTS["float32"].largest / width) * 0.99, FACTS[op_case.case.dtype].largest
+    )
+    # A residual is added before the squares are taken.
+    summed = sum(each.magnitude for each in op_case.inputs.values() if not each.shared)
+    largest /= summed * 1.01 if summed > 1 else 1
+    return {
+        "as large as the dtype and a float32 sum of squares allow": lambda noise, at: (
+            (noise * 0.125 + 1).clamp_max(1) * largest
+        )
+    }
+
+
+def _largest_logits(case: Case) -> dict[str, float]:
+    # A divisor under 1 would take the scores out of the dtype's range.
+    divisor = float(case.params.get("divisor", 1))
+    largest = FACTS[case.dtype].largest * (1 if divisor >= 1 else divisor / 2)
+    return {"all the dtype's largest value": largest, "all the dtype's lowest value": -largest}
+
+
 def _activations(case: Case, width: int) -> dict[str, Kind]:
     half, eps = case.dtype == "float16", float(case.params.get("eps", 1e-6))
     # With no eps, a float32 sum of squares that underflows is not the kernel's fault.
@@ -134,16 +171,35 @@ def _logits(width: int) -> dict[str, Kind]:
     }
 
 
-def _hard_kinds(fill: str, case: Case, width: int) -> dict[str, Kind]:
-    return _logits(width) if fill == "logits" else _activations(case, width)
+def _hard_kinds(op_case: OpCase, operand: Operand, width: int) -> dict[str, Kind]:
+    """Each kind includes the operand's magnitude."""
+
+    def scaled(kind: Kind, limit: float) -> Kind:
+        def values(noise: Tensor, at: Tensor) -> Tensor:
+            row = torch.as_tensor(kind(noise, at), device=noise.device) * operand.magnitude
+            return row.where(row.isinf(), row.clamp(-limit, limit))
+
+        return values
+
+    def constant(value: float) -> Kind:
+        return lambda noise, at: value
+
+    case = op_case.case
+    if operand.fill == "logits":
+        kinds = {
+            k: scaled(v, _LARGE_LOGIT) for k, v in (_logits(width) | _not_finite(width)).items()
+        }
+        return kinds | {k: constant(v) for k, v in _largest_logits(case).items()}
+    kinds = _activations(case, width) | _not_finite(width) | _largest_for_norm(op_case, width)
+    return {k: scaled(v, math.inf) for k, v in kinds.items()}
 
 
 def row_descriptions(input_set: InputSet, fold: Fold) -> list[str]:
     """The kinds of row. Row 0 is of the kind at the set's `number`, and the others follow it."""
-    case, fill = input_set.op_case.case, next(iter(input_set.op_case.inputs.values())).fill
+    op_case, first = input_set.op_case, next(iter(input_set.op_case.inputs.values()))
     if input_set.hard:
-        return list(_hard_kinds(fill, case, 1))
-    return [kind.description for kind in row_kinds(fill, case, fold.width)]
+        return list(_hard_kinds(op_case, first, 1))
+    return [kind.description for kind in row_kinds(first.fill, op_case.case, fold.width)]
 
 
 def make_tensor(input_set: InputSet, name: str, fold: Fold, device: torch.device) -> Tensor:
@@ -155,7 +211,7 @@ def make_tensor(input_set: InputSet, name: str, fold: Fold, device: torch.device
     key = stream_key(input_set.seed, name, *["hard"] * hard, input_set.number)
     fold = Fold(1, tensor.numel(), 1) if operand.shared else fold
     width = tensor.numel() // (fold.outer * fold.inner)
-    hard_kinds = list(_hard_kinds(operand.fill, case, width).values()) if hard else []
+    hard_kinds = list(_hard_kinds(input_set.op_case, operand, width).values()) if hard else []
     kinds = torch.tensor([kind[1:] for kind in row_kinds(operand.fill, case, width)])
     kinds = kinds.to(device, torch.float32)
     columns = torch.arange(width, device=device)
@@ -168,9 +224,7 @@ def make_tensor(input_set: InputSet, name: str, fold: Fold, device: torch.device
                 values[which == kind] = hard_kinds[kind](values[which == kind], columns)
         else:
             values = _values(operand.fill, bits, kinds[(rows + input_set.number) % len(kinds)])
-        values.mul_(operand.magnitude)
-        if hard and operand.fill == "logits":
-            values = values.where(values.isinf(), values.clamp(-_LARGE_LOGIT, _LARGE_LOGIT))
+            values.mul_(operand.magnitude)
         block.view(tensor).copy_(values)
     if input_set.hard and operand.fill == "mask":
         tensor.masked_fill_(tensor < MASKED / 2, -math.inf)

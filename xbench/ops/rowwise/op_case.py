@@ -8,14 +8,18 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from xbench.dtypes import FACTS
 from xbench.errors import UsageError
-from xbench.ops.bound import Expected, default_bound, float64_device
-from xbench.ops.interface import InputSet, OpCase, OutputPart, ReferenceCache, Tensors
+from xbench.ops.bound import Expected, default_bound, float64_device, integer_bound
+from xbench.ops.interface import InputSet, Layout, OpCase, OutputPart, ReferenceCache, Tensors
 from xbench.ops.rowwise.blocks import Block, blocks
 from xbench.ops.rowwise.diagnosis import Mismatch, likely_causes
 from xbench.ops.rowwise.inputs import make_tensor, row_descriptions
 from xbench.ops.rowwise.op import Compute, Op, Rows, reduced_axis
+from xbench.ops.rowwise.views import views
 from xbench.schema.case import Case
+
+_ROWS_ALONE = 4
 
 
 class RowwiseCase(OpCase):
@@ -53,7 +57,7 @@ class RowwiseCase(OpCase):
                 given = {k: block.rows(v, device) for k, v in inputs.items() if k not in shared}
                 rows = Rows({**given, **shared}, got, habits, functools.partial(once, block))
                 found = {
-                    name: self._bounded(value, got[name])
+                    name: self._bounded(name, value, got[name])
                     for name, value in self.op.reference(self.case, rows).items()
                 }
                 if not rows.depends_on_backend:
@@ -63,10 +67,11 @@ class RowwiseCase(OpCase):
                 hints = functools.partial(self._hints, input_set, block, got[name], expected.value)
                 yield OutputPart(name, got[name], expected, index, hints)
 
-    def _bounded(self, value: Tensor | Expected, got: Tensor) -> Expected:
+    def _bounded(self, name: str, value: Tensor | Expected, got: Tensor) -> Expected:
         if isinstance(value, Expected):
             return value
-        return default_bound(value.view_as(got), self.case.dtype, self._fold.width)
+        bound = default_bound if FACTS[self.outputs[name].dtype].eps else integer_bound
+        return bound(value.double().view_as(got), self.case.dtype, self._fold.width)
 
     def _hints(self, input_set: InputSet | None, block: Block, *tensors: Tensor) -> list[str]:
         mismatch = Mismatch(*tensors)
@@ -87,12 +92,39 @@ class RowwiseCase(OpCase):
         rows = self._fold.outer * self._fold.inner
         return [InputSet(self, seed, number, hard=True) for number in range(0, kinds, rows)]
 
+    def views(self) -> list[Layout]:
+        return list(views(self.inputs))
+
+    def smallest_batch(self) -> OpCase | None:
+        if self._fold.outer * self._fold.inner < 2:
+            return None
+        alone = next(self._reshaped(InputSet(self, 0), self._one_row()), None)
+        return None if alone is None else alone.op_case
+
+    def batch_samples(self, tensors: Tensors) -> Iterator[Tensors]:
+        alone, (outer, _, inner) = self.smallest_batch(), self._fold
+        assert alone is not None
+        operands = {**alone.inputs, **alone.outputs}
+        for row in sorted(
+            {(outer * inner - 1) * n // (_ROWS_ALONE - 1) for n in range(_ROWS_ALONE)}
+        ):
+            at, within = divmod(row, inner)
+            yield {
+                name: tensor
+                if operands[name].shared
+                else tensor.view(outer, -1, inner)[at, :, within].clone().view(operands[name].shape)
+                for name, tensor in tensors.items()
+            }
+
+    def _one_row(self) -> tuple[int, ...]:
+        reduced = reduced_axis(self.case)
+        return tuple(size if axis == reduced else 1 for axis, size in enumerate(self.case.shape))
+
     def smaller(self, input_set: InputSet, step: int) -> Iterator[InputSet]:
         shape, reduced = self.case.shape, reduced_axis(self.case)
         if step == 0:
             # One row of each kind, alone.
-            row = tuple(size if axis == reduced else 1 for axis, size in enumerate(shape))
-            if self.case.elements and row != shape:
+            if self.case.elements and (row := self._one_row()) != shape:
                 for number in range(len(row_descriptions(input_set, self._fold))):
                     yield from self._reshaped(dataclasses.replace(input_set, number=number), row)
             return
