@@ -7,6 +7,7 @@ add_library(
   demo.cpp
   device.cpp
   json.cpp
+  late_producer.cpp
   main.cpp
   options.cpp
   random_input.cpp

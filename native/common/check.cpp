@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include "common/late_producer.h"
+
 namespace xbench {
 namespace {
 
@@ -61,6 +63,10 @@ std::string run_and_check(Device& device, Rotation& rotation, Timer& timer) {
     if (operand.name == "keep" && static_cast<double>(operand.count) >= length) keep = &copies;
   }
 
+  // This comes first, as it overwrites outputs. Its fault is named last, as any other would cause
+  // it.
+  const std::string early = early_access_fault(device, rotation);
+
   // Dropout runs two batches. A kernel that keeps its random counter on the host repeats its masks
   // only when the graph is replayed.
   const size_t batches = keep ? 2 : 1;
@@ -78,7 +84,7 @@ std::string run_and_check(Device& device, Rotation& rotation, Timer& timer) {
     if (!fault.empty()) return fault;
   }
   if (keep && masks.size() < batches * ran) return "two launches gave the same dropout mask";
-  return "";
+  return early;
 }
 
 }  // namespace xbench

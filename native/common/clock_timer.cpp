@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "common/timer.h"
 
 namespace xbench {
@@ -9,9 +7,6 @@ class ClockTimer : public Timer {
  public:
   ClockTimer(CpuDevice& device, Rotation& rotation, Evictor& evictor)
       : device_(device), rotation_(rotation), evictor_(evictor) {
-    // Loops often prefetch past the end of their input. Launching in descending address order keeps
-    // that from warming the next launch's input.
-    rotation.reverse();
     // The untimed launch that wakes the threads also uses one copy.
     const size_t maximum = rotation.full() ? kMaxLaunches : rotation.copies() - 1;
     // The time of a single launch includes the cost of reading the clock, so a short batch refines
@@ -39,8 +34,7 @@ class ClockTimer : public Timer {
   }
 
   void run_batch() override {
-    // The check reads the first slots, which are launched last because the order is reversed.
-    next_ = rotation_.copies() - std::min(launches_, rotation_.copies());
+    next_ = rotation_.start_of_batch(launches_);
     launch(launches_);
   }
 

@@ -40,6 +40,11 @@ void save_outputs(Device& device, const Rotation& rotation, const std::string& f
   }
 }
 
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
 void profile_one_launch(Device& device, Rotation& rotation) {
   device.synchronize();
   device.begin_profile("xbench " + rotation.c().op);
@@ -113,8 +118,10 @@ Response Demo::run(Options options) {
 }
 
 Response Demo::measure(const Options& options) {
-  std::vector<double> samples_us;
+  std::vector<double> samples_us, overlapped_us;
   for (int i = -options.warmup; i < options.iters; ++i) {
+    const std::optional<double> overlapped = timer_->overlapped_sample_us();
+    if (overlapped && i >= 0) overlapped_us.push_back(*overlapped);
     const std::optional<double> sample_us = timer_->sample_us();
     if (sample_us && i >= 0) samples_us.push_back(*sample_us);
   }
@@ -123,6 +130,7 @@ Response Demo::measure(const Options& options) {
   json.numbers("samples_us", samples_us).text("method", timer_->method());
   json.text("device", device_->name()).number("launches", static_cast<double>(timer_->launches()));
   if (!samples_us.empty()) json.number("wall_us", timer_->wall_us().value());
+  if (!overlapped_us.empty()) json.number("overlapped_us", median(overlapped_us));
 
   if (!options.outputs.empty()) {
     const std::string fault = run_and_check(*device_, *rotation_, *timer_);

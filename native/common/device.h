@@ -65,6 +65,37 @@ class Graph {
   virtual void replay() = 0;
 };
 
+// Bytes of an operand that hold 0xFF until a producer copies `saved` back into them.
+struct HiddenRange {
+  char* data;
+  const char* saved;
+  size_t bytes;
+};
+
+// For a device on which a kernel may start before the previous one on its stream has ended, as with
+// NVIDIA's programmatic dependent launch.
+class DependentLaunch {
+ public:
+  static constexpr size_t kMaxRanges = 32;
+
+  virtual ~DependentLaunch() = default;
+
+  // In a capture: marks the end of one call of xbench_launch.
+  virtual void end_call() = 0;
+  // At the end of a capture: whether a call may start before the previous one has ended. With
+  // `separate`, changes the graph so that none does. Edges inside a call stay.
+  virtual bool captured_calls_overlap(bool separate) = 0;
+  // Outside a capture: makes the next kernel wait for the earlier ones to end, in about 2 µs.
+  virtual void separate() = 0;
+  // wait_for_mark does the same in almost no time, while the device has not reached the mark.
+  virtual void mark() = 0;
+  virtual void wait_for_mark() = 0;
+  // Queues a kernel that signals its dependents, spins for at least this long, and restores `late`.
+  virtual void launch_producer(double duration_us, const std::vector<HiddenRange>& late) = 0;
+  // Waits, and says whether the last producer found its ranges written already.
+  virtual bool written_early() = 0;
+};
+
 // A device with a stream, timed by events. These methods are never called on an emulated device.
 class Accelerator : public Device {
  public:
@@ -86,6 +117,9 @@ class Accelerator : public Device {
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& /*launches*/) {
     return nullptr;
   }
+
+  // Null if kernels on the stream never overlap.
+  virtual DependentLaunch* dependent_launch() { return nullptr; }
 };
 
 // A CPU: launches return when they are done, and are timed by the clock.

@@ -73,7 +73,7 @@ Rotation::Rotation(Device& device, const Case& c)
     // Filling the whole buffer also makes a CPU take its page faults now, before anything is timed.
     device.fill(added.buffer.data(), added.band_value(), span(operand));
     for (size_t i = 0; i < copies; ++i) {
-      const void* pointer = added.slot(i);
+      const void* pointer = added.slot(copies - 1 - i);
       std::memcpy(reinterpret_cast<char*>(&args_[i]) + operand.field, &pointer, sizeof pointer);
     }
   }
@@ -119,7 +119,5 @@ void Rotation::launch(size_t first, size_t count) {
     }
   }
 }
-
-void Rotation::reverse() { std::reverse(args_.begin(), args_.end()); }
 
 }  // namespace xbench

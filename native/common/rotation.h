@@ -70,10 +70,12 @@ class Rotation {
   // Rewrites every copy of an input. Data shorter than the operand is repeated.
   void write_input(const OperandCopies& input, const void* data, size_t bytes);
   void poison_outputs();
-  // Launches on `count` copies in turn, starting at `first` and wrapping round.
+  // Launches on `count` copies in turn, starting at `first` and wrapping round. The first copy is
+  // in the last slot: kernels often prefetch past the end of their input, and going downwards keeps
+  // that from warming the next launch's input.
   void launch(size_t first, size_t count);
-  // Reverses the launch order, so that the first launch uses the last slot.
-  void reverse();
+  // The copy at which `count` launches start if they are to use the first slots, which are checked.
+  size_t start_of_batch(size_t count) const { return count < copies() ? copies() - count : 0; }
 
  private:
   Device& device_;

@@ -20,6 +20,8 @@ class Timer {
   virtual size_t launches() const = 0;
   // The time of one launch. Nothing on an emulated device.
   virtual std::optional<double> sample_us() = 0;
+  // The same when each launch may overlap the one before. Nothing for a kernel that never does.
+  virtual std::optional<double> overlapped_sample_us() { return std::nullopt; }
   // The time per call in a caller's loop, including the launch overhead. Only the first call can
   // launch anything.
   virtual std::optional<double> wall_us() = 0;

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include "cuda/dependent_launch.h"
 #include "cuda/device_info.h"
 
 #define XB_API(name) cuda##name

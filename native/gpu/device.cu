@@ -42,6 +42,7 @@ class Gpu : public Accelerator {
     check(XB_API(EventCreate)(&start_), "making an event");
     check(XB_API(EventCreate)(&stop_), "making an event");
     check(XB_API(Malloc)(reinterpret_cast<void**>(&flag_), sizeof *flag_), "allocating a flag");
+    dependent_ = gpu::make_dependent_launch(properties_, stream_);
   }
 
   ~Gpu() override {
@@ -158,6 +159,8 @@ class Gpu : public Accelerator {
     return nullptr;
   }
 
+  DependentLaunch* dependent_launch() override { return dependent_.get(); }
+
  private:
   gpu::Properties properties_{};
   double ticks_per_us_ = 0;
@@ -165,6 +168,7 @@ class Gpu : public Accelerator {
   XB_API(Event_t) start_ = nullptr;
   XB_API(Event_t) stop_ = nullptr;
   uint32_t* flag_ = nullptr;
+  std::unique_ptr<DependentLaunch> dependent_;
 };
 
 }  // namespace

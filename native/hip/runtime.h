@@ -3,6 +3,8 @@
 
 #include <hip/hip_runtime.h>
 
+#include "common/device.h"
+
 #define XB_API(name) hip##name
 
 #ifdef __HIP_PLATFORM_NVIDIA__
@@ -20,6 +22,11 @@ using Properties = hipDeviceProp_t;
 
 inline hipError_t instantiate(hipGraphExec_t* ready, hipGraph_t graph) {
   return hipGraphInstantiateWithFlags(ready, graph, 0);
+}
+
+// HIP has no dependent launch.
+inline std::unique_ptr<DependentLaunch> make_dependent_launch(const Properties&, hipStream_t) {
+  return nullptr;
 }
 
 }  // namespace xbench::gpu

@@ -7,19 +7,19 @@ from xbench.backends.registry import find_backend
 
 
 def rmsnorm(input, weight, eps, out, enable_pdl, **_):
-    assert enable_pdl is False
+    assert enable_pdl is None
     return out.copy_(normalise(input, weight, eps)[0])
 
 
 def fused_add_rmsnorm(input, residual, weight, eps, enable_pdl):
-    assert enable_pdl is False
+    assert enable_pdl is None
     y, h, _ = normalise(input, weight, eps, residual=residual)
     input.copy_(y)
     residual.copy_(h)
 
 
 def softmax(logits, temperature, enable_pdl, **_):
-    assert temperature is None and enable_pdl is False
+    assert temperature is None and enable_pdl is None
     return logits.float().softmax(1)
 
 

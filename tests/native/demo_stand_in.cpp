@@ -20,12 +20,49 @@ std::vector<std::function<void()>>* capturing = nullptr;
 
 void queue(std::function<void()> work) { capturing ? capturing->push_back(work) : work(); }
 
+// Whether the last kernel has let a dependent one start, and what it has yet to write.
+bool signalled = false, written = false;
+std::vector<xbench::HiddenRange> hidden;
+
+void finish_last_kernel() {
+  for (const auto& [data, saved, bytes] : hidden) {
+    written |= std::string(data, bytes) != std::string(bytes, '\xFF');
+    std::memcpy(data, saved, bytes);
+  }
+  hidden.clear();
+  signalled = false;
+}
+
 struct Replay : xbench::Graph {
   std::vector<std::function<void()>> launches;
+  bool separated = false;
   void replay() override {
     note("replay");
-    for (const auto& launch : launches) launch();
+    for (const auto& launch : launches) {
+      if (separated) finish_last_kernel();
+      launch();
+    }
   }
+};
+
+struct Dependent : xbench::DependentLaunch {
+  Replay* graph = nullptr;
+  bool marked = false;
+
+  void end_call() override {}
+  bool captured_calls_overlap(bool separate) override {
+    graph->separated = separate;
+    return is("dependent");
+  }
+  void separate() override { note("separator"), finish_last_kernel(); }
+  void mark() override { marked = !is("stuck"); }
+  void wait_for_mark() override {
+    if (marked) separate();
+  }
+  void launch_producer(double, const std::vector<xbench::HiddenRange>& late) override {
+    signalled = true, written = false, hidden = late;
+  }
+  bool written_early() override { return finish_last_kernel(), written; }
 };
 
 template <class Kind>
@@ -58,8 +95,9 @@ struct Host : Basics<xbench::CpuDevice> {
 
 struct StandIn : Basics<xbench::Accelerator> {
   double start_us = 0, stop_us = 0, gate_us = 0;
+  Dependent dependent;
 
-  void record_start() override { note("start"), start_us = now_us; }
+  void record_start() override { note("start"), finish_last_kernel(), start_us = now_us; }
   void record_stop() override { note("stop"), stop_us = now_us; }
   bool reached_start() override { return is("stuck") || (is("slow_host") && gate_us < 800); }
   double elapsed_us() override { return stop_us - start_us; }
@@ -72,28 +110,36 @@ struct StandIn : Basics<xbench::Accelerator> {
   std::unique_ptr<xbench::Graph> capture(const std::function<void()>& launches) override {
     if (is("no_graph")) return nullptr;
     auto graph = std::make_unique<Replay>();
+    dependent.graph = graph.get();
     capturing = &graph->launches;
     launches();
     capturing = nullptr;
     return graph;
   }
+  xbench::DependentLaunch* dependent_launch() override {
+    return is("hopper") ? &dependent : nullptr;
+  }
 };
 
 }  // namespace
 
-// Takes 30 µs, and copies x to y, in float32.
+// Takes 30 µs, or 20 if it overlaps the kernel before it, and copies x to y, in float32.
 int xbench_launch(const xbench_args* given) {
   if (is("refuses")) return XBENCH_UNSUPPORTED;
   if (is("fails") || (is("uncapturable") && capturing)) return 700;
   static unsigned calls = 0;
   queue([args = *given, call = ++calls] {
-    note(is("processor") ? "at " + std::to_string(reinterpret_cast<uintptr_t>(args.x)) : "launch");
+    note(is("addresses") ? "at " + std::to_string(reinterpret_cast<uintptr_t>(args.x)) : "launch");
     std::puts("a runtime's chatter");
     std::fflush(stdout);
-    now_us += 30;
+    now_us += is("dependent") && signalled ? 20 : 30;
     const int64_t count = args.rows * args.cols * args.inner;
     float *x = static_cast<float*>(const_cast<void*>(args.x)), *y = static_cast<float*>(args.y);
-    if (!is("idle")) std::memcpy(y, x, count * sizeof(float));
+    const std::vector<float> early(x, x + (is("reads_early") ? count : 0));
+    if (is("writes_early")) y[0] = 0;
+    finish_last_kernel();
+    signalled = true;
+    if (!is("idle")) std::memcpy(y, early.empty() ? x : early.data(), count * sizeof(float));
     if (is("overruns")) y[count] = 0;
     if (is("underruns")) y[-1] = 0;
     if (is("writes_input")) x[count - 1] = 99;

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.command import QUICK, compare
 from tests.support.demo import DTYPES, Served, read_tensor, run_demo, write_tensors
 from xbench.toolchain.build import build
 
@@ -179,3 +180,12 @@ def test_lines_split_as_in_a_shell(served, text):
 @given(st.binary(max_size=12).map(lambda data: data.replace(b"\n", b"")))
 def test_any_bytes_get_one_strict_answer(served, data):
     assert served.send(b"x" + data)["error"]
+
+
+def test_a_demos_overlapped_time_reaches_its_row(demo, tmp_path):
+    add_field = """sed -u 's/^{"samples_us"/{"overlapped_us": 0.25, "samples_us"/'"""
+    (tmp_path / "overlaps").write_text(f'#!/bin/sh\n"{demo}" "$@" | {add_field}\n')
+    (tmp_path / "overlaps").chmod(0o755)
+    flags = ["--backends", f"./overlaps,{demo}", "--shape", "2x64", *QUICK]
+    rows = compare("rmsnorm", *flags, cwd=tmp_path)["results"]
+    assert [row["timing"]["overlapped_us"] for row in rows] == [0.25, None]

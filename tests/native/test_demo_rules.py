@@ -75,12 +75,40 @@ def test_fallbacks_and_longer_gates(demo, tmp_path, traits, method, gates):
     assert "warnings" not in answer
 
 
-def test_a_processor_launches_downwards_in_memory(demo, tmp_path):
-    _, calls = repeat(demo, tmp_path, "processor", softmax_moving(1024))
+@pytest.mark.parametrize("device", ["processor", "accelerator"])
+def test_launches_go_downwards_in_memory(demo, tmp_path, device):
+    _, calls = repeat(demo, tmp_path, f"{device} addresses", softmax_moving(1024))
     addresses = [int(call[3:]) for call in calls.split(", ") if call.startswith("at ")]
     assert len(addresses) >= 2
     for address, following in itertools.pairwise(addresses):
         assert following < address or following - address > 1 << 20  # round the 4 copies
+
+
+@pytest.mark.parametrize("timer", ["", "no_graph", "no_graph stuck"])
+@pytest.mark.parametrize("launch", ["plain", "dependent"])
+def test_no_launch_overlaps_the_one_before(demo, tmp_path, timer, launch):
+    answer, calls = repeat(demo, tmp_path, f"hopper {timer} {launch}", softmax_moving(1))
+    assert answer["samples_us"] == [30]
+    if launch == "dependent" and "stuck" not in timer:
+        assert answer["overlapped_us"] == pytest.approx(20 + 10 / answer["launches"], rel=1e-4)
+    else:
+        assert "overlapped_us" not in answer
+    separated = "stuck" in timer or (timer, launch) == ("no_graph", "dependent")
+    assert ("separator" in calls) == separated
+
+
+@pytest.mark.parametrize("kib", [4, 3000, 5000])
+@pytest.mark.parametrize(
+    ("fault", "access"),
+    [("", None), ("reads_early", "read its inputs"), ("writes_early", "wrote its outputs")],
+)
+def test_an_access_before_the_wait_is_wrong(demo, tmp_path, kib, fault, access):
+    flags = [*softmax_moving(kib).split(), "--iters", "0", "--warmup", "0", "--outputs", tmp_path]
+    _, answer = run_demo(demo, *flags, STAND_IN=f"hopper dependent {fault}")
+    if access is None:
+        assert not {"wrong", "error"} & set(answer)
+    else:
+        assert f"does not wait for its producer: it {access}" in answer["wrong"]
 
 
 def test_a_host_that_never_gets_ahead_is_a_warning(demo):

@@ -115,3 +115,12 @@ def test_an_unknown_format_and_a_missing_library(monkeypatch):
     monkeypatch.setattr("xbench.report.formats.find_spec", lambda name: None)
     with pytest.raises(UsageError, match="pip install plotly"):
         render(varied(), "html")
+
+
+def test_every_view_gives_the_overlapped_time_beside_the_true_one():
+    whole = report(timed("dependent", 3.2, overlapped_us=2.55), timed("plain", 2.85))
+    assert [row["overlapped_us"] for row in read_csv(whole)] == ["2.55", ""]
+    for view in ("table", "markdown", "html"):
+        text = " ".join(render(whole, view).split()).replace("\\u00b5", "µ")
+        assert text.count("uses dependent launch") == 1
+        assert "It takes 3.20 µs, as shown, and 2.55 µs when each launch overlaps" in text

@@ -58,6 +58,13 @@ def above_ceiling(cache: str | None) -> str:
     return f"It is above the ceiling: over 10% faster than a copy of as many bytes. {cause}."
 
 
+def no_producer(cause: str) -> str:
+    return (
+        f"Whether it waits for the kernel before it was not checked ({cause}). The driver must be "
+        "able to compile PTX: unset CUDA_DISABLE_PTX_JIT, or install its PTX compiler library."
+    )
+
+
 def no_ceiling(cause: str) -> str:
     return f"The copy could not be timed, so there is no share of it ({cause})."
 

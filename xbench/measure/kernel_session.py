@@ -48,6 +48,7 @@ class KernelSession(Session):
             if call >= _MIN_CALLS and time.monotonic() > deadline:
                 break
             checker.accept(self._call())
+        self._timer.check_waits(checker)
         self._rotation.check_bounds()
         self._check_small_changes(checker)
 
@@ -114,7 +115,14 @@ class KernelSession(Session):
         warnings = list(timer.warnings)
         if len(timer.used) > 1 and rotation.outputs_alias(*timer.used[:2]):
             warnings.append(advice.ONE_OUTPUT)
-        return Method(timer.method, rotation.cache, timer.launches, timer.wall_us, warnings)
+        return Method(
+            timer.method,
+            rotation.cache,
+            timer.launches,
+            timer.wall_us,
+            warnings,
+            timer.overlapped_us,
+        )
 
     def profile(self, name: str) -> None:
         self._rotation.restore()

@@ -24,6 +24,7 @@ class Method:
     launches: int | None = None
     wall_us: float | None = None
     warnings: list[str] = field(default_factory=list)
+    overlapped_us: float | None = None
 
 
 class Session(AbstractContextManager["Session"], ABC):

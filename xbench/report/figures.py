@@ -36,6 +36,17 @@ def verdict(result: Result) -> Verdict | None:
     return speedup.verdict or verdict_of(ratios)
 
 
+def overlap(result: Result) -> str | None:
+    """The two times of a kernel that uses dependent launch."""
+    timing = ranked_timing(result)
+    if timing is None or timing.overlapped_us is None:
+        return None
+    return (
+        f"It takes {number(timing.median_us)} µs, as shown, and {number(timing.overlapped_us)} µs "
+        "when each launch overlaps the one before."
+    )
+
+
 def slow_caller_us(result: Result) -> float | None:
     """The wall time, where it is over twice the device time."""
     timing = ranked_timing(result)

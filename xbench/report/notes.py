@@ -67,6 +67,8 @@ def reasons(grid: Grid) -> list[str]:
             yield "implementation", result.implementation
         if result.check and result.check.habits:
             yield "checked against its library's habit", "; ".join(result.check.habits)
+        if overlap := figures.overlap(result):
+            yield "uses dependent launch", overlap
 
     return _once_each(grid, remarks) + (_slow_callers(grid) if len(grid.cases) > 1 else [])
 

@@ -81,6 +81,8 @@ def _row(result: Result) -> dict[str, Any]:
     if timing := figures.ranked_timing(result):
         if wall_us := figures.slow_caller_us(result):
             remarks.append(f"wall time {figures.number(wall_us)} µs")
+        if overlap := figures.overlap(result):
+            remarks.append(f"uses dependent launch. {overlap}")
         row |= {
             "us": timing.median_us,
             "samples": timing.samples_us,

@@ -22,7 +22,7 @@ _OUTCOME = (
     *_TIMING,
     *("rounds", "method", "cache", "bytes", "gb_per_s", "ceiling_share"),
     *_SPEEDUP,
-    *("reason", "warnings", "habits", "run", "device_id"),
+    *("reason", "warnings", "habits", "run", "device_id", "overlapped_us"),
 )
 
 
@@ -67,6 +67,7 @@ def _flatten(report: Report, result: Result) -> dict[str, Any]:
         row |= {"device": device.name, "vendor": device.vendor, "host": device.host}
     if timing := result.timing:
         row |= {name: getattr(timing, name) for name in (*_TIMING, "method", "cache")}
+        row["overlapped_us"] = timing.overlapped_us
         row["rounds"] = len(timing.samples_us)
     if result.speedup:
         row |= {key: getattr(result.speedup, field) for key, field in _SPEEDUP.items()}

@@ -39,6 +39,9 @@ class Timing(Record):
     """Null for a program whose handling of the cache is not known."""
     launches: int | None = None
     """Launches in one sample."""
+    overlapped_us: float | None = None
+    """For a kernel that uses programmatic dependent launch, the median when each launch may start
+    before the previous one ends. In `median_us`, and so in every comparison, none may."""
 
 
 class Speedup(Record):

@@ -45,6 +45,7 @@ class Answer(Line):
     method: str
     device: str
     wall_us: TimeUs | None = None
+    overlapped_us: TimeUs | None = None
     launches: int | None = None
     warnings: list[str] = []
 

@@ -1,5 +1,6 @@
 """The session of a program that follows the demo contract."""
 
+import statistics
 from collections.abc import Sequence
 
 from xbench.backends.base import Context, Job
@@ -61,6 +62,7 @@ class DemoSession(Session):
         self._inputs: Tensors = {}
         self._earlier_random: list[Tensors] = []
         self._answer: Answer | None = None
+        self._overlapped_us: list[float] = []
         self._warnings: dict[str, None] = {}
 
     def run(self, inputs: Tensors) -> Tensors:
@@ -94,12 +96,17 @@ class DemoSession(Session):
         if on_cpu and self._client.pid is not None:
             wait_until_quiet(self._client.pid)
         self._warnings.update(dict.fromkeys(self._answer.warnings))
+        if self._answer.overlapped_us is not None:
+            self._overlapped_us.append(self._answer.overlapped_us)
         return self._answer.samples_us
 
     def method(self) -> Method:
         answer, cache = self._answer, self._job.context.settings.cache
         assert answer is not None
-        return Method(answer.method, cache, answer.launches, answer.wall_us, list(self._warnings))
+        method = Method(answer.method, cache, answer.launches, answer.wall_us, list(self._warnings))
+        if self._overlapped_us:
+            method.overlapped_us = statistics.median(self._overlapped_us)
+        return method
 
     def profile(self, name: str) -> None:
         if "--profile" in self._client.description.flags:

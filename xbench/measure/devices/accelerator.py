@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from xbench.measure.devices.base import LiveDevice
+from xbench.measure.devices.dependent_launch import DependentLaunch
 
 
 def physical_index(index: int, *variables: str) -> str:
@@ -22,6 +23,8 @@ def physical_index(index: int, *variables: str) -> str:
 
 class Accelerator(LiveDevice):
     api: Any
+    dependent_launch: DependentLaunch | None = None
+    """None where a kernel cannot start before the previous one on its stream has ended."""
 
     @abstractmethod
     def new_graph(self) -> Any: ...

@@ -11,6 +11,7 @@ import torch
 from xbench.measure import advice
 from xbench.measure.devices.accelerator import Accelerator, physical_index
 from xbench.measure.devices.base import Conditions
+from xbench.measure.devices.dependent_launch import DependentLaunch
 
 # The runtime's L2 size leaves out the Infinity Cache, and an MI300X has reported one chiplet's L2.
 # Each figure is the largest of its family: L2 and Infinity Cache together, in MiB.
@@ -52,6 +53,8 @@ class Gpu(Accelerator):
             vendor, software = "nvidia", {"cuda": str(torch.version.cuda)}
             software.update({"driver": self._monitor.driver} if self._monitor else {})
             number = physical_index(index, "CUDA_VISIBLE_DEVICES")
+            if properties.major >= 9:
+                self.dependent_launch = DependentLaunch(self)
         tensors = torch.device("cuda", index)
         super().__init__(host, f"cuda:{number}", properties.name, vendor, tensors, cache_bytes)
         self.record.software.update(software)

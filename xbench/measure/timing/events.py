@@ -1,13 +1,16 @@
 """On an accelerator: a batch between two events, with the queue already busy."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
 from xbench.errors import Wrong
 from xbench.measure import advice
+from xbench.measure.check.checker import Checker
 from xbench.measure.devices.accelerator import Accelerator
+from xbench.measure.timing.late_producer import early_access
 from xbench.measure.timing.rotation import Rotation
 from xbench.measure.timing.timer import Accepts, Timer
 
@@ -20,6 +23,9 @@ _WALL_LAUNCHES = 32
 # How much the host times of two syncs can differ when the device is already idle.
 _SYNC_NOISE_US = 30.0
 _SYNC_ATTEMPTS = 20
+# Calls overlap if separating them costs this much a launch, in all but a few pairs of batches.
+# However noisy an ordinary kernel is, that happens to it at most once in 750 cases.
+_OVERLAP_US, _OVERLAP_PAIRS, _OVERLAP_MISSES = 0.25, 20, 3
 
 
 def batch_size(launch_us: float, copies: int, repeatable: bool) -> int:
@@ -40,6 +46,34 @@ class EventTimer(Timer):
         self._start, self._stop = device.event(), device.event()
         self._graph: Any = None
         self._gate_us = _GATE_US
+        self._separator: Callable[[], None] | None = None
+        self._overlapped_batch: Callable[[], None] | None = None
+        self._overlapped_samples_us: list[float] = []
+
+    def check_waits(self, checker: Checker) -> None:
+        rotation, device, dependent = self.rotation, self._device, self._device.dependent_launch
+        if dependent is None or rotation.kernel.emulated:
+            return
+        if dependent.problem is not None:
+            self.warnings[advice.no_producer(dependent.problem)] = None
+            return
+        inputs = checker.reference.op_case.inputs
+        access = early_access(rotation, device, inputs, lambda: self._is_right(checker.accepts))
+        if access is None:
+            return
+        # Two other faults look the same: being wrong on some calls, and a side stream.
+        rotation.poison_outputs((0,))
+        rotation.restore()
+        device.synchronize()
+        rotation.launch(0)
+        device.synchronize()
+        checker.accept(next(rotation.distinct_outputs((0,), most=1)))
+        self._check_order(checker.accepts)
+        raise Wrong(
+            f"it does not wait for its producer: it {access} while the kernel before it was still "
+            "running. With programmatic dependent launch, call cudaGridDependencySynchronize() "
+            "before any access but a read of the weights"
+        )
 
     def start_timing(self, accepts: Accepts | None) -> None:
         rotation = self.rotation
@@ -53,11 +87,15 @@ class EventTimer(Timer):
             return
         if accepts is not None:
             self._check_order(accepts)
+        dependent = self._device.dependent_launch if accepts is not None else None
+        self._separator = dependent.wait_for_mark if dependent else None
         if queued and self._fit_gate():
+            self._find_overlap()
             self.warnings[advice.GATE] = None
             self._check_nothing_left_running()
         else:
             self.method = "events"
+            self._separator = dependent.separate if dependent and self._ends_busy() else None
             self.warnings[advice.EVENTS] = None
 
     def sample(self) -> float:
@@ -70,6 +108,11 @@ class EventTimer(Timer):
             self.replay()
             self._stop.record()
             return self._elapsed_us() / self.launches
+        # This comes first, so that the outputs that get checked are those of the true sample.
+        if self._overlapped_batch is not None:
+            elapsed_us, _queued = self._gated(self._prepare_cache, self._overlapped_batch)
+            self._overlapped_samples_us.append(elapsed_us / self.launches)
+            self.overlapped_us = statistics.median(self._overlapped_samples_us)
         elapsed_us, queued = self._gated(self._prepare_cache, self._batch)
         if not queued:
             self.warnings[advice.GATE_MISSED] = None
@@ -85,8 +128,13 @@ class EventTimer(Timer):
     def _batch(self) -> None:
         if self._graph is not None:
             self._graph.replay()
-            return
+        else:
+            self._launch_all(self._separator)
+
+    def _launch_all(self, between: Callable[[], None] | None = None) -> None:
         for step in range(self.launches):
+            if step and between is not None:
+                between()
             self.rotation.launch(step % self.rotation.copies)
 
     def _prepare_cache(self) -> None:
@@ -104,6 +152,8 @@ class EventTimer(Timer):
             began = time.perf_counter()
             self._device.spin(gate_us)
             prepare()
+            if self._separator is not None and self._device.dependent_launch is not None:
+                self._device.dependent_launch.mark()
             self._start.record()
             body()
             self._stop.record()
@@ -137,22 +187,69 @@ class EventTimer(Timer):
         """A launch on another stream is left out of a graph with no error, so try the replay."""
         rotation = self.rotation
         rotation.forget()
-        if accepts is not None:
-            rotation.poison_inputs()
-        self._graph = self._device.capture(self._batch)
-        self._device.synchronize()
         if accepts is None:
+            self._graph = self._device.capture(self._launch_all)
+            self._device.synchronize()
             return self._graph is not None
+        rotation.poison_inputs()
+        self._graph, overlaps = self._capture_calls(separate=False)
+        if self._graph is not None and overlaps:
+            self._overlapped_batch = self._graph.replay
+            rotation.forget()
+            self._graph, _overlaps = self._capture_calls(separate=True)
+        self._device.synchronize()
         if self._graph is not None:
             rotation.poison_outputs(self.used)
             rotation.restore()
             self.replay()
             if all(map(accepts, rotation.distinct_outputs(self.used, most=1))):
                 return True
-        self._graph = None
+        self._graph = self._overlapped_batch = None
         rotation.forget()
         rotation.restore()
         return False
+
+    def _capture_calls(self, separate: bool) -> tuple[Any, bool]:
+        """The graph or None, and whether the calls overlap unless they are separated."""
+        dependent, overlaps = self._device.dependent_launch, False
+        if dependent is None:
+            return self._device.capture(self._launch_all), False
+
+        def launches() -> None:
+            nonlocal overlaps
+            calls = dependent.captured_calls()
+            self._launch_all(between=calls.end_call)
+            overlaps = calls.overlap()
+            if separate:
+                calls.separate()
+
+        graph = self._device.capture(launches)
+        return graph, overlaps
+
+    def _find_overlap(self) -> None:
+        """With no graph only the time shows it. A kernel that gains nothing needs no separator."""
+        if self._separator is None or self.launches == 1:
+            return
+        gains_us: list[float] = []
+        while sum(gain < _OVERLAP_US for gain in gains_us) <= _OVERLAP_MISSES:
+            if len(gains_us) == _OVERLAP_PAIRS:
+                self._overlapped_batch = self._launch_all
+                return
+            apart_us, _queued = self._gated(self._prepare_cache, self._batch)
+            together_us, _queued = self._gated(self._prepare_cache, self._launch_all)
+            gains_us.append((apart_us - together_us) / self.launches)
+        if statistics.median(gains_us) < _OVERLAP_US:
+            self._separator = None
+
+    def _ends_busy(self) -> bool:
+        """Whether a call can leave a kernel running, which the next call could overlap."""
+        stream, idle = self._device.api.current_stream(), []
+        self.rotation.restore_if_in_place()
+        self._launch_all(between=lambda: idle.append(stream.query()))
+        return not all(idle)
+
+    def _is_right(self, accepts: Accepts) -> bool:
+        return all(map(accepts, self.rotation.distinct_outputs((0,), most=1)))
 
     def _check_order(self, accepts: Accepts) -> None:
         """Work that does not wait for the gate would run before the first event."""
@@ -162,9 +259,11 @@ class EventTimer(Timer):
         self._device.spin(10_000 + 10 * (self.wall_us or 0))
         rotation.poison_outputs((0,))
         rotation.restore()
+        # A dependent launch may read its weights while the kernel before it still runs.
+        self._device.empty_launch()
         rotation.launch(0)
         self._device.synchronize()
-        if not all(map(accepts, rotation.distinct_outputs((0,), most=1))):
+        if not self._is_right(accepts):
             raise Wrong(
                 "it works on a side stream, outside the timer: it read its inputs before the "
                 "current stream had written them. Launch on the current stream"

@@ -47,6 +47,8 @@ class NewInputTimer(Timer):
     def replay_first(self) -> None:
         """Leave the case's own inputs and outputs in place, for the checks."""
         self.rotation.write_first_copy(self._inputs)
+        # A dependent launch may read its weights while the kernel before it still runs.
+        self._device.synchronize()
         self.replay()
 
     def replay(self) -> None:

@@ -62,6 +62,7 @@ def add_timing(result: Result, measured: Measured, settings: Settings) -> None:
         method=method.name,
         cache=method.cache,
         launches=method.launches,
+        overlapped_us=method.overlapped_us and _trim(method.overlapped_us),
     )
     result.sensors = measured.conditions.sensors
     if result.bytes is not None:

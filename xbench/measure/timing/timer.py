@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
+from xbench.measure.check.checker import Checker
 from xbench.measure.timing.rotation import Rotation
 from xbench.ops.interface import Tensors
 
@@ -19,7 +20,13 @@ class Timer(ABC):
         self.used: Sequence[int] = (0,)
         """The copies that the last batch wrote, the latest first."""
         self.wall_us: float | None = None
+        self.overlapped_us: float | None = None
+        """For a kernel that uses dependent launch, the time if each launch overlaps the last."""
         self.warnings: dict[str, None] = {}
+
+    def check_waits(self, checker: Checker) -> None:
+        """Raise Wrong if the kernel starts too early, on a device that allows that."""
+        return None
 
     @abstractmethod
     def start_timing(self, accepts: Accepts | None) -> None:
