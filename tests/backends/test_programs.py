@@ -83,10 +83,13 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def rows(folder):
     config = folder / "xbench.toml"
-    names = ",".join(load_config(config).backends)
-    return by_backend(
-        compare(*CASE, "--config", config, "--backends", names, "--timeout", 8, status=1)
-    )
+    others = ",".join(name for name in load_config(config).backends if name != "hangs")
+    # Only the one that hangs gets a short --timeout, which a busy machine could make others exceed.
+    reports = [
+        compare(*CASE, "--config", config, *flags, status=1)
+        for flags in (["--backends", others], ["--backends", "hangs", "--timeout", 8])
+    ]
+    return by_backend(reports[0]) | by_backend(reports[1])
 
 
 def test_a_printed_time_is_read_in_its_unit(rows):

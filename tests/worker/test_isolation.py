@@ -1,5 +1,6 @@
 """A user's kernel runs as it would alone, from the code as it was when the run began."""
 
+import os
 import subprocess
 import sys
 
@@ -130,6 +131,12 @@ def test_no_row_changes_another(tmp_path):
     warned = [name for name, row in found.items() if "thread count" in " ".join(row["warnings"])]
     assert warned == ["k.py:changes_the_process"]
     assert not [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(tmp_path)]
+
+
+def test_a_working_folder_whose_name_is_not_utf8_is_no_obstacle(tmp_path):
+    write(folder := tmp_path / os.fsdecode(b"caf\xe9"), {"k.py": NORM})
+    report = compare("rmsnorm", "--backends", "k.py:norm", "--shape", "4x64", *CPU, cwd=folder)
+    assert statuses(report) == {"k.py:norm": ["ok"]}
 
 
 def test_variants_of_one_source_share_no_statics(tmp_path):

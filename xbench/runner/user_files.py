@@ -35,13 +35,10 @@ def bundle_of(plan: Plan, remote: bool = True) -> FileBundle:
     bundle = FileBundle(str(Path.cwd()) if remote else None, [], [])
     require_utf8(bundle.origin)
     for path in files_of(plan) + ([] if remote else _programs_of(plan)):
+        if not (remote or _can_snapshot(path)):
+            continue
         require_utf8(str(path))
         try:
-            # A local worker reads a large file itself, and reports a file that it cannot read.
-            if not remote and (
-                path.stat().st_size > MAX_FILE_BYTES or not os.access(path, os.R_OK)
-            ):
-                continue
             data = path.read_bytes()
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}.") from None
@@ -50,6 +47,14 @@ def bundle_of(plan: Plan, remote: bool = True) -> FileBundle:
         bundle.files.append(file)
         bundle.contents.append(data)
     return bundle
+
+
+def _can_snapshot(path: Path) -> bool:
+    """A local worker opens the others itself, and reports one that it cannot read."""
+    with suppress(OSError, UsageError):
+        require_utf8(str(path))
+        return path.stat().st_size <= MAX_FILE_BYTES and os.access(path, os.R_OK)
+    return False
 
 
 def _programs_of(plan: Plan) -> list[Path]:
