@@ -77,7 +77,8 @@ def device(calls, monkeypatch):
     assert vars(api).keys() <= set(exported)
     monkeypatch.setitem(sys.modules, "torch_npu", SimpleNamespace(npu=api, __version__="2.13.0"))
     # This PyTorch knows no device called npu.
-    monkeypatch.setattr(module, "torch", SimpleNamespace(device=lambda *_: torch.device("cpu")))
+    on_cpu = SimpleNamespace(device=lambda *_: torch.device("cpu"), zeros=torch.zeros)
+    monkeypatch.setattr(module, "torch", on_cpu)
     monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "4,6")
     opened = module.Npu("host", 1)
     calls.clear()
