@@ -233,8 +233,8 @@ def test_a_failure_that_needs_earlier_cases_fails_again(tmp_path):
         assert fails_again(first[name], tmp_path)["status"] == "wrong"
     assert first["clamps"]["repeat"]["after"] == []
     assert "as large as the dtype and a float32 sum of squares allow" in first["clamps"]["reason"]
-    printed = [row["repeat"]["reason"] for row in report["results"] if "repeat" in row]
-    assert len(printed) == len(set(printed))
+    printed = [row["backend"] for row in report["results"] if "repeat" in row]
+    assert sorted(printed) == ["clamps", "eps", "width"]
 
 
 GPU_SOURCE = """

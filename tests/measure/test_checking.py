@@ -134,3 +134,13 @@ def test_an_rmsnorm_row_with_an_infinity_may_be_nan_throughout_but_not_zero():
     reference.check({"y": torch.full((1, 8), torch.nan)})
     with pytest.raises(Wrong, match="it hides a NaN"):
         reference.check({"y": torch.zeros(1, 8)})
+
+
+def test_a_softmax_may_be_zero_beside_an_infinity_but_not_at_it():
+    reference = reference_for("softmax", (1, 8), "float32")
+    x = reference.inputs["x"]
+    x[0, 3] = torch.inf
+    for y in (x.softmax(-1), (x - x.logsumexp(-1)).exp()):
+        reference.check({"y": y})
+    with pytest.raises(Wrong, match="it hides a NaN"):
+        reference.check({"y": torch.zeros(1, 8)})

@@ -140,9 +140,11 @@ class Fuzzer:
         # So that the cases which follow are all that the next failure can depend on.
         _restart(slot)
         history.cases = []
-        if symptom(reproducer.reason) in history.reported:
+        # What a kernel keeps from one case shows in many ways in the next.
+        cause = "earlier cases" if reproducer.after else symptom(reproducer.reason)
+        if cause in history.reported:
             return {}
-        history.reported.add(symptom(reproducer.reason))
+        history.reported.add(cause)
         files = {}
         if small is not None:
             tensors = small.tensors(torch.device("cpu"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -60,7 +61,12 @@ class Softmax(Op):
 
     def reference(self, case: Case, rows: Rows) -> dict[str, Expected]:
         x = rows.inputs["x"]
-        return {"y": expect_softmax(x, x.abs(), case)}
+        y = expect_softmax(x, x.abs(), case)
+        # Beside a +inf, whose own result is NaN, the others are NaN or their limit of 0.
+        beside = x.amax(-1, keepdim=True).isposinf() & ~x.isposinf()
+        return {
+            "y": dataclasses.replace(y, value=y.value.masked_fill(beside, 0), may_be_nan=beside)
+        }
 
     def steps(self, case: Case) -> Function:
         axis = int(case.params["axis"])
