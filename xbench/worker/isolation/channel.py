@@ -1,71 +1,71 @@
 """Calls in both directions between the worker and one row's process."""
 
 import io
-import math
 import mmap
 import os
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from xbench.backends.user.plugin import BrokenPlugin
 from xbench.errors import Failed, ProcessDied, TimedOut, Unavailable, Unsupported, UsageError, Wrong
-from xbench.measure.check.bits import as_integers
 
-_ALIGNMENT = 64
+_WINDOW_BYTES = 32 << 20
 # These keep their meaning in the other process. The more specific ones come first.
 KNOWN_ERRORS = (BrokenPlugin, Unavailable, Unsupported, Wrong, ProcessDied, TimedOut, Failed)
 
 
 class SharedMemory:
-    """Holds the tensors of the message in flight. Only one process runs at a time, so all share it.
+    """Tensors pass through this window. Only one process runs at a time, so all share it.
 
-    It is no file in /dev/shm, which containers keep small.
+    It is small and used again and again, as new pages cost far more than the copy. It is no file in
+    /dev/shm, which containers keep small.
     """
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self._bytes = torch.empty(0, dtype=torch.uint8, device="cpu")
+        os.ftruncate(descriptor, _WINDOW_BYTES)
+        self.window = torch.frombuffer(mmap.mmap(descriptor, 0), dtype=torch.uint8)
 
-    def view(self, start: int, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
-        end = start + math.prod(shape) * dtype.itemsize
-        if os.fstat(self.descriptor).st_size < end:
-            os.ftruncate(self.descriptor, end)
-        if len(self._bytes) < end:
-            self._bytes = torch.frombuffer(mmap.mmap(self.descriptor, 0), dtype=torch.uint8)
-        # As integers, so that every bit survives the copy, even in an invalid bool.
-        return as_integers(self._bytes[start:end].view(dtype).view(shape))
-
-    def release(self, above_bytes: int) -> None:
-        if os.fstat(self.descriptor).st_size > above_bytes:
-            os.ftruncate(self.descriptor, 0)
+    def pieces(self, tensors: list[Tensor]) -> Iterator[list[tuple[Tensor, Tensor]]]:
+        """For each filling of the window, parts of the dense tensors and their places in it."""
+        filling: list[tuple[Tensor, Tensor]] = []
+        used = 0
+        for tensor in tensors:
+            # As bytes, so that every bit survives, even in a NaN or an invalid bool.
+            rest = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+            while len(rest):
+                if used == len(self.window):
+                    yield filling
+                    filling, used = [], 0
+                size = min(len(rest), len(self.window) - used)
+                filling.append((rest[:size], self.window[used : used + size]))
+                rest, used = rest[size:], used + size
+        if filling:
+            yield filling
 
 
 class _Pickler(pickle.Pickler):
-    memory: SharedMemory
-    used_bytes = 0
+    tensors: list[Tensor]
 
     def persistent_id(self, value: object) -> object:
-        if not isinstance(value, torch.Tensor):
+        if not isinstance(value, Tensor):
             return None
-        start = self.used_bytes
-        self.used_bytes += -(-value.nbytes // _ALIGNMENT) * _ALIGNMENT
-        if value.numel():
-            self.memory.view(start, value.shape, value.dtype).copy_(as_integers(value.detach()))
-        return start, value.shape, value.dtype, value.device
+        self.tensors.append(value.detach().contiguous())
+        return value.shape, value.dtype, value.device
 
 
 class _Unpickler(pickle.Unpickler):
-    memory: SharedMemory
+    tensors: list[Tensor]
 
-    def persistent_load(self, place: Any) -> torch.Tensor:
-        start, shape, dtype, device = place
-        tensor = torch.empty(shape, dtype=dtype, device=device)
-        if tensor.numel():
-            as_integers(tensor).copy_(self.memory.view(start, shape, dtype))
-        return tensor
+    def persistent_load(self, kind: Any) -> Tensor:
+        self.tensors.append(torch.empty(kind[0], dtype=kind[1], device=kind[2]))
+        return self.tensors[-1]
 
 
 class Channel:
@@ -100,17 +100,32 @@ class Channel:
 
     def send(self, message: object) -> None:
         pickler = _Pickler(data := io.BytesIO())
-        pickler.memory = self._memory
+        pickler.tensors = []
         pickler.dump(message)
-        try:
+        with _closed_as_eof():
             self.connection.send_bytes(data.getvalue())
-        except OSError:
-            raise EOFError from None
+            for filling in self._memory.pieces(pickler.tensors):
+                for part, place in filling:
+                    place.copy_(part)
+                self.connection.send_bytes(b"full")
+                self.connection.recv_bytes()
 
     def receive(self) -> Any:
-        try:
+        with _closed_as_eof():
             unpickler = _Unpickler(io.BytesIO(self.connection.recv_bytes()))
-        except OSError:
-            raise EOFError from None
-        unpickler.memory = self._memory
-        return unpickler.load()
+            unpickler.tensors = []
+            message = unpickler.load()
+            for filling in self._memory.pieces(unpickler.tensors):
+                self.connection.recv_bytes()
+                for part, place in filling:
+                    part.copy_(place)
+                self.connection.send_bytes(b"read")
+        return message
+
+
+@contextmanager
+def _closed_as_eof() -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        raise EOFError from None

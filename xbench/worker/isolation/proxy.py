@@ -27,7 +27,6 @@ from xbench.worker.isolation.fork_server import ForkServer
 
 # A process that keeps more than this after a case is replaced, so that a leak cannot add up.
 _MAX_KEPT_BYTES = 1 << 30
-_KEPT_SHARED_BYTES = 256 << 20
 _CLEAN_UP_S = 0.5
 
 
@@ -35,7 +34,7 @@ class RowProcess:
     """One row's process. It is stopped between calls, so that nothing it left running competes."""
 
     def __init__(self, entry: Entry, plan: Plan, context: Context, server: ForkServer) -> None:
-        self._entry, self._plan, self._context, self.server = entry, plan, context, server
+        self._entry, self._plan, self._context, self._server = entry, plan, context, server
         self._live: tuple[int, Channel, Tail] | None = None
         self._opened: tuple[str, str | None, dict[str, str], set[str]] | None = None
         self.checkers: dict[int, Checker] = {}
@@ -48,8 +47,8 @@ class RowProcess:
     def start(self) -> None:
         """It returns at once, while the process opens its device."""
         if self._live is None:
-            pid, connection, output = self.server.start()
-            self._live = pid, Channel(connection, self.server.memory, self), output
+            pid, connection, output = self._server.start()
+            self._live = pid, Channel(connection, self._server.memory, self), output
             context, files = self._context, snapshot.current.contents if snapshot.current else {}
             with suppress(EOFError):
                 self._live[1].send(
@@ -101,7 +100,7 @@ class RowProcess:
             _wait_for_exit(pid)
         kill_session(pid, wait_s=0)
         channel.connection.close()
-        return self.server.wait(pid) if wait else 0
+        return self._server.wait(pid) if wait else 0
 
     def announce_build(self, text: str | None) -> None:
         self._context.announce_build(text)
@@ -203,7 +202,6 @@ class _RemoteSession(Session):
     def __exit__(self, *exception: object) -> None:
         process = self._process
         process.checkers.clear()
-        process.server.memory.release(above_bytes=_KEPT_SHARED_BYTES)
         with suppress(Failed):
             if process.running and process.call("close_session") > _MAX_KEPT_BYTES:
                 process.stop()
