@@ -151,8 +151,11 @@ def _load(
     given: Mapping[str, Backend],
     processes: RowProcesses,
 ) -> list[BackendSlot]:
-    slots = []
+    slots: list[BackendSlot] = []
     for entry in entries:
+        if (variant := _like_a_loaded_variant(entry, slots, processes)) is not None:
+            slots.append(variant)
+            continue
         slot, broken = BackendSlot(entry, outcome=plan.excluded.get(entry.label)), False
         if slot.outcome is None:
             with blame.backend(slot):
@@ -166,6 +169,19 @@ def _load(
         if plan.entries or broken or not absent:
             slots.append(slot)
     return slots
+
+
+def _like_a_loaded_variant(
+    entry: Entry, slots: Sequence[BackendSlot], processes: RowProcesses
+) -> BackendSlot | None:
+    """A row of a later group need not start its process now, only to load the same file."""
+    process = processes.by_label.get(entry.label)
+    for slot in slots if process is not None and not process.running else ():
+        same = slot.entry.spec == entry.spec and slot.outcome is None
+        if same and isinstance(slot.backend, IsolatedBackend):
+            backend = slot.backend.model_copy(update={"process": process, "habits_by_case": {}})
+            return BackendSlot(entry, backend, slot.device)
+    return None
 
 
 def _isolated(entry: Entry, processes: RowProcesses, blame: Blame) -> Backend | None:

@@ -53,7 +53,7 @@ BACKENDS = [
         description="FlashInfer's rmsnorm and softmax",
         ops=("rmsnorm", "softmax"),
         vendors=("nvidia",),
-        verified="api",
+        verified="hardware",
         module="flashinfer",
         package="flashinfer-python",
     )
