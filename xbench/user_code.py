@@ -1,16 +1,18 @@
 """Importing a user's Python file, and describing its errors."""
 
-import builtins
+import ast
 import importlib.util
 import itertools
 import linecache
 import sys
 import traceback
+import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from xbench import snapshot
@@ -27,8 +29,7 @@ def describe(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_XBENCH_ROOT, "<frozen", sys.base_prefix + "/lib"))
-        and "-packages" not in frame.filename
+        if not (frame.filename.startswith("<frozen") or _is_installed(frame.filename))
     ]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     text = str(error).strip()
@@ -37,96 +38,177 @@ def describe(error: BaseException) -> str:
 
 
 class _Loader(SourceFileLoader):
-    package: "_Package"
+    """Loads a module from the run's snapshot. A .pyc could miss an edit within the same second."""
 
-    def exec_module(self, module: ModuleType) -> None:
-        # Not from a .pyc, which can miss an edit within the same second.
-        source = self.package.sources[self.path] = snapshot.read(self.path)
-        code = compile(source, self.path, "exec", dont_inherit=True)
+    source: bytes | None = None
+
+    def get_code(self, name: str) -> CodeType:
+        self.source = snapshot.read(self.path)
+        code = compile(self.source, self.path, "exec", dont_inherit=True)
         # Triton reads a kernel's text from here. With no time given, it is not read again.
-        lines = importlib.util.decode_source(source).splitlines(keepends=True)
-        linecache.cache[self.path] = len(source), None, lines, self.path
-        vars(module)["__builtins__"] = {**vars(builtins), "__import__": self.package.import_}
-        exec(code, vars(module))
-
-
-class _Package(MetaPathFinder):
-    """One folder's files, as a package with a private name.
-
-    Their imports find the folder's own files first, as a script's do. Other code still gets the
-    installed modules, or another folder's, of the same names.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._name = folder, f"xbench_user_{next(_numbers)}"
-        self.sources: dict[str, bytes] = {}
-        spec = ModuleSpec(self._name, None, is_package=True)
-        spec.submodule_search_locations = [str(folder)]
-        sys.modules[self._name] = importlib.util.module_from_spec(spec)
-        sys.meta_path.insert(0, self)
-        importlib.invalidate_caches()
-        # For what does not use the import statement, such as importlib and pickle.
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
+        lines = importlib.util.decode_source(self.source).splitlines(keepends=True)
+        linecache.cache[self.path] = len(self.source), None, lines, self.path
+        return code
 
     def is_current(self) -> bool:
         with suppress(OSError):
-            return all(snapshot.read(file) == source for file, source in self.sources.items())
+            return self.source in (None, snapshot.read(self.path))
         return False
 
+
+class _Finder(MetaPathFinder):
+    """Makes a user's file find the modules that it imports from its own folder, as a script does.
+
+    The folder goes last on sys.path, so that its other files hide no installed module.
+    """
+
+    def __init__(self) -> None:
+        self.folders: list[str] = []
+        self.preferred: dict[str, Path] = {}
+        """By module name, the folder to search before the installed modules."""
+        self.path_before: list[str] = []
+
     def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name.startswith(f"{self._name}.") else None
-        if spec is not None and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = self._loader(name, spec.loader.path)
+        if name in self.preferred:
+            # What the file itself has put at the front of sys.path still comes first.
+            inserted = itertools.takewhile(lambda entry: entry not in self.path_before, sys.path)
+            path = [*inserted, str(self.preferred[name])]
+        spec = PathFinder.find_spec(name, path)
+        if spec is None or type(spec.loader) is not SourceFileLoader:
+            return spec
+        file = spec.loader.path
+        if file.startswith(tuple(f"{each}/" for each in self.folders)) and not _is_installed(file):
+            spec.loader = _Loader(name, file)
         return spec
 
-    def load(self, path: Path) -> ModuleType:
-        name = f"{self._name}.{path.stem.replace('.', '_dot_')}"
-        if name not in sys.modules:
-            spec = importlib.util.spec_from_file_location(
-                name, path, submodule_search_locations=None
-            )
-            assert spec is not None
-            loader = spec.loader = self._loader(name, str(path))
-            module = sys.modules[name] = importlib.util.module_from_spec(spec)
-            try:
-                loader.exec_module(module)
-            except BaseException:
-                del sys.modules[name]
-                raise
-        return sys.modules[name]
-
-    def import_(
-        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
-    ) -> ModuleType:
-        top = name.partition(".")[0]
-        # A list comes from a C library that the user's code has called, not from that code.
-        if level or isinstance(fromlist, list) or not self._has(top, globals):
-            return builtins.__import__(name, globals, locals, fromlist, level)
-        module = builtins.__import__(f"{self._name}.{name}", fromlist=fromlist or ["__name__"])
-        return module if fromlist else sys.modules[f"{self._name}.{top}"]
-
-    def _has(self, name: str, importer: dict[str, Any] | None) -> bool:
-        own_name = (importer or {}).get("__name__") == f"{self._name}.{name}"
-        if name in _NEVER_SIBLINGS or name in sys.builtin_module_names:
-            return False
-        is_package = (self._folder / name / "__init__.py").is_file()
-        return is_package or (not own_name and (self._folder / f"{name}.py").is_file())
-
-    def _loader(self, name: str, path: str) -> _Loader:
-        loader = _Loader(name, path)
-        loader.package = self
-        return loader
+    def use(self, path: Path) -> None:
+        if self not in sys.meta_path:
+            sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+        self.preferred = dict.fromkeys(_imported_siblings(path), path.parent)
+        own = [path.parent]
+        # A file in a package may import that package by its name.
+        if packages := list(itertools.takewhile(_is_package, path.parents)):
+            own.append(packages[-1].parent)
+            if packages[-1].name not in _NEVER_SIBLINGS:
+                self.preferred[packages[-1].name] = packages[-1].parent
+        added = [folder for folder in self.folders if folder not in self.path_before]
+        self.path_before = [entry for entry in sys.path if entry not in added]
+        self.folders = list(dict.fromkeys([*map(str, own), *self.folders]))
+        sys.path[:] = list(dict.fromkeys([*self.path_before, *self.folders]))
+        importlib.invalidate_caches()
 
 
-_packages: dict[Path, _Package] = {}
+_finder = _Finder()
+_loaded: dict[Path, ModuleType] = {}
+_current: Path | None = None
 
 
-def import_file(path: Path) -> ModuleType:
-    """The module. It is imported again only when it, or a file that it imports, has changed."""
+def import_file(path: Path, alone: bool = False) -> ModuleType:
+    """The module. It is imported again only when it, or a user's file that it uses, has changed.
+
+    `alone` says that the process is this file's own, so its modules may go on hiding others.
+    """
+    global _current
     path, given = path.resolve(), path
     if not path.is_file() and not (snapshot.current and str(path) in snapshot.current.contents):
         raise UsageError(f"there is no file {given}.")
-    if path.parent not in _packages or not _packages[path.parent].is_current():
-        _packages[path.parent] = _Package(path.parent)
-    return _packages[path.parent].load(path)
+    ours = {k: v for k, v in list(sys.modules.items()) if isinstance(_loader_of(v), _Loader)}
+    if not all(_loader_of(module).is_current() for module in ours.values()):
+        _loaded.clear()
+        for name in ours:
+            del sys.modules[name]
+    if path == _current and path in _loaded:
+        return _loaded[path]
+    _finder.use(path)
+    hidden = _hide_namesakes(path)
+    _current = path
+    try:
+        # Its modules may have given way to another folder's since it was loaded.
+        if hidden or path not in _loaded:
+            _loaded[path] = _execute(path)
+        return _loaded[path]
+    finally:
+        if not alone:
+            _finder.preferred = {}
+            sys.modules.update({k: v for k, v in hidden.items() if k not in ours})
+
+
+def _hide_namesakes(path: Path) -> dict[str, ModuleType]:
+    """Takes from sys.modules, and returns, the modules whose names this file's own modules need."""
+    hidden = {}
+    for name, module in list(sys.modules.items()):
+        top = name.partition(".")[0]
+        folder = _finder.preferred.get(top)
+        if folder is None and isinstance(_loader_of(module), _Loader) and _find(path.parent, top):
+            folder = path.parent
+        file = getattr(_loader_of(module), "path", "") if folder else ""
+        if folder and not str(file).startswith((f"{folder / top}.", f"{folder / top}/")):
+            hidden[name] = sys.modules.pop(name)
+    return hidden
+
+
+def _execute(path: Path) -> ModuleType:
+    # Its own name, if that is free, lets other files, pickle and torch.compile import it.
+    name = path.stem
+    found = sys.modules.get(name)
+    if isinstance(loader := _loader_of(found), _Loader) and loader.path == str(path):
+        return sys.modules[name]
+    taken = found or not name.isidentifier() or name in _NEVER_SIBLINGS
+    if taken or getattr(importlib.util.find_spec(name), "origin", None) != str(path):
+        name = f"xbench_user_{next(_numbers)}"
+    spec = importlib.util.spec_from_file_location(name, path, loader=_Loader(name, str(path)))
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _imported_siblings(path: Path) -> set[str]:
+    """The modules beside a file that it names in an import, or that those name in turn."""
+    names: set[str] = set()
+    for file in (files := [path]):
+        nodes: Iterable[ast.AST] = ()
+        # The import itself reports such an error.
+        with suppress(OSError, SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            nodes = ast.walk(ast.parse(snapshot.read(str(file))))
+        for top in {name.partition(".")[0] for node in nodes for name in _imported_by(node)}:
+            if top not in {*names, path.stem, *_NEVER_SIBLINGS} and (it := _find(path.parent, top)):
+                names.add(top)
+                files.append(it)
+    return names - set(sys.builtin_module_names)
+
+
+def _imported_by(node: ast.AST) -> list[str]:
+    match node:
+        case ast.Import(names=aliases):
+            return [alias.name for alias in aliases]
+        case ast.ImportFrom(module=str(name), level=0):
+            return [name]
+        case ast.Call(args=[ast.Constant(value=str(name)), *_]) if "import" in ast.dump(node.func):
+            return [name]
+    return []
+
+
+def _find(folder: Path, name: str) -> Path | None:
+    files = (folder / name / "__init__.py", folder / f"{name}.py") if name.isidentifier() else ()
+    return next(filter(Path.is_file, files), None)
+
+
+def _is_package(folder: Path) -> bool:
+    return (folder / "__init__.py").is_file()
+
+
+def _is_installed(file: str) -> bool:
+    return file.startswith((_XBENCH_ROOT, sys.base_prefix + "/lib")) or "-packages" in file
+
+
+def _loader_of(module: object) -> Any:
+    """Not by getattr, which makes a lazy module load."""
+    with suppress(AttributeError):
+        return object.__getattribute__(module, "__dict__").get("__loader__")
+    return None

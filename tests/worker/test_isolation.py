@@ -109,11 +109,9 @@ def test_no_row_changes_another(tmp_path):
         files |= {f"{name}/kernel.py": "from impl import norm", f"{name}/impl.py": text}
         files |= {f"{name}/dynamic.py": dynamic}
     files |= {
-        "std/kernel.py": "import profile, cProfile\nnorm = profile.norm",
+        "std/kernel.py": "import profile\nnorm = profile.norm",
         "std/profile.py": NORM,
     }
-    files |= {"lib/kernel.py": "import pkg.a\nnorm = pkg.a.norm", "lib/pkg/__init__.py": ""}
-    files |= {"lib/pkg/a.py": "from .b import norm", "lib/pkg/b.py": NORM}
     write(tmp_path, files)
     expected = {
         **{f"k.py:{name}": "ok" for name in ("changes_the_process", "sees_no_change", "forks")},
@@ -121,7 +119,6 @@ def test_no_row_changes_another(tmp_path):
         **{f"old/{name}.py:norm": "ok" for name in ("kernel", "dynamic")},
         **{f"new/{name}.py:norm": "wrong" for name in ("kernel", "dynamic")},
         "std/kernel.py:norm": "ok",
-        "lib/kernel.py:norm": "ok",
         "torch": "ok",
     }
     flags = ("--backends", ",".join(expected), "--shape", "4x64", "--threads", 2, *CPU)
@@ -131,6 +128,44 @@ def test_no_row_changes_another(tmp_path):
     warned = [name for name, row in found.items() if "thread count" in " ".join(row["warnings"])]
     assert warned == ["k.py:changes_the_process"]
     assert not [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(tmp_path)]
+
+
+def test_imports_work_as_they_do_in_a_script(tmp_path):
+    takes = "norm = {}.norm\n".format
+    files = {
+        "impl.py": NORM,
+        "other/impl.py": ZEROS,
+        "inserts.py": "import sys\nsys.path.insert(0, 'other')\nfrom impl import norm",
+        # One module has one state, however it is imported.
+        "state.py": "",
+        "plain_folder/uses.py": "import state\n" + takes("state"),
+        "shares.py": "import impl, state\nstate.norm = impl.norm\n"
+        "from plain_folder.uses import norm",
+        "by_name.py": "import importlib, impl\nassert importlib.import_module('impl') is impl\n"
+        + takes("impl"),
+        "pickles.py": f"{NORM}import pickle\nassert pickle.loads(pickle.dumps(norm)) is norm",
+        "pkg/__init__.py": "",
+        "pkg/a.py": "from .b import norm",
+        "pkg/b.py": NORM,
+        "package.py": "import pkg.a\n" + takes("pkg.a"),
+        "deep/own/__init__.py": "",
+        "deep/own/b.py": NORM,
+        "deep/own/inside.py": "from own.b import norm",
+        "std/profile.py": NORM,
+        "std/late.py": "def norm(x, weight, eps):\n"
+        "    return __import__('profile').norm(x, weight, eps)",
+        # Files that it does not import hide nothing.
+        "odd/torch.py": "1 / 0",
+        "odd/colorsys.py": "1 / 0",
+        "odd/wave.py": f"import wave\nwave.open, eval('__imp' + 'ort__')('colorsys')\n{NORM}",
+    }
+    write(tmp_path, files)
+    right = ["shares", "by_name", "pickles", "package", "deep/own/inside", "std/late", "odd/wave"]
+    expected = {"inserts.py:norm": "wrong"} | {f"{name}.py:norm": "ok" for name in right}
+    flags = ("--backends", ",".join(expected), "--shape", "4x64", *CPU)
+    found = by_backend(compare("rmsnorm", *flags, status=1, cwd=tmp_path))
+    reasons = "\n".join(f"{name}: {row['reason']}" for name, row in found.items())
+    assert {name: row["status"] for name, row in found.items()} == expected, reasons
 
 
 def test_a_working_folder_whose_name_is_not_utf8_is_no_obstacle(tmp_path):
@@ -188,7 +223,8 @@ def test_run_uses_each_file_as_it_is_now(tmp_path):
     write(tmp_path, {"a/k.py": "from impl import norm", "a/impl.py": NORM, "k.cpp": SOURCE})
     write(tmp_path, {"b/k.py": "from impl import norm", "b/impl.py": ZEROS})
     write(tmp_path, {"gain.h": "#define FACTOR 1\n#define GAIN 1"})
-    assert [first_element(spec) for spec in ("a/k.py:norm", "b/k.py:norm", "k.cpp")] == [1, 0, 1]
+    assert [first_element(spec) for spec in ("a/k.py:norm", "b/k.py:norm") * 2] == [1, 0] * 2
+    assert first_element("k.cpp") == 1
     write(tmp_path, {"a/impl.py": ZEROS, "gain.h": "#define FACTOR 3\n#define GAIN 1"})
     assert [first_element(spec) for spec in ("a/k.py:norm", "k.cpp")] == [0, 3]
 

@@ -46,11 +46,11 @@ def doubts(report: Report, threshold: float) -> list[str]:
             noisy[pair.name].append(pair)
     sentences = []
     for name, pairs in noisy.items():
-        worst = min(pairs, key=lambda pair: pair.speedup.ratio)
+        worst = min(pairs, key=lambda pair: pair.speedup.ci_low)
         busy = any(pair.rounds.saw_other_work for pair in pairs)
         sentences.append(
             f"{name} is too noisy in {figures.count(len(pairs), 'case')} to say whether it is over "
-            f"{threshold * 100:g}% slower (at worst {1 / worst.speedup.ratio - 1:+.1%}, on "
+            f"{threshold * 100:g}% slower (perhaps {1 / worst.speedup.ci_low - 1:+.1%}, on "
             f"{grid.labels.full(worst.row.case)}). "
             + ("Stop the other work on the machine." if busy else "Raise --max-time or --iters.")
         )

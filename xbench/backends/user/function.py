@@ -49,6 +49,8 @@ class FunctionInFile(UserFunction):
     path: Path
     """Absolute, as the function may change the working folder."""
     attribute: str
+    alone: bool = False
+    """Whether it has the process to itself."""
 
     def device(self, context: Context) -> LiveDevice:
         device = super().device(context)
@@ -59,7 +61,7 @@ class FunctionInFile(UserFunction):
     def load(self) -> Function:
         typed = self.name.rpartition(":")[0]
         try:
-            module = import_file(self.path)
+            module = import_file(self.path, self.alone)
         except (Exception, SystemExit) as error:
             raise Failed(f"{typed} cannot be loaded: {describe(error)}") from None
         function: Function | None = getattr(module, self.attribute, None)

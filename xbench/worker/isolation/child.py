@@ -15,6 +15,7 @@ import torch
 from xbench import snapshot
 from xbench.backends.base import Job
 from xbench.backends.registry import backend_of, load_plugin
+from xbench.backends.user.function import FunctionInFile
 from xbench.backends.user.plugin import Plugin
 from xbench.errors import Failed, ProcessDied, Unavailable, UsageError
 from xbench.measure import advice
@@ -106,6 +107,8 @@ class _Row:
             for file in self._start.op_files:
                 find_op(file)
             self._backend = load_plugin(backend_of(self._start.entry))
+            if isinstance(self._backend, FunctionInFile):
+                self._backend = self._backend.model_copy(update={"alone": True})
             return self._backend.model_dump(include={"name", "ops", "vendors"})
 
     def open(self, parameters: list[str]) -> tuple[str, str | None, dict[str, str], set[str]]:
