@@ -30,7 +30,7 @@ def test_a_noisy_row_passes_with_a_warning():
     found = report(BASE, timed("mine", [90, 130, 120, 140, 100, 120], against=BASE))
     assert (slower_rows(found, 0.05), not_judged(found, named=True)) == ([], [])
     assert doubts(found, 0.05) == [
-        "mine is too noisy in 1 case to say whether it is over 5% slower (at worst +20.0%, on "
+        "mine is too noisy in 1 case to say whether it is over 5% slower (perhaps +40.0%, on "
         "rmsnorm 2×4096×3072 bfloat16). Raise --max-time or --iters."
     ]
     assert doubts(report(BASE, timed("mine", 101, against=BASE)), 0.05) == []

@@ -163,6 +163,8 @@ class LeftOut(Record):
 
 def symptom(reason: str) -> str:
     """A reason without its figures, so that one fault reads alike in every case."""
+    # A kernel that ignores strides fails on every kind of row.
+    reason = reason.partition(" (")[0] if reason.startswith("on a view") else reason
     return re.sub(
         r"\[[^]]*\]|b?float\d+|[-+]?\b(?:\d[\d.]*(?:e[-+]?\d+)?|nan|inf)\b", "#", reason[:400]
     )

@@ -75,7 +75,7 @@ def _by_row(block: Mismatch, row: int) -> str | None:
         return None
     factor = float((got * value).nansum() / value.square().nansum())
     if abs(factor - 1) > 1e-7 and ((got - factor * value).abs() <= bound * max(factor, 1)).all():
-        unbiased = abs((1 - factor**2) * width - 1) < 0.2
+        unbiased = width > 2 and abs((1 - factor**2) * width - 1) < 0.2
         cause = "as when dividing by n − 1" if unbiased else "so its sum, eps or scale is off"
         return f"the whole row is {factor:.6g} times what it should be, {cause}"
     if ((got - value - (got - value).mean()).abs() <= bound).all():
