@@ -1,13 +1,21 @@
 """What the parts share: running the real command, and saying whether a target is met."""
 
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import xbench
+from xbench.protocol.events import CaseFinished, Event
+from xbench.protocol.plan import Entry, Settings
+from xbench.runner.planning import make_plan
+from xbench.runner.run import Runner
 from xbench.schema.case import Case
 from xbench.schema.report import Report
 from xbench.schema.result import Result, Timing
@@ -88,3 +96,24 @@ class Bench:
     def target(self, met: bool, text: str) -> None:
         self.missed += not met
         print(f"{'met' if met else 'MISSED':7} {text}", flush=True)
+
+
+def seconds_each(
+    bench: Bench,
+    cases: Sequence[Case],
+    backends: Sequence[str],
+    after_case: Callable[[], None] = lambda: None,
+) -> list[float]:
+    """For each case and backend but the first case, which pays for start-up and compiling."""
+    plan = make_plan(cases, [Entry(label=name, spec=name) for name in backends], Settings())
+    ends = []
+
+    def listen(event: Event) -> None:
+        if isinstance(event, CaseFinished):
+            ends.append(time.monotonic())
+            after_case()
+
+    report = Runner(plan).run(lambda cases: nullcontext(listen))
+    if bad := [row for row in bench.saw(report).results if row.status != "ok"]:
+        raise SystemExit(f"{bad[0].backend} on {bad[0].case} is {bad[0].status}: {bad[0].reason}")
+    return [(end - start) / len(backends) for start, end in itertools.pairwise(ends)]

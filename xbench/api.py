@@ -1,4 +1,4 @@
-"""`xbench.compare`, `xbench.run` and `xbench.load`: docs/python.md."""
+"""`xbench.compare`, `xbench.run`, `xbench.op` and `xbench.load`: docs/python.md."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from xbench.backends.base import Backend
 from xbench.backends.registry import backend_of, find_backend, load_plugin, named_backends
 from xbench.backends.user.function import CallableBackend
 from xbench.cases.selection import Selection, select
-from xbench.cases.sweep import Shape, parse_shapes
+from xbench.cases.sweep import Shape, parse_named_sizes, parse_shapes, sizes_of
 from xbench.errors import Failed, OpError, UsageError
 from xbench.ops.interface import Function, Operation
-from xbench.ops.registry import find_op, register
+from xbench.ops.registry import find_op, is_object, name_for, prefer_installed, register
 from xbench.ops.rowwise.op import Op
+from xbench.ops.traced.op import TracedOp
 from xbench.protocol.events import Listener
 from xbench.protocol.plan import Entry, Plan, Settings
 from xbench.report.formats import render
@@ -38,8 +39,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 BackendLike = str | Function | Backend
-OpLike = str | Op | type[Op]
-_SETTINGS = Settings.model_fields.keys() - {"inputs", "timed"}
+OpLike = str | os.PathLike[str] | Operation | type[Op]
+_SETTINGS = Settings.model_fields.keys() - {"inputs", "timed", "precision"}
 
 
 class Report(report.Report):
@@ -63,6 +64,23 @@ def load(path: str | os.PathLike[str]) -> Report:
     return _displayable(files.load(path))
 
 
+def op(
+    reference: Function,
+    make_inputs: Function,
+    *,
+    name: str | None = None,
+    flops: Function | int | None = None,
+    bytes_moved: Function | int | None = None,
+) -> Operation:
+    """An op from a PyTorch reference, and a function that returns its arguments.
+
+    `flops` and `bytes_moved` replace xbench's counts, and may take `make_inputs`'s keywords.
+    """
+    own = getattr(reference, "__name__", type(reference).__name__)
+    name = name_for(name or ("op" if own in ("reference", "<lambda>") else own))
+    return TracedOp(name, reference, make_inputs, flops=flops, bytes_moved=bytes_moved)
+
+
 def compare(
     op: OpLike,
     backends: Sequence[BackendLike] | Mapping[str, BackendLike] | str = (),
@@ -79,16 +97,16 @@ def compare(
     an object, those run in this process, where nothing isolates a crash.
     """
     # These keywords are newer than the plugin interface, so an op's parameter of the name wins.
-    own = _op(op).defaults()
-    output, resume, hosts, ray = (
-        None if name in own else params.pop(name, None)
-        for name in ("output", "resume", "hosts", "ray")
+    found = _op(op)
+    output, resume, hosts, ray, size, precision = (
+        None if name in found.defaults() else params.pop(name, None)
+        for name in ("output", "resume", "hosts", "ray", "size", "precision")
     )
-    settings = planning.make_settings(
-        {k: str(v) if k == "device" and v else v for k, v in params.items() if k in _SETTINGS}
-    )
+    given = {k: str(v) if k == "device" and v else v for k, v in params.items() if k in _SETTINGS}
+    settings = planning.make_settings({**given, "precision": precision})
     selection = Selection(
-        op=op if isinstance(op, str) else _op(op).name,
+        op=found.name,
+        sizes=_sizes(size or {}),
         shapes=_shapes(shape),
         dtypes=as_list(dtype),
         params={name: as_list(value) for name, value in params.items() if name not in _SETTINGS},
@@ -97,7 +115,7 @@ def compare(
     tables = load_config(None if config is None else Path(config))
     entries, objects = _entries(backends, variants or {}, tables.backends)
     plan = planning.make_plan(cases, entries, settings, op_files, tables.backends)
-    in_this_process = bool(objects) or not isinstance(op, str)
+    in_this_process = bool(objects) or is_object(found.name)
     if in_this_process and (hosts or ray or resume):
         raise UsageError(
             "hosts, ray and resume need code that is in a file, to send it or to see whether it "
@@ -150,9 +168,12 @@ def _run_in_this_process(objects: Mapping[str, Backend], plan: Plan, listener: L
 
 
 def _op(op: OpLike) -> Operation:
-    if isinstance(op, str):
-        return find_op(op)
-    return register(op() if isinstance(op, type) else op)
+    if isinstance(op, str | os.PathLike):
+        prefer_installed(text := os.fspath(op))
+        return find_op(text)
+    if not isinstance(made := op() if isinstance(op, type) else op, Operation):
+        raise UsageError(f"{op!r} is not an op: give a name, a file, or xbench.op(…).")
+    return register(made)
 
 
 def _backend(backend: BackendLike) -> Backend:
@@ -206,3 +227,11 @@ def _shapes(shape: Any) -> list[Shape]:
         return [tuple(map(operator.index, shape))] if len(shape) else []
     except TypeError:
         raise UsageError(f"{shape!r} is not a shape: give one like (2, 64, 256).") from None
+
+
+def _sizes(size: object) -> dict[str, list[int]]:
+    if isinstance(size, str):
+        return parse_named_sizes([size])
+    if not isinstance(size, Mapping):
+        raise UsageError(f'size={size!r} names no size: give one like {{"m": [64, 128]}}.')
+    return {name: sizes_of(values) for name, values in size.items()}

@@ -1,24 +1,17 @@
 """The harness's own cost: the time for a result, beside nvbench's, and memory over a sweep."""
 
-import itertools
 import statistics
 import subprocess
 import sys
 import threading
-import time
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import psutil
 import pynvml
 
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, seconds_each
 from benchmarks.samples import cases_of
 from xbench.ops.registry import find_op
-from xbench.protocol.events import CaseFinished, Event
-from xbench.protocol.plan import Entry, Settings
-from xbench.runner.planning import make_plan
-from xbench.runner.run import Runner
 from xbench.schema.case import Case
 
 BACKENDS = ("torch", "cuda_native")
@@ -46,37 +39,16 @@ bench.run_all_benchmarks(["nvbench"])
 NVBENCH_SHAPES = ((1, 4096), (1024, 2048), (4096, 8192))
 
 
-def _seconds_each(
-    bench: Bench,
-    cases: Sequence[Case],
-    backends: Sequence[str],
-    after_case: Callable[[], None] = lambda: None,
-) -> list[float]:
-    """For each case and backend but the first case, which pays for start-up and compiling."""
-    plan = make_plan(cases, [Entry(label=name, spec=name) for name in backends], Settings())
-    ends = []
-
-    def listen(event: Event) -> None:
-        if isinstance(event, CaseFinished):
-            ends.append(time.monotonic())
-            after_case()
-
-    report = Runner(plan).run(lambda cases: nullcontext(listen))
-    if bad := [row for row in bench.saw(report).results if row.status != "ok"]:
-        raise SystemExit(f"{bad[0].backend} on {bad[0].case} is {bad[0].status}: {bad[0].reason}")
-    return [(end - start) / len(backends) for start, end in itertools.pairwise(ends)]
-
-
 def _rmsnorm(*shape: int) -> Case:
     return find_op("rmsnorm").case(shape, "bfloat16", {})
 
 
 def measure(bench: Bench) -> None:
-    median_s = statistics.median(_seconds_each(bench, cases_of("all")[::12], BACKENDS))
+    median_s = statistics.median(seconds_each(bench, cases_of("all")[::12], BACKENDS))
     bench.target(median_s <= 0.2, f"a result takes a median of {median_s:.3f} s, target 0.2 s")
 
     cases = [_rmsnorm(7, 256), *(_rmsnorm(*shape) for shape in NVBENCH_SHAPES)]
-    for case, ours_s in zip(cases[1:], _seconds_each(bench, cases, ["torch"]), strict=True):
+    for case, ours_s in zip(cases[1:], seconds_each(bench, cases, ["torch"]), strict=True):
         words = [sys.executable, "-c", NVBENCH, *map(str, case.shape)]
         errors = subprocess.run(words, capture_output=True, text=True).stderr
         if "seconds " not in errors:
@@ -104,7 +76,7 @@ def _memory(bench: Bench) -> None:
     # A tiny case first shows what the contexts and the eviction buffers take.
     cases = [_rmsnorm(7, 256), *(_rmsnorm(8192 - step, 8192) for step in range(12))]
     threading.Thread(target=watch, daemon=True).start()
-    _seconds_each(bench, cases, BACKENDS, lambda: peaks_mb.append([0.0, 0.0]))
+    seconds_each(bench, cases, BACKENDS, lambda: peaks_mb.append([0.0, 0.0]))
     done.set()
     case_mb = find_op("rmsnorm").bytes_moved(cases[1]) / 1e6
     for column, place in enumerate(("device", "host")):

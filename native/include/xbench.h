@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 enum xbench_op {
-  XBENCH_OTHER = 0, /* a plugin's op: see op_name, inputs, outputs and params */
+  XBENCH_OTHER = 0, /* any other op: see op_name, and the fields after it */
   XBENCH_RMSNORM = 1,
   XBENCH_LAYERNORM = 2,
   XBENCH_SOFTMAX = 3,
@@ -28,6 +28,24 @@ enum xbench_quant { XBENCH_QUANT_NONE = 0, XBENCH_QUANT_DYNAMIC = 1, XBENCH_QUAN
 enum xbench_status { XBENCH_OK = 0, XBENCH_UNSUPPORTED = -1 };
 
 #define XBENCH_WORKSPACE_BYTES (4 << 20)
+
+/* DLPack's DLTensor, field for field, so a pointer to one can be cast to the other. */
+typedef struct xbench_tensor {
+  void* data;
+  struct {
+    int32_t device_type; /* 1: CPU, 2: CUDA, 10: ROCm, 12: any other */
+    int32_t device_id;
+  } device;
+  int32_t ndim;
+  struct {
+    uint8_t code; /* 0: int, 1: unsigned, 2: float, 4: bfloat, 5: complex, 6: bool, 10 to 13: fp8 */
+    uint8_t bits;
+    uint16_t lanes; /* always 1 */
+  } dtype;
+  int64_t* shape;
+  int64_t* strides;     /* in elements, and never null; an output is always dense */
+  uint64_t byte_offset; /* always 0 */
+} xbench_tensor;
 
 typedef struct xbench_args {
   int32_t struct_bytes; /* the caller's sizeof(xbench_args) */
@@ -76,6 +94,16 @@ typedef struct xbench_args {
   const void* const* inputs;
   void* const* outputs;
   const double* params;
+
+  /* The operands again, each with its own shape, strides and dtype, as an op from a PyTorch
+   * reference needs. scalars holds that reference's other arguments, in its order. */
+  int32_t num_inputs;
+  int32_t num_outputs;
+  int32_t num_params;
+  int32_t num_scalars;
+  const xbench_tensor* input_tensors;
+  const xbench_tensor* output_tensors;
+  const double* scalars;
 } xbench_args;
 
 /* Queues one launch on args->stream and returns without waiting for it; on a CPU, does the work. */

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from tests.support.command import QUICK, by_backend, compare, environment, refusal, xbench
-from xbench.measure.check.bits import digest
+from xbench.ops.bits import digest
 
 ON_CPU = ("--device", "cpu", *QUICK)
 NO_ASCEND = {"ASCEND_HOME_PATH": "/nowhere"}

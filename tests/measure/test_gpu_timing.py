@@ -5,7 +5,7 @@ import torch
 
 from tests.support.command import by_backend, compare
 from tests.support.kernels import GPU_DEMO, GPU_LAUNCHER, reference_for, results_of
-from xbench.measure.check.bits import digest
+from xbench.ops.bits import digest
 
 pytestmark = pytest.mark.gpu
 SHAPE = (2048, 4096)

@@ -1,7 +1,7 @@
 import torch
 
 from tests.support.kernels import reference_for
-from xbench.measure.check.bits import digest
+from xbench.ops.bits import digest
 from xbench.ops.random_bits import bell, mix
 from xbench.ops.rowwise import blocks
 

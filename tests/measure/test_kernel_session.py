@@ -11,9 +11,9 @@ import torch
 import xbench
 from tests.support.kernels import reference_for, results_of
 from xbench.measure import advice
-from xbench.measure.check.bits import digest
 from xbench.measure.timing.clock import page_faults
 from xbench.measure.timing.rotation import Rotation
+from xbench.ops.bits import digest
 
 SHAPE = (16, 256)
 

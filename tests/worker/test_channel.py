@@ -8,7 +8,7 @@ from multiprocessing import Pipe
 import pytest
 import torch
 
-from xbench.measure.check.bits import same_bits
+from xbench.ops.bits import same_bits
 from xbench.worker.isolation import channel
 
 

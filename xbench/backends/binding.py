@@ -1,32 +1,52 @@
-"""Binding a case's tensors and parameters to a function's arguments, by name."""
+"""Binding a case's tensors and parameters to a function's arguments."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
+from collections.abc import Collection
+from inspect import Parameter
 from typing import TYPE_CHECKING
 
 from xbench.errors import Unsupported
 from xbench.measure.session import Kernel, Launch
-from xbench.ops.interface import Function, Tensors
+from xbench.ops.interface import Function, Signature, Tensors
 
 if TYPE_CHECKING:
     from xbench.backends.base import Job
 
 
 def kernel_of(function: Function, job: Job, takes_views: bool = False) -> Kernel:
-    op, case = job.op, job.case
-    parameters = _parameters(function)
+    parameters, signature = _parameters(function), job.op_case.signature
+    if parameters is None and signature.arguments is None:
+        raise Unsupported(
+            "The function has no signature to read: wrap it in one that names its inputs."
+        )
+    parameters = [Parameter("args", Parameter.VAR_POSITIONAL)] if parameters is None else parameters
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     has_kwargs = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    inputs, outputs = job.op_case.inputs, job.op_case.outputs
+    if unnamed := [name for name in job.variant if name not in named and not has_kwargs]:
+        raise Unsupported(f"--set gives {unnamed[0]}, which the function does not name.")
+    make = _by_name if signature.arguments is None else _as_the_reference
+    kernel = make(function, job, parameters, named)
+    # Where the reference only changes its inputs, a function need not return them.
+    changed = [name for name, operand in signature.inputs.items() if operand.mutable]
+    all_changed = all(signature.overwrites.get(name) in changed for name in signature.outputs)
+    in_place = bool(getattr(function, "in_place", False)) or all_changed
+    return dataclasses.replace(kernel, in_place=in_place, takes_views=takes_views)
 
+
+def _by_name(
+    function: Function, job: Job, parameters: list[Parameter], named: dict[str, Parameter]
+) -> Kernel:
+    op, case = job.op, job.case
+    has_kwargs = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    inputs, outputs = job.op_case.inputs, job.op_case.outputs
     if missing := [name for name in inputs if name not in named and not has_kwargs]:
         raise Unsupported(
             f"This case has the input {missing[0]}, which the function does not name."
         )
-    if unnamed := [name for name in job.variant if name not in named and not has_kwargs]:
-        raise Unsupported(f"--set gives {unnamed[0]}, which the function does not name.")
 
     # `rstd` names a flag and an output. It is the output if the function takes other outputs too.
     has_outputs = any(name in named and name not in case.params for name in outputs)
@@ -39,7 +59,7 @@ def kernel_of(function: Function, job: Job, takes_views: bool = False) -> Kernel
             constants[name] = None
         elif name in case.params:
             constants[name] = case.params[name]
-        elif name not in job.variant and named[name].default is inspect.Parameter.empty:
+        elif name not in job.variant and named[name].default is Parameter.empty:
             offered = ", ".join(dict.fromkeys([*inputs, *case.params, *outputs]))
             raise Unsupported(f"The function needs {name!r}, but {op.name} offers only {offered}.")
     constants.update(job.variant)
@@ -51,13 +71,92 @@ def kernel_of(function: Function, job: Job, takes_views: bool = False) -> Kernel
         return functools.partial(function, *positional, **keywords)
 
     ignored = tuple(name for name in op.changed(case) if name not in named and not has_kwargs)
-    in_place = bool(getattr(function, "in_place", False))
-    return Kernel(bind, buffers, in_place=in_place, ignored=ignored, takes_views=takes_views)
+    return Kernel(bind, buffers, ignored=ignored)
+
+
+def _as_the_reference(
+    function: Function, job: Job, parameters: list[Parameter], named: dict[str, Parameter]
+) -> Kernel:
+    """It gets the reference's arguments, by name or else in order, and may take more."""
+    signature, params = job.op_case.signature, job.case.params
+    inputs, outputs, kinds = signature.inputs, signature.outputs, {p.kind for p in parameters}
+    free = {name: each for name, each in named.items() if name not in job.variant}
+    given, left = _match_arguments(free, signature, kinds)
+    given |= {name: name for name in free if name not in given and name in {*outputs, *params}}
+    for name, parameter in free.items():
+        if name not in given and parameter.default is Parameter.empty:
+            unfilled = [each for each in outputs if each not in given.values()]
+            size = next((each for each in params if each.lower() == name.lower()), None)
+            if size is None and not unfilled:
+                offered = ", ".join(dict.fromkeys([*inputs, *signature.scalars, *params, *outputs]))
+                raise Unsupported(
+                    f"The function needs {name!r}, but {job.op.name} offers only {offered}."
+                )
+            given[name] = size or unfilled[0]
+    rest = left if Parameter.VAR_POSITIONAL in kinds else []
+    if not rest and Parameter.VAR_KEYWORD in kinds:
+        given |= {name: name for name in left if name not in {*given, *job.variant}}
+    if missing := [name for name in inputs if name not in {*given.values(), *rest}]:
+        raise Unsupported(
+            f"This case has the input {missing[0]}, which the function does not take. It should "
+            f"take ({', '.join(signature.arguments or ())}), by name or in that order."
+        )
+    in_order = (Parameter.POSITIONAL_ONLY, *[Parameter.POSITIONAL_OR_KEYWORD] * bool(rest))
+    leading = [each for each in parameters if each.kind in in_order]
+
+    def bind(operands: Tensors) -> Launch:
+        values = {**params, **signature.scalars, **operands}
+        keywords = {name: values[source] for name, source in given.items()} | job.variant
+        positional = [keywords.pop(each.name, each.default) for each in leading]
+        return functools.partial(function, *positional, *(values[k] for k in rest), **keywords)
+
+    return Kernel(bind, tuple(name for name in outputs if name in given.values()))
+
+
+def _match_arguments(
+    free: dict[str, Parameter], signature: Signature, kinds: Collection[object]
+) -> tuple[dict[str, str], list[str]]:
+    """By parameter, the argument that it gets; and the arguments that none gets."""
+    inputs, scalars = signature.inputs, signature.scalars
+    has_args = Parameter.VAR_POSITIONAL in kinds
+    positional = [each for each in free.values() if each.kind is not each.KEYWORD_ONLY]
+    needs_others = any(p.default is p.empty and p.name not in inputs for p in positional)
+    in_kwargs = Parameter.VAR_KEYWORD in kinds and not (has_args or needs_others)
+    by_name = in_kwargs or all(name in free for name in inputs)
+    given = {name: name for name in free if name in scalars or (by_name and name in inputs)}
+    left = [name for name in signature.arguments or () if name not in given]
+    waiting = [each for each in positional if each.name not in given]
+    for at, parameter in enumerate(waiting):
+        tensors = [name for name in left if name in inputs and not in_kwargs]
+        # A function that has room for no more than the tensors does without the scalars.
+        only_tensors = len(waiting) - at <= len(tensors) and not has_args
+        source = next((k for k in left if k in tensors or (k in scalars and not only_tensors)), "")
+        if not source or (
+            source in scalars and not _may_take(parameter, scalars[source], signature)
+        ):
+            continue
+        if parameter.name in inputs and parameter.name != source:
+            raise Unsupported(
+                f"The function names {parameter.name}, but in order that is where {source} goes. "
+                f"Name every input as the reference does: {', '.join(inputs)}."
+            )
+        given[parameter.name] = source
+        left.remove(source)
+    return given, left
+
+
+def _may_take(parameter: Parameter, scalar: object, signature: Signature) -> bool:
+    """Not an output's buffer, a size or a tuning constant, as `out`, `N` and `BLOCK=128` are."""
+    if parameter.name in (*signature.outputs, "out", "output") or parameter.name.isupper():
+        return False
+    if (default := parameter.default) is Parameter.empty or default is None:
+        return True
+    return type(default) is type(scalar) or (type(default), type(scalar)) == (float, int)
 
 
 def has_parameter(function: Function, name: str) -> bool:
     """`**kwargs` does not count, as it is how a function ignores what it does not know."""
-    return any(parameter.name == name for parameter in _parameters(function))
+    return any(parameter.name == name for parameter in _parameters(function) or ())
 
 
 def _is_input(job: Job, flag: str) -> bool:
@@ -66,11 +165,9 @@ def _is_input(job: Job, flag: str) -> bool:
     return flag in job.op.inputs(enabled)
 
 
-def _parameters(function: Function) -> list[inspect.Parameter]:
+def _parameters(function: Function) -> list[Parameter] | None:
     try:
         # A torch.nn.Module hides its signature behind *args and **kwargs.
         return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
     except (TypeError, ValueError):
-        raise Unsupported(
-            "The function has no signature to read: wrap it in one that names its inputs."
-        ) from None
+        return None

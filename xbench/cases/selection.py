@@ -8,15 +8,23 @@ from pathlib import Path
 from xbench.cases.model import DECODE_TOKENS, PREFILL_TOKENS, read_model
 from xbench.cases.spreadsheet import Flags, read_spreadsheet
 from xbench.cases.suite import find_suites
-from xbench.cases.sweep import DEFAULT_DTYPE, Shape, combinations, distinct, product, sweep
+from xbench.cases.sweep import Shape, combinations, default_dtypes, distinct, product, sweep
 from xbench.dtypes import DTYPES, parse_dtype
-from xbench.errors import UsageError, warn
+from xbench.errors import UsageError, listed, unknown, warn
 from xbench.ops.interface import INDEX_LIMIT, Operation
-from xbench.ops.registry import all_ops, find_op, is_op_file
+from xbench.ops.registry import all_ops, defining_file, find_op
+from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case, as_list
 
 DEFAULT_SIZES = {"batch": 2, "seq": 1024, "hidden": 4096}
 _SOURCES = ("suite", "shapes", "model", "inputs")
+_AXIS_FLAGS = {
+    "batch": ("batch", "batch_size"),
+    "seq": ("seq", "seq_len", "seqlen"),
+    "hidden": ("hidden", "hidden_size"),
+    "num-tokens": ("num_tokens", "tokens"),
+}
+"""With the names of the sizes that each one sets, for an op from a reference."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Selection:
     seq: Sequence[int] = ()
     hidden: Sequence[int] = ()
     num_tokens: Sequence[int] = ()
+    sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     dtypes: Sequence[object] = ()
     params: Mapping[str, Sequence[object]] = field(default_factory=dict)
     suite: Sequence[str] | str = ()
@@ -37,7 +46,7 @@ class Selection:
     inputs: Sequence[Path] = ()
 
     def given(self, *flags: str) -> list[str]:
-        fields = {"shape": "shapes", "shapes": "shapes_file", "dtype": "dtypes"}
+        fields = {"shape": "shapes", "shapes": "shapes_file", "dtype": "dtypes", "size": "sizes"}
         return [f"--{f}" for f in flags if getattr(self, fields.get(f, f.replace("-", "_")))]
 
     @property
@@ -52,7 +61,7 @@ class Selection:
 
     @property
     def names_sizes(self) -> bool:
-        return bool(self.given(*_SOURCES, "shape", "batch", "seq", "hidden", "num-tokens"))
+        return bool(self.given(*_SOURCES, "shape", "size", *_AXIS_FLAGS))
 
     @property
     def varied(self) -> list[str]:
@@ -67,7 +76,8 @@ def select(selection: Selection) -> tuple[list[Case], list[str]]:
     if len(sources := selection.given(*_SOURCES)) > 1:
         raise UsageError(f"{sources[0]} and {sources[1]} both give the cases: use one.")
     op = None if selection.op is None else find_op(selection.op)
-    op_files = [selection.op] if selection.op and is_op_file(selection.op) else []
+    op_files = [file] if op and (file := defining_file(op.name)) else []
+    selection = _with_sizes_as_params(selection, op)
     if selection.suite:
         suites = [suite for text in as_list(selection.suite) for suite in find_suites(text)]
         op_files += [file for suite in suites for file in suite.op_files]
@@ -83,22 +93,45 @@ def select(selection: Selection) -> tuple[list[Case], list[str]]:
         raise UsageError(f"name an op ({', '.join(all_ops())}), or a --suite.")
     if selection.inputs:
         return _from_captured(op, selection), op_files
-    dtypes = selection.dtypes or [DEFAULT_DTYPE]
-    return sweep(op, _shapes(selection), dtypes, selection.params), op_files
+    shapes = selection.shapes or [()] if isinstance(op, TracedOp) else _shapes(selection)
+    return sweep(op, shapes, selection.dtypes or default_dtypes(op), selection.params), op_files
+
+
+def _size_for(flag: str, op: TracedOp) -> str | None:
+    return next((name for name in _AXIS_FLAGS[flag] if name in op.sizes), None)
+
+
+def _with_sizes_as_params(selection: Selection, op: Operation | None) -> Selection:
+    sizes = dict(selection.sizes)
+    if isinstance(op, TracedOp):
+        use = f"--size with {listed(op.sizes)}" if op.sizes else "a make_inputs that has keywords"
+        for flag in selection.given(*_AXIS_FLAGS):
+            if (name := _size_for(flag[2:], op)) is None:
+                raise UsageError(f"{op.name} has no size for {flag}: use {use}.")
+            sizes[name] = [*sizes.get(name, ()), *getattr(selection, flag[2:].replace("-", "_"))]
+        selection = replace(selection, batch=(), seq=(), hidden=(), num_tokens=())
+        for name in sizes.keys() - set(op.sizes):
+            raise unknown(f"size of {op.name}:", name, op.sizes)
+    elif op is not None and sizes:
+        raise UsageError(f"{op.name} has no named sizes: use --shape, or --batch, --seq, --hidden.")
+    return replace(selection, sizes={}, params={**selection.params, **sizes})
 
 
 def select_hard(selection: Selection) -> tuple[list[Case], list[str]]:
     """For `xbench check`: every dtype and the op's hard sizes, unless the flags give them."""
+    op = None if selection.op is None else find_op(selection.op)
     if not selection.given(*_SOURCES, "dtype"):
-        selection = replace(selection, dtypes=DTYPES)
-    if selection.names_sizes or selection.op is None:
+        dtypes = op.default_dtypes(hard=True) if isinstance(op, TracedOp) else DTYPES
+        selection = replace(selection, dtypes=dtypes)
+    if selection.names_sizes or op is None:
         return select(selection)
     # This also refuses a bad dtype or parameter, with the usual message.
-    op_files = select(replace(selection, shapes=[(2,) * 7 + (256,)]))[1]
+    shapes = [] if isinstance(op, TracedOp) else [(2,) * 7 + (256,)]
+    op_files = select(replace(selection, shapes=shapes))[1]
     cases = distinct(
         case
         for given in combinations(selection.params)
-        for case in find_op(selection.op).hard_cases(selection.dtypes, given, selection.varied)
+        for case in op.hard_cases(selection.dtypes, given, selection.varied)
     )
     # Small cases first, but empty ones last: they often crash a backend, which is then dropped.
     return sorted(cases, key=lambda case: case.elements or INDEX_LIMIT), op_files
@@ -133,14 +166,15 @@ def _pick(
 
     def picked(case: Case) -> bool:
         *batch, seq, hidden = (1, *case.shape)
+        axes: list[object] = [math.prod(batch), seq, hidden, math.prod(batch) * seq]
+        if isinstance(own := find_op(case.op), TracedOp):
+            axes = [case.params.get(_size_for(flag, own) or "") for flag in _AXIS_FLAGS]
+        flags = selection.batch, selection.seq, selection.hidden, selection.num_tokens
         pairs: list[tuple[object, Sequence[object]]] = [
             (case.op, [op.name] if op else []),
             (case.dtype, dtypes),
             (case.shape, selection.shapes),
-            (math.prod(batch), selection.batch),
-            (seq, selection.seq),
-            (hidden, selection.hidden),
-            (math.prod(batch) * seq, selection.num_tokens),
+            *zip(axes, flags, strict=True),
         ]
         return all(not wanted or own in wanted for own, wanted in pairs) and all(
             any(_has(case, name, value) for value in values)
@@ -186,7 +220,7 @@ def _from_model(path: Path, op: Operation | None, selection: Selection) -> list[
             "families give to the other norm. To choose, name rmsnorm or layernorm."
         )
     op = op or find_op(str(norm.op))
-    if "eps" not in op.defaults():
+    if "eps" not in op.defaults() or isinstance(op, TracedOp):
         raise UsageError(f"--model gives a model's norm, and {op.name} is not one.")
     if norm.eps is None and "eps" not in selection.params:
         raise UsageError(f"{path} does not give its norm's eps: add --eps.")

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from xbench.cases import spreadsheet_cells as cells
 from xbench.cases.spreadsheet_columns import AXES, Columns, meanings, word_of
-from xbench.cases.sweep import DEFAULT_DTYPE, Shape, check_count, product, sweep
+from xbench.cases.sweep import Shape, check_count, default_dtypes, product, sweep
 from xbench.cases.text_files import read_text
 from xbench.errors import UsageError, listed, warn
 from xbench.ops.interface import Operation
-from xbench.ops.registry import find_op, is_op_file
+from xbench.ops.registry import all_ops, find_op, is_op_file
+from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case
 
 _DELIMITERS = ",;\t|"
@@ -57,7 +58,7 @@ def read_spreadsheet(path: Path, flags: Flags) -> list[Case]:
 class _Spreadsheet:
     def __init__(self, path: Path, flags: Flags) -> None:
         self._path, self._flags = path, flags
-        self._header, self._titles, self._rows = _find_table(path, "hidden" in flags.sizes)
+        self._header, self._titles, self._rows = _find_table(path, flags)
         self._meanings = meanings(self._header)
         self._op_at = self._meanings.index("op") if "op" in self._meanings else None
         self._columns: dict[str, Columns] = {}
@@ -125,16 +126,20 @@ class _Spreadsheet:
         if (op := find_op(name) if name else flags.op) is None:
             raise UsageError("it has no op: add an `op` column, or name one as an argument.")
         if op.name not in self._columns:
-            self._columns[op.name] = Columns.of(self._header, op.defaults())
-        columns = self._columns[op.name]
-        shapes = self._shapes(row, columns)
+            columns_of = Columns.of_sizes if isinstance(op, TracedOp) else Columns.of
+            self._columns[op.name] = columns_of(self._header, op.defaults())
+        columns, sizes = self._columns[op.name], op.sizes if isinstance(op, TracedOp) else None
+        by_sizes = sizes is not None and not row.cell(columns.own.get("shape"))
+        shapes = [()] if by_sizes else self._shapes(row, columns)
         dtype = row.cell(columns.own.get("dtype"))
         if not dtype and not flags.dtypes and "dtype" in columns.own:
-            self._remark(row, f"no dtype, so {DEFAULT_DTYPE} is assumed")
-        dtypes = [dtype.lower()] if dtype else flags.dtypes or [DEFAULT_DTYPE]
+            self._remark(row, f"no dtype, so {default_dtypes(op)[0]} is assumed")
+        dtypes = [dtype.lower()] if dtype else flags.dtypes or default_dtypes(op)
         params = dict(flags.params)
         for key, at in columns.parameters.items():
-            if row.cell(at):
+            if row.cell(at) and key in (sizes or ()) and row.cell(at)[0] != "-":
+                params[key] = self._sizes(row, row.cell(at))
+            elif row.cell(at):
                 params[key] = [cells.value(row.cell(at))]
             elif key not in params:
                 self._remark(row, f"no {key}, so {op.defaults()[key]} is assumed")
@@ -148,14 +153,18 @@ class _Spreadsheet:
         given, sizes = self._flags.sizes, []
         for axis in _axes(columns, given):
             if cell := row.cell(columns.own.get(axis)):
-                sizes.append(cells.sizes(cell))
-                if cells.could_be_a_list(cell):
-                    self._remark(row, f"{cell!r} is read as the one size {sizes[-1][0]}")
+                sizes.append(self._sizes(row, cell))
             elif axis in given:
                 sizes.append(given[axis])
             else:
                 raise UsageError(f"its {axis} is empty: fill it in, or remove the row.")
         return product(sizes)
+
+    def _sizes(self, row: _Row, cell: str) -> Sequence[int]:
+        sizes = cells.sizes(cell)
+        if cells.could_be_a_list(cell):
+            self._remark(row, f"{cell!r} is read as the one size {sizes[0]}")
+        return sizes
 
     def _warn_of_columns(self) -> None:
         ignored: defaultdict[str, list[str]] = defaultdict(list)
@@ -207,15 +216,29 @@ def _is_strict_csv(lines: list[str], delimiter: str) -> bool:
     return True
 
 
-def _find_table(path: Path, has_hidden: bool) -> tuple[list[str], list[_Row], list[_Row]]:
+def _find_table(path: Path, flags: Flags) -> tuple[list[str], list[_Row], list[_Row]]:
     """The header, and the rows above and below it. It is the row that names the most columns."""
-    text, wanted = read_text(path), {"shape", *(AXES if has_hidden else ["hidden"])}
+    text, wanted = read_text(path), {"shape", *(AXES if "hidden" in flags.sizes else ["hidden"])}
+    ops = [
+        op for op in ([flags.op] if flags.op else all_ops().values()) if isinstance(op, TracedOp)
+    ]
+    sizes = {word_of(size) for op in ops for size in op.sizes}
+
+    def named(row: _Row) -> list[str]:
+        """The columns that it names, if one of them gives a size."""
+        names = meanings(row.cells)
+        own = sizes if flags.op or "op" in names else set()
+        found = [
+            n or w for n, w in zip(names, map(word_of, row.cells), strict=True) if n or w in own
+        ]
+        return [] if (wanted | own).isdisjoint([*found, *map(word_of, row.cells)]) else found
+
     tables = {delimiter: list(_rows(path, text, delimiter)) for delimiter in _DELIMITERS}
     found = [
-        (len(names) - names.count(None), rows, at)
+        (len(names), rows, at)
         for rows in tables.values()
         for at, row in enumerate(rows)
-        if not wanted.isdisjoint(names := meanings(row.cells))
+        if (names := named(row))
     ]
     if found:
         _, rows, at = max(found, key=lambda candidate: candidate[0])
@@ -228,4 +251,5 @@ def _find_table(path: Path, has_hidden: bool) -> tuple[list[str], list[_Row], li
     for row in (row for rows in tables.values() for row in rows if row.unclosed_quote):
         raise UsageError(f"{path}, line {row.number}: {_UNCLOSED}")
     first = f" Its first row is {listed(list(map(repr, rows[0].cells)))[:200]}." if rows else ""
-    raise UsageError(f"{path}: it has no header that names a shape.{first} {_HOW}")
+    how = f"Name its columns for the sizes: {listed(ops[0].sizes)}." if flags.op and ops else _HOW
+    raise UsageError(f"{path}: it has no header that names a shape.{first} {how}")

@@ -67,8 +67,24 @@ class Columns:
                 key, found = name, columns.own
             else:
                 continue
-            if found.setdefault(key, at) != at:
-                raise UsageError(f"two of its columns both give {key}: remove or rename one.")
+            _add(found, key, at)
+        return columns
+
+    @classmethod
+    def of_sizes(cls, header: list[str], parameters: Collection[str]) -> "Columns":
+        """For an op whose sizes have names. `Seq Len` gives `seq`, but `m` never gives `tokens`."""
+        columns, by_word = cls(header, {}, {}), {word_of(name): name for name in parameters}
+        for at, (cell, name) in enumerate(zip(header, meanings(header), strict=True)):
+            word, found = word_of(cell), columns.parameters
+            if cell in parameters or word in by_word:
+                key = cell if cell in parameters else by_word[word]
+            elif name in ("op", "dtype", "shape"):
+                key, found = name, columns.own
+            elif name is not None and name in parameters and len(word) > 1:
+                key = name
+            else:
+                continue
+            _add(found, key, at)
         return columns
 
     def is_ignored(self, at: int) -> bool:
@@ -80,3 +96,8 @@ class Columns:
             word = word_of(cell := self.header[at])
             if word in _LIKELY or len(word) == 1 or "(" in cell:
                 yield f"{cell!r} as {name}"
+
+
+def _add(found: dict[str, int], key: str, at: int) -> None:
+    if found.setdefault(key, at) != at:
+        raise UsageError(f"two of its columns both give {key}: remove or rename one.")

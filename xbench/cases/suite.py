@@ -1,15 +1,27 @@
 """Suites: named sweeps as TOML data, ours and users' in one format."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from xbench.cases.sweep import Shape, distinct, parse_shapes, parse_sizes, product, sweep
+from xbench.cases.sweep import (
+    Shape,
+    default_dtypes,
+    distinct,
+    parse_shapes,
+    parse_sizes,
+    product,
+    sizes_of,
+    sweep,
+)
 from xbench.cases.text_files import read_toml
 from xbench.errors import UsageError, explain, unknown
-from xbench.ops.registry import find_op, is_op_file
+from xbench.ops.interface import Operation
+from xbench.ops.registry import all_ops, builtin_ops, find_op, is_op_file
+from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case, as_list
 
 FORMAT_VERSION = 1
@@ -23,8 +35,9 @@ class _Sweep(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     op: str
-    shapes: _OneOrMore
-    dtypes: _OneOrMore = ["float16"]
+    shapes: _OneOrMore = []
+    sizes: Annotated[list[dict[str, Any]], BeforeValidator(as_list), Field(min_length=1)] = []
+    dtypes: _OneOrMore = []
     params: dict[str, _OneOrMore] = {}
 
 
@@ -46,13 +59,25 @@ class Suite:
     """None for a standard suite."""
 
 
+def _standard_names() -> dict[str, bool]:
+    """Whether `all` has each. It has not those that are named for an op, which came later."""
+    names = sorted(path.stem for path in _FOLDER.glob("*.toml"))
+    ours = builtin_ops()
+    # A user's op of the same name has other sizes.
+    return {n: n not in ours for n in names if n not in ours or all_ops().get(n) is ours[n]}
+
+
+def standard_suites() -> list[Suite]:
+    return [load_suite(_FOLDER / f"{name}.toml") for name in _standard_names()]
+
+
 def find_suites(text: str) -> list[Suite]:
     """A comma list of names and files, or `all`."""
-    standard = sorted(path.stem for path in _FOLDER.glob("*.toml"))
+    standard = _standard_names()
     suites = []
     for name in [text] if Path(text).is_file() else [part.strip() for part in text.split(",")]:
         if name == "all" or name in standard:
-            names = standard if name == "all" else [name]
+            names = [each for each in standard if standard[each]] if name == "all" else [name]
             suites += [load_suite(_FOLDER / f"{each}.toml") for each in names]
         elif name.endswith(".toml") or "/" in name or Path(name).is_file():
             suites.append(load_suite(Path(name)))
@@ -70,7 +95,7 @@ def load_suite(path: Path) -> Suite:
     except ValidationError as error:
         raise UsageError(
             f"{path}: {explain(error)}. A suite has a description and [[sweeps]], "
-            "each with op, shapes, dtypes and params."
+            "each with op, shapes or sizes, dtypes and params."
         ) from None
     cases: list[Case] = []
     op_files = []
@@ -78,13 +103,21 @@ def load_suite(path: Path) -> Suite:
         try:
             name = str(path.parent / part.op) if is_op_file(part.op) else part.op
             op_files += [name] if is_op_file(name) else []
-            shapes = [shape for written in part.shapes for shape in _shapes(written)]
-            cases = distinct([*cases, *sweep(find_op(name), shapes, part.dtypes, part.params)])
+            cases = distinct([*cases, *_cases(find_op(name), part)])
         except UsageError as error:
             raise UsageError(f"{path}, sweep {number}: {error}") from None
     return Suite(
         path.stem, file.description, cases, op_files, None if path.parent == _FOLDER else path
     )
+
+
+def _cases(op: Operation, part: _Sweep) -> Iterator[Case]:
+    shapes = [shape for written in part.shapes for shape in _shapes(written)]
+    if not isinstance(op, TracedOp) and (part.sizes or not shapes):
+        raise UsageError(f'{op.name} takes shapes and no sizes: write shapes = ["2x64x256"].')
+    for written in part.sizes or [{}]:
+        sizes = {name: sizes_of(values) for name, values in written.items()}
+        yield from sweep(op, shapes or [()], part.dtypes or default_dtypes(op), part.params | sizes)
 
 
 def _shapes(written: object) -> list[Shape]:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from xbench.errors import UsageError
 from xbench.ops.interface import Operation
+from xbench.ops.traced.op import TracedOp
 from xbench.protocol.plan import MAX_CASES
 from xbench.schema.case import Case
 
@@ -55,6 +56,27 @@ def parse_sizes(text: str) -> list[int]:
     return list(dict.fromkeys(itertools.chain(*ranges)))
 
 
+def sizes_of(written: object) -> list[int]:
+    """A number, text as for --size, or a list of those. A keyword such as `dim` may be negative."""
+    items = written if isinstance(written, list | tuple | range) else [written]
+    parts = [part.strip() for item in items for part in _split(str(item))]
+    found = [[int(p)] if re.fullmatch(f"-{_NUMBER}", p) else parse_range(p) for p in parts]
+    check_count(sum(map(len, found)))
+    return list(dict.fromkeys(itertools.chain(*found)))
+
+
+def parse_named_sizes(texts: Iterable[str]) -> dict[str, list[int]]:
+    """Each text is as `k=1024,4096` or `m=64,n=1..256*2`."""
+    sizes: dict[str, list[int]] = {}
+    for text in texts:
+        before, *parts = re.split(r"(?:^|[,\s])\s*([^\W\d]\w*)\s*=", text)
+        if before.strip() or not parts:
+            raise UsageError(f"{text!r} names no size: write a name and sizes, as k=1024,4096.")
+        for name, values in zip(parts[::2], parts[1::2], strict=True):
+            sizes.setdefault(name, []).extend(sizes_of(values))
+    return sizes
+
+
 def product(axes: Sequence[Sequence[int]]) -> list[Shape]:
     check_count(math.prod(map(len, axes)))
     return list(itertools.product(*axes))
@@ -83,12 +105,17 @@ def combinations(choices: Mapping[str, Sequence[Value]]) -> list[dict[str, Value
     return [dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values())]
 
 
+def default_dtypes(op: Operation) -> Sequence[str]:
+    return op.default_dtypes(hard=False) if isinstance(op, TracedOp) else [DEFAULT_DTYPE]
+
+
 def sweep(
     op: Operation,
     shapes: Sequence[Shape],
     dtypes: Sequence[object],
     params: Mapping[str, Sequence[object]],
 ) -> list[Case]:
+    """For an op that has sizes, the shape () leaves it to them."""
     check_count(len(shapes) * len(dtypes) * math.prod(map(len, params.values())))
     return distinct(
         op.case(shape, dtype, chosen)

@@ -3,25 +3,20 @@
 import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
 from xbench.cases.sweep import combinations
 from xbench.dtypes import DTYPES, FACTS
 from xbench.errors import UsageError, listed, warn
-from xbench.ops.interface import Operation
+from xbench.ops.interface import Operand, Operation
+from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case
-
-
-class TensorInfo(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: str
 
 
 def case_of_tensors(
     op: Operation,
-    tensors: Mapping[str, TensorInfo],
+    tensors: Mapping[str, Operand],
     params: Mapping[str, object],
     *,
     extra: bool = False,
@@ -30,20 +25,11 @@ def case_of_tensors(
 
     With `extra`, tensors that the case does not use are ignored.
     """
-    first = next(iter(op.inputs(op.case((1,) * 8, "float32", params))))
-    if first not in tensors:
-        raise UsageError(f"there is no tensor {first!r}, only: {', '.join(tensors) or 'none'}.")
-    shape, dtype = tensors[first]
-    if dtype not in DTYPES:
-        raise UsageError(f"{first} is {dtype}: convert it to one of {', '.join(DTYPES)}.")
-
-    def mismatches(case: Case) -> int:
-        return len(set(op.inputs(case)) ^ set(tensors))
-
-    free = {name: values for name, values in _choices(op).items() if name not in params}
-    candidates = (op.case(shape, dtype, {**params, **chosen}) for chosen in combinations(free))
-    case = min(candidates, key=mismatches)
+    case = (
+        op.case_of(tensors, params) if isinstance(op, TracedOp) else _rowwise(op, tensors, params)
+    )
     operands = op.inputs(case)
+    first, dtype, shape = next(iter(operands)), case.dtype, case.shape
     for name, operand in operands.items():
         if name not in tensors:
             raise UsageError(f"there is no tensor {name!r}: this case needs {', '.join(operands)}.")
@@ -56,10 +42,28 @@ def case_of_tensors(
             raise UsageError(
                 f"{name} has shape {list(tensors[name].shape)}, but beside {first} of "
                 f"{list(shape)} it must be {list(operand.shape)}."
+                + " Give the sizes with --size."
+                * isinstance(op, TracedOp)
             )
     if not extra and (unused := [name for name in tensors if name not in operands]):
         raise UsageError(f"this case has no input {unused[0]!r}, only {', '.join(operands)}.")
     return case
+
+
+def _rowwise(op: Operation, tensors: Mapping[str, Operand], params: Mapping[str, object]) -> Case:
+    first = next(iter(op.inputs(op.case((1,) * 8, "float32", params))))
+    if first not in tensors:
+        raise UsageError(f"there is no tensor {first!r}, only: {', '.join(tensors) or 'none'}.")
+    shape, dtype = tensors[first].shape, tensors[first].dtype
+    if dtype not in DTYPES:
+        raise UsageError(f"{first} is {dtype}: convert it to one of {', '.join(DTYPES)}.")
+
+    def mismatches(case: Case) -> int:
+        return len(set(op.inputs(case)) ^ set(tensors))
+
+    free = {name: values for name, values in _choices(op).items() if name not in params}
+    candidates = (op.case(shape, dtype, {**params, **chosen}) for chosen in combinations(free))
+    return min(candidates, key=mismatches)
 
 
 def _choices(op: Operation) -> dict[str, list[object]]:
@@ -73,7 +77,7 @@ def _choices(op: Operation) -> dict[str, list[object]]:
     return choices
 
 
-_DTYPES = {"F64": "float64"} | {facts.safetensors_name: name for name, facts in FACTS.items()}
+_DTYPES = {facts.safetensors_name: name for name, facts in FACTS.items()}
 
 
 def captured_cases(op: Operation, path: Path, params: Mapping[str, Sequence[object]]) -> list[Case]:
@@ -85,7 +89,7 @@ def captured_cases(op: Operation, path: Path, params: Mapping[str, Sequence[obje
             for name in list(file.keys()):
                 info = file.get_slice(name)
                 dtype = _DTYPES.get(info.get_dtype(), info.get_dtype())
-                tensors[name] = TensorInfo(tuple(info.get_shape()), dtype)
+                tensors[name] = Operand(tuple(info.get_shape()), dtype)
     except (OSError, SafetensorError) as error:
         raise UsageError(
             f"cannot read {path} as safetensors: {error}. Save it with safetensors.torch.save_file."

@@ -11,15 +11,19 @@ import click
 
 from xbench.cli.options import Command
 from xbench.errors import UsageError
+from xbench.ops.interface import Operation
 from xbench.ops.registry import all_ops, find_op, is_op_file
+from xbench.ops.traced.op import TracedOp
 
 if TYPE_CHECKING:
+    from pydantic.fields import FieldInfo
+
     from xbench.cases.selection import Selection
 
 _PARAMETER = "parameter_"
 _ALIASES = {"residual": ["--add-residual"]}
 # These flags are newer than the plugin interface, so an op's parameter of the same name wins.
-_NEWER_FLAGS = {"--resume", "--hosts", "--ray", "--layouts"}
+_NEWER_FLAGS = {"--resume", "--hosts", "--ray", "--layouts", "--size", "--precision"}
 _FILE = click.Path(path_type=Path)
 
 
@@ -37,12 +41,14 @@ def _case_options() -> list[click.Parameter]:
         listed("--hidden", "--hidden-size", help="[default: 4096]"),
         listed("--num-tokens", help="The shape is this × hidden."),
         listed("--shape", metavar="AxB,…", help="Whole shapes, such as 2x64x256."),
+        listed("--size", metavar="NAME=SIZES", help="A keyword of make_inputs, as k=1024,4096."),
         listed("--dtype", metavar="A,B", help="float16, bfloat16, float32.  [default: float16]"),
         click.Option(
             ["--suite"],
             multiple=True,
             metavar="A,B",
-            help="Names, `all` or a TOML file. The other flags then pick among its cases.",
+            help="Names, a TOML file, or `all` for those of the norms and softmax. The other "
+            "flags then pick among its cases.",
         ),
         files("--shapes", "CSV", help="Shapes from a spreadsheet."),
         files("--model", "PATH", help="The norm of a Hugging Face config.json."),
@@ -50,17 +56,22 @@ def _case_options() -> list[click.Parameter]:
     ]
 
 
+def _with_flags(op: Operation) -> dict[str, FieldInfo]:
+    sizes = op.sizes if isinstance(op, TracedOp) else ()
+    return {name: field for name, field in op.Parameters.model_fields.items() if name not in sizes}
+
+
 def _parameter_options(taken: set[str], named: set[str]) -> list[click.Parameter]:
     """The first op to ask for a flag gets it: one that is named, then ours, then the plugins'."""
     options: dict[str, click.Option] = {}
     for op in sorted(all_ops().values(), key=lambda op: op.name not in named):
-        for name, field in op.Parameters.model_fields.items():
+        for name, field in _with_flags(op).items():
             flag, key = f"--{name.replace('_', '-')}", _PARAMETER + name
             if flag in taken and op.name in named:
                 raise UsageError(f"{op.name}'s parameter {name} clashes with {flag}: rename it.")
             if flag in taken or any(flag in o.opts + o.secondary_opts for o in options.values()):
                 continue
-            owners = [each.name for each in all_ops().values() if name in each.defaults()]
+            owners = [each.name for each in all_ops().values() if name in _with_flags(each)]
             text = f"{field.description or ''} For {', '.join(owners)}.".strip()
             if field.annotation is bool:
                 names = [key, f"{flag}/--no-{flag[2:]}", *_ALIASES.get(name, [])]
@@ -91,9 +102,12 @@ class CaseCommand(Command):
             and (is_op_file(word) or word in all_ops())
         }
         overridden = _NEWER_FLAGS & {
-            f"--{name.replace('_', '-')}" for op in named for name in find_op(op).defaults()
+            f"--{name.replace('_', '-')}" for op in named for name in _with_flags(find_op(op))
         }
-        own = [option for option in self._own if overridden.isdisjoint(option.opts)]
+        fixed, own = (
+            [option for option in each if overridden.isdisjoint(option.opts)]
+            for each in (fixed, self._own)
+        )
         taken = {name for option in options for name in option.opts} - overridden
         if not any("help" in find_op(op).defaults() for op in named):
             taken.add("--help")
@@ -108,7 +122,7 @@ class CaseCommand(Command):
 def _selection(flags: dict[str, Any]) -> Selection:
     """Removes the case flags from `flags`."""
     from xbench.cases.selection import Selection
-    from xbench.cases.sweep import parse_shapes, parse_sizes
+    from xbench.cases.sweep import parse_named_sizes, parse_shapes, parse_sizes
 
     def parsed(name: str, parse: Callable[[str], list[Any]]) -> list[Any]:
         try:
@@ -124,7 +138,12 @@ def _selection(flags: dict[str, Any]) -> Selection:
         values = parsed(key, words) if isinstance(flags[key], tuple) else [flags.pop(key)]
         if values not in ([], [None]):
             params[key.removeprefix(_PARAMETER)] = values
+    try:
+        sizes = parse_named_sizes(flags.pop("size", ()))
+    except UsageError as error:
+        raise UsageError(f"--size: {error}") from None
     return Selection(
+        sizes=sizes,
         op=flags.pop("op"),
         shapes=parsed("shape", parse_shapes),
         batch=parsed("batch", parse_sizes),

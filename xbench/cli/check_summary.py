@@ -11,7 +11,7 @@ from xbench.ops.registry import find_op
 from xbench.protocol.plan import NOT_RUN
 from xbench.report.blocks import printable
 from xbench.runner.reproducers import Row, by_backend_and_host
-from xbench.schema.case import Case, as_flags
+from xbench.schema.case import Case
 from xbench.schema.report import Report
 from xbench.schema.result import FAILING, LeftOut, Reproducer, Result, symptom
 
@@ -110,8 +110,8 @@ def _layouts(rows: list[Result]) -> Iterator[str]:
 def _left_out(rows: list[Result], left_out: list[LeftOut]) -> Iterator[str]:
     if all(row.status == "unavailable" for row in rows):
         return
-    parameters = dict.fromkeys(name for each in left_out for name in each.case.params)
-    untaken = {LeftOut.not_taken(name): f"--{name.replace('_', '-')}" for name in parameters}
+    every = (find_op(each.case.op).flag_of(name) for each in left_out for name in each.case.params)
+    untaken = {LeftOut.not_taken(flag): flag for flag in every}
     if flags := [flag for why, flag in untaken.items() if any(e.reason == why for e in left_out)]:
         count = sum(each.reason in untaken for each in left_out)
         yield f"not checked with {', '.join(flags)} ({count} cases). Give one to check it."
@@ -132,7 +132,8 @@ def _some(cases: Sequence[Case]) -> str:
 
 
 def _name(case: Case) -> str:
-    return " ".join([str(case), *as_flags(find_op(case.op).changed(case))])
+    op = find_op(case.op)
+    return " ".join([str(case), *op.flags_of(op.changed(case))])
 
 
 def _wrapped(text: str) -> str:

@@ -72,6 +72,11 @@ _OPTIONS = [
     click.option("--seed", type=int, help="Of the inputs.  [default: 0]"),
     click.option("--tolerance", type=float, metavar="FACTOR", help="Widen the error bound."),
     click.option(
+        "--precision",
+        type=click.Choice(["float32", "tf32", "float16", "bfloat16"]),
+        help="How narrow a float32 op's matrix products may be.  [default: float32]",
+    ),
+    click.option(
         "--timeout",
         type=float,
         metavar="SECONDS",

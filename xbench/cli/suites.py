@@ -8,9 +8,9 @@ from xbench.cli.options import Command
 @format_options(["table", "json"])
 def command(format_name: str) -> None:
     """List the named sweeps."""
-    from xbench.cases.suite import find_suites
+    from xbench.cases.suite import standard_suites
 
-    suites = find_suites("all")
+    suites = standard_suites()
     if format_name == "json":
         listed = []
         for suite in suites:

@@ -35,6 +35,11 @@ NEW_INPUTS = (
     "It is faster on inputs that it has seen before, as when it remembers results. So each sample "
     "is one launch on new inputs, which adds a few µs. Remove the cache."
 )
+ABOVE_PRODUCT = (
+    "It is above the roofline: over 5% faster than the best matrix product that was measured on "
+    "this device. It may do fewer FLOPs than were counted, as Winograd's method or a sparse mask "
+    "allows: state `flops`. Or the device was busy when that product was measured."
+)
 PROFILED = "It ran under --profile: an attached profiler slows launches. Time it again without."
 SHARED_DEVICE = f"{DEVICE_IN_USE} Stop it, or choose another with --device."
 BUSY_CPUS = f"{CPUS_IN_USE} Stop them, or leave them room with --threads."
@@ -56,6 +61,13 @@ def few_rounds(rounds: int, confidence: float) -> str:
 def above_ceiling(cache: str | None) -> str:
     cause = "Use --cache cold" if cache == "hot" else "Its data may stay in a cache, or go unread"
     return f"It is above the ceiling: over 10% faster than a copy of as many bytes. {cause}."
+
+
+def widened(output: str, factor: float) -> str:
+    return (
+        f"The bound of {output} was widened {factor:g} times, as the reference, when PyTorch runs "
+        "it, is outside it too. For a stricter check, write the reference's sums in float32."
+    )
 
 
 def no_producer(cause: str) -> str:

@@ -6,7 +6,6 @@ import torch
 
 from xbench.errors import Wrong
 from xbench.measure import advice
-from xbench.measure.check.bits import same_bits
 from xbench.measure.check.checker import Checker
 from xbench.measure.check.layouts import check_layout
 from xbench.measure.devices.accelerator import Accelerator
@@ -16,6 +15,7 @@ from xbench.measure.timing import timer_for
 from xbench.measure.timing.new_inputs import NewInputTimer
 from xbench.measure.timing.quiet import wait_until_quiet
 from xbench.measure.timing.rotation import Rotation
+from xbench.ops.bits import as_integers, same_bits
 from xbench.ops.interface import Layout, OpCase, Operand, Tensors
 from xbench.schema.result import Cache, LayoutCheck
 
@@ -60,10 +60,17 @@ class KernelSession(Session):
                 continue
             at = (tensor.numel() - 1) * 3 // 7
             changed = {**inputs, name: tensor.clone()}
-            changed[name].view(-1)[at : at + 2] = tensor.view(-1)[at : at + 2].flip(0)
-            outputs = self._call(changed)
+            pair = as_integers(changed[name]).view(-1)[at : at + 2]
+            pair.copy_(pair.flip(0))
+            try:
+                outputs = self._call(changed)
+            except Exception:
+                # The swap may have left the op's domain, as for a matrix that must be symmetric.
+                if checker.reference.accepts(changed):
+                    raise
+                outputs = None
             # The change need not show in a right result, so the reference decides.
-            if checker.repeats(outputs) and not same_bits(changed[name], tensor):
+            if outputs and checker.repeats(outputs) and not same_bits(changed[name], tensor):
                 try:
                     checker.reference.check_with(changed, outputs)
                 except Wrong as error:
@@ -75,7 +82,7 @@ class KernelSession(Session):
 
     def start_timing(self, checker: Checker) -> None:
         on_new_inputs = NewInputTimer(self._rotation, self._device, checker.reference.inputs)
-        if on_new_inputs.is_needed():
+        if on_new_inputs.is_needed(checker.reference.accepts):
             self._timer = on_new_inputs
         self._rotation.restore_if_in_place()
         self._timer.start_timing(checker.accepts)

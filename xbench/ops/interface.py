@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from xbench.dtypes import FACTS, parse_dtype
+from xbench.dtypes import FACTS, Precision, parse_dtype
 from xbench.errors import UsageError, explain, unknown
-from xbench.ops.bound import Expected
-from xbench.schema.case import Case, Param
+from xbench.schema.case import Case, Param, as_flags
+from xbench.schema.result import OutputError
 
 if TYPE_CHECKING:
     import torch
@@ -36,7 +36,7 @@ class Operand:
     shape: tuple[int, ...]
     dtype: str
     shared: bool = False
-    """The same for every row, as a weight is."""
+    """The same for every row, as a weight is. No kernel of a model writes it."""
     fill: Fill = "activations"
     """What kind of values an input gets."""
     magnitude: float = 1.0
@@ -44,9 +44,47 @@ class Operand:
     random: bool = False
     """An output that should differ from call to call."""
 
+    strides: tuple[int, ...] | None = None
+    """In elements, for an input that a kernel gets as a view."""
+    mutable: bool = False
+    """An input that the op itself changes, so any kernel may."""
+
     @property
     def bytes(self) -> int:
         return math.prod(self.shape) * FACTS[self.dtype].size_bytes
+
+    @property
+    def span_bytes(self) -> int:
+        """From its first element to the end of its last."""
+        if self.strides is None or not self.bytes:
+            return self.bytes
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+        return (last + 1) * FACTS[self.dtype].size_bytes
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a backend is told of a case. A row's process gets it from the worker."""
+
+    inputs: dict[str, Operand]
+    outputs: dict[str, Operand]
+    bytes_moved: int
+    overwrites: Mapping[str, str]
+    """By output, the input that an in-place kernel writes it into."""
+    arguments: tuple[str, ...] | None = None
+    """The inputs and scalars in order, for an op whose functions may take them so."""
+    scalars: Mapping[str, object] = field(default_factory=dict)
+    returned_inputs: tuple[str, ...] = ()
+    """Those that are also outputs, or that an output is a view of."""
+    flops: int | None = None
+    written_share: float = 0.5
+    """Of `bytes_moved`."""
+    depends_on_values: bool = False
+    """The op's steps or sizes depend on the values of its inputs."""
+
+    def tells(self, parameter: str) -> bool:
+        """False for a parameter that a kernel need not read, as it only shapes the inputs."""
+        return self.arguments is None or parameter in self.scalars
 
 
 class Parameters(BaseModel):
@@ -55,33 +93,30 @@ class Parameters(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class Unsuitable(Exception):
+    """A hard input set that the op does not accept, or that adds nothing."""
+
+
 class Operation(ABC):
     """An op's parameters, operands and PyTorch implementations. None of this loads PyTorch."""
 
-    Parameters: ClassVar[type[BaseModel]] = Parameters
-    name: ClassVar[str]
+    Parameters: type[BaseModel] = Parameters
+    name: str
     optional: ClassVar[tuple[str, ...]] = ()
     """Inputs and outputs that only some cases have. A function that names one may get None."""
 
     @abstractmethod
     def inputs(self, case: Case) -> dict[str, Operand]: ...
 
-    def outputs(self, case: Case) -> dict[str, Operand]:
-        """In the order in which a function returns them."""
-        return {"y": Operand(case.shape, case.dtype)}
-
     @abstractmethod
-    def for_case(self, case: Case) -> OpCase: ...
+    def for_case(self, case: Case, signature: Signature | None = None) -> OpCase:
+        """With the `signature` that another process found, this runs none of the op's code."""
 
     @abstractmethod
     def hard_cases(
         self, dtypes: Sequence[object], given: Mapping[str, object], varied: Sequence[str]
     ) -> Iterator[Case]:
         """The sizes that break kernels, with the `given` parameters and hard values of `varied`."""
-
-    def bytes_moved(self, case: Case) -> int:
-        operands = [*self.inputs(case).values(), *self.outputs(case).values()]
-        return sum(operand.bytes for operand in operands)
 
     def steps(self, case: Case) -> Function | None:
         """The op in elementwise steps, as model code writes it."""
@@ -104,6 +139,13 @@ class Operation(ABC):
         return {
             k: v for k, v in case.params.items() if not self.has_value(case, k, defaults.get(k))
         }
+
+    def flag_of(self, parameter: str) -> str:
+        return f"--{parameter.replace('_', '-')}"
+
+    def flags_of(self, params: Mapping[str, object]) -> list[str]:
+        """The words of a command line that give these values."""
+        return as_flags(params)
 
     def parameters(self, params: Mapping[str, object]) -> dict[str, Param]:
         """Valid values with the defaults filled in, or a UsageError."""
@@ -141,6 +183,7 @@ class InputSet:
     """Values of the kinds that have broken widely used kernels."""
 
     def tensors(self, device: torch.device) -> Tensors:
+        """Dense, whatever strides a kernel gets. A hard set may raise Unsuitable."""
         return self.op_case.make_inputs(self, device)
 
 
@@ -158,61 +201,63 @@ class Layout:
     unmapped: Literal["before", "after"] | None = None
 
 
-@dataclass(frozen=True)
-class OutputPart:
-    """A part of one output in float64, small enough to check at once, and what it should be."""
-
-    name: str
-    got: Tensor
-    expected: Expected
-    index: Callable[[int], list[int]]
-    """From a flat position in this part to the index in the whole output."""
-    hints: Callable[[Tensor, Tensor], list[str]]
-    """From each element's bound, and its error over that bound, to the likely causes."""
-
-
-class ReferenceCache(dict[Hashable, Mapping[str, Expected]]):
-    """What the reference gave for one input set, so that the next backend need not compute it."""
+class ReferenceCache(dict[Hashable, Any]):
+    """What the reference gave for one input set, so that the next check need not compute it."""
 
     def __init__(self, room_bytes: int = 0) -> None:
         self._room_bytes = room_bytes
 
-    def keep_if_room(self, key: Hashable, expected: Mapping[str, Expected]) -> None:
-        self._room_bytes -= sum(each.size_bytes for each in expected.values())
+    def keep_if_room(self, key: Hashable, value: object, size_bytes: int) -> None:
+        self._room_bytes -= size_bytes
         if self._room_bytes >= 0:
-            self[key] = expected
+            self[key] = value
+
+
+@dataclass(frozen=True)
+class Checking:
+    """One set of inputs, and the rules for outputs that were computed from them."""
+
+    op_case: OpCase
+    inputs: Tensors
+    input_set: InputSet | None = None
+    """Where the inputs came from, unless they are the user's or have been changed."""
+    tolerance: float = 1.0
+    precision: Precision = "float32"
+    habits: frozenset[str] = frozenset()
+    cache: ReferenceCache = field(default_factory=ReferenceCache)
+    own_poison: bool = False
+    """The backend is a program, which may have poisoned its outputs itself, with bytes 0xFF."""
 
 
 class OpCase(ABC):
     """An op on one case: how to make its inputs, and what its outputs should be."""
 
-    overwrites: Mapping[str, str] = {}
-    """By output, the input that an in-place kernel writes it into."""
     shrink_steps = 0
+    checking_bytes = 0
+    """The least memory that a check needs, where that grows with the case."""
 
-    def __init__(self, op: Operation, case: Case) -> None:
-        self.op, self.case = op, case
-        self.inputs, self.outputs = op.inputs(case), op.outputs(case)
-        self.bytes_moved = op.bytes_moved(case)
+    def __init__(self, op: Operation, case: Case, signature: Signature) -> None:
+        self.op, self.case, self.signature = op, case, signature
+        self.inputs, self.outputs = signature.inputs, signature.outputs
+        self.bytes_moved, self.overwrites = signature.bytes_moved, signature.overwrites
+        self.warnings: dict[str, None] = {}
+        """What the checks so far could not do. Each holds for every row."""
 
     @abstractmethod
     def make_inputs(self, input_set: InputSet, device: torch.device) -> Tensors:
-        """The same bytes on every device and host."""
+        """The same bytes on every device."""
+
+    def adopted(self, inputs: Tensors) -> Tensors:
+        """Inputs that it did not make, as an input set has them; or the op's own error."""
+        return inputs
 
     @abstractmethod
-    def expected(
-        self,
-        inputs: Tensors,
-        outputs: Tensors,
-        input_set: InputSet | None,
-        habits: frozenset[str],
-        cache: ReferenceCache,
-    ) -> Iterator[OutputPart]:
-        """Run the reference. `outputs` are the backend's, and `input_set` is None for a file."""
+    def check(self, outputs: Tensors, checking: Checking) -> dict[str, OutputError]:
+        """Each output's error, or Wrong. Expects dense tensors of the right shape and dtype."""
 
-    @abstractmethod
     def check_random(self, outputs: Tensors, earlier: Sequence[Tensors]) -> None:
         """Raise Wrong unless random outputs have the right distribution, and are new."""
+        return None
 
     @abstractmethod
     def hard_input_sets(self, seed: int) -> list[InputSet]:
@@ -220,7 +265,9 @@ class OpCase(ABC):
 
     def views(self) -> list[Layout]:
         """The strides with which a caller may pass the inputs."""
-        return []
+        from xbench.ops.strides import views
+
+        return list(views(self.inputs))
 
     def smallest_batch(self) -> OpCase | None:
         """The case for one of the independent parts of this one, if it has several."""

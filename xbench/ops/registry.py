@@ -4,21 +4,25 @@ import functools
 import importlib
 import inspect
 import pkgutil
+import re
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 
 from xbench.errors import UsageError, unknown
 from xbench.ops import builtin
 from xbench.ops.interface import Operand, Operation
 from xbench.ops.rowwise.op import Op
+from xbench.ops.traced.op import TracedOp
 from xbench.user_code import describe, import_file
 
 GROUP = "xbench.ops"
 
-_from_files: dict[str, Operation] = {}
+_users: dict[str, Operation] = {}
+_files: dict[str, str | None] = {}
+"""Where each of the user's ops came from. None for a Python object."""
 
 
 @functools.cache
@@ -51,23 +55,46 @@ def _plugins() -> tuple[dict[str, Operation], dict[str, str]]:
     return working, broken
 
 
+def is_reserved(name: str) -> bool:
+    """The other built-in ops are newer than the plugin interface, and give way to a user's."""
+    return isinstance(builtin_ops().get(name), Op)
+
+
 def all_ops() -> dict[str, Operation]:
-    added = {name: op for name, op in _plugins()[0].items() if name not in builtin_ops()}
-    return {**builtin_ops(), **added, **_from_files}
+    added = {name: op for name, op in _plugins()[0].items() if not is_reserved(name)}
+    ours = {name: op for name, op in builtin_ops().items() if is_reserved(name)}
+    others = {name: op for name, op in builtin_ops().items() if name not in _plugins()[1]}
+    return {**ours, **others, **added, **_users}
 
 
-def register(op: Operation) -> Operation:
-    if builtin_ops().get(op.name, op) is not op:
+def register(op: Operation, file: str | None = None) -> Operation:
+    if builtin_ops().get(op.name) is op:
+        return op
+    if is_reserved(op.name):
         raise UsageError(f"the op name {op.name!r} is taken: give yours another.")
-    _from_files[op.name] = op
+    _users[op.name], _files[op.name] = op, file
     return op
 
 
-def is_object(name: str, op_files: Sequence[str]) -> bool:
+def prefer_installed(name: str) -> None:
+    """So that `matmul` is still the built-in op after an earlier call has run `matmul.py`."""
+    if isinstance(_users.get(name), TracedOp) and name in {*builtin_ops(), *_plugins()[0]}:
+        del _users[name], _files[name]
+
+
+def defining_file(name: str) -> str | None:
+    return _files.get(name)
+
+
+def is_object(name: str) -> bool:
     """Whether this op was given as a Python object, and so exists in this process alone."""
-    found = all_ops()[name]
-    installed = found is builtin_ops().get(name) or found is _plugins()[0].get(name)
-    return not installed and not op_files
+    return name in _files and _files[name] is None
+
+
+def name_for(wanted: str) -> str:
+    """For an op that is named after its file or its function."""
+    name = re.sub(r"[^\w.+-]", "", wanted).removesuffix(".py") or "op"
+    return f"user_{name}" if is_reserved(name) else name
 
 
 def is_op_file(text: str) -> bool:
@@ -77,7 +104,7 @@ def is_op_file(text: str) -> bool:
 def find_op(text: str) -> Operation:
     """The op of this name, or the one that this file defines."""
     if is_op_file(text):
-        return register(_op_in_file(Path(text)))
+        return register(_op_in_file(Path(text)), text)
     if text not in all_ops():
         if text in _plugins()[1]:
             raise UsageError(_plugins()[1][text])
@@ -85,7 +112,7 @@ def find_op(text: str) -> Operation:
     return all_ops()[text]
 
 
-def _validate(op: Operation) -> None:
+def _validate(op: Op) -> None:
     """A mistake in an op shows here, with its line, rather than in the middle of a run."""
     for name, field in op.Parameters.model_fields.items():
         if field.is_required():
@@ -118,8 +145,31 @@ def _op_in_file(path: Path) -> Operation:
         raise
     except (Exception, SystemExit) as error:
         raise UsageError(f"{path} cannot be loaded: {describe(error)}") from None
-    if len(found) != 1:
+    if len(found) > 1:
         raise UsageError(
             f"{path} must define one subclass of xbench.Op with a name, but has {len(found)}."
         )
-    return found[0]
+    return found[0] if found else _traced_op(module, path)
+
+
+@functools.lru_cache(maxsize=16)
+def _traced_op(module: ModuleType, path: Path) -> TracedOp:
+    values = vars(module)
+    made = list({id(v): v for v in values.values() if isinstance(v, TracedOp)}.values())
+    if len(made) == 1:
+        made[0].source = str(path)
+        return made[0]
+    if missing := [name for name in ("reference", "make_inputs") if name not in values]:
+        has = f"{len(made)} of xbench.op" if made else f"no {' and no '.join(missing)}"
+        raise UsageError(
+            f"{path} must define the functions reference and make_inputs, or one xbench.op(…), or "
+            f"one subclass of xbench.Op with a name, but has {has}."
+        )
+    return TracedOp(
+        name_for(path.stem),
+        values["reference"],
+        values["make_inputs"],
+        source=str(path),
+        flops=values.get("flops"),
+        bytes_moved=values.get("bytes_moved"),
+    )

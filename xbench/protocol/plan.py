@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
+from xbench.dtypes import Precision
 from xbench.schema.case import Case, Param
 from xbench.schema.config import ProgramConfig
 from xbench.schema.result import Cache, Status
@@ -32,6 +33,7 @@ class Settings(Frozen):
     cache: Cache = "cold"
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
     tolerance: PositiveFloat = 1.0
+    precision: Precision = "float32"
     profile: bool = False
     inputs: str | dict[str, str] | None = None
     """A file's path; or for several, each path by the name that its cases have."""

@@ -19,7 +19,8 @@ REGRESSIONS: tuple[Outcome, ...] = ("slower", "broken", "vanished")
 
 _Pair = tuple[Result | None, Result | None]
 _Latest = dict[tuple[str, str], list[Result]]
-_SETTINGS = ("tolerance", "inputs")
+_SETTINGS = {"tolerance": None, "inputs": None, "precision": "float32"}
+"""With the value that each has in a report which lacks it."""
 _RANKS: dict[Status, int] = {"ok": 2, "unchecked": 1}
 """Every other status is 0. A row whose rank falls is broken."""
 
@@ -241,7 +242,8 @@ def _differences(old: Report, before: Result, new: Report, after: Result) -> Ite
     if first and second:
         facts.append(("the xbench version", first.xbench_version, second.xbench_version))
         facts += [
-            (f"--{key}", first.settings.get(key), second.settings.get(key)) for key in _SETTINGS
+            (f"--{key}", first.settings.get(key, default), second.settings.get(key, default))
+            for key, default in _SETTINGS.items()
         ]
     if before.timing and after.timing:
         facts += [

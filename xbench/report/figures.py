@@ -1,7 +1,7 @@
 """Numbers as text, with no more digits than were measured."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from xbench.report.blocks import GAP
 from xbench.schema.result import Result, Timing, Verdict
@@ -118,6 +118,28 @@ def worst_error(results: Sequence[Result]) -> str:
         return "not finite"
     worst = max((value for value in shares if value is not None), default=None)
     return ratio(worst) if worst and worst >= 10 else share(worst)
+
+
+def limit_share(result: Result) -> float | None:
+    """Of the roofline. A row that an earlier release saved has only that of the copy."""
+    return (
+        result.ceiling_share
+        if result.flops is None and not result.roofline_limit
+        else result.roofline_share
+    )
+
+
+def limit_name(results: Iterable[Result | None]) -> str:
+    """The copy is the roofline of an op that has no FLOPs, and that both reads and writes."""
+    timed = [each for each in results if each and each.timing]
+    is_copy = all(not each.flops and limit_share(each) == each.ceiling_share for each in timed)
+    return "copy" if is_copy else "roofline"
+
+
+def over_torch(result: Result) -> float | None:
+    """The largest of any output."""
+    outputs = result.check.outputs.values() if result.check else ()
+    return max((each.over_torch for each in outputs if each.over_torch is not None), default=None)
 
 
 def count(amount: int, noun: str) -> str:

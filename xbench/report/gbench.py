@@ -61,6 +61,7 @@ def _entries(name: str, result: Result, timing: Timing) -> Iterator[dict[str, An
             "cpu_time": time_us,  # compare.py needs both.
             "time_unit": "us",
             **({"bytes_per_second": (result.bytes or 0) / time_us * 1e6} if rate else {}),
+            **({"FLOPS": result.flops / time_us * 1e6} if rate and result.flops else {}),
             **({"label": result.status} if result.status != "ok" else {}),
         }
 

@@ -25,8 +25,8 @@ def _is_off(name: str, value: Param) -> bool:
 
 
 def _is_on(name: str, value: Param) -> bool:
-    """A number such as eps is neither on nor off. An axis other than the last is another kernel."""
-    return not _is_off(name, value) and (isinstance(value, bool | str) or name == "axis")
+    """A number such as eps is neither on nor off. An integer is a size, or an axis."""
+    return not _is_off(name, value) and isinstance(value, int | str)
 
 
 class CaseLabels:

@@ -44,10 +44,12 @@ def marks(grid: Grid) -> list[str]:
 
 
 def legend(grid: Grid) -> list[str]:
-    """The marks, and what `wall` and `run 1` stand for."""
+    """The marks, and what `wall`, `error` and `run 1` stand for."""
     lines = marks(grid)
     if len(grid.cases) == 1 and any(map(figures.slow_caller_us, grid.report.results)):
         lines.append("wall: what a caller's loop sees per call, where that is over twice the time.")
+    if len(grid.cases) == 1 and any(figures.over_torch(r) is not None for r in grid.report.results):
+        lines.append("error: as a multiple of that of the reference, as PyTorch runs it.")
     if any(series.run for series in grid.series):
         for key, label in grid.runs.items():
             run = grid.report.runs.get(key)
@@ -82,7 +84,9 @@ def warnings(grid: Grid) -> list[str]:
         tolerance = run.settings.get("tolerance")
         if isinstance(tolerance, int | float) and tolerance > 1:
             found.append(f"{name} widened the error bound {tolerance:g} times (--tolerance).")
-    found += _mixed_timers(grid)
+        if (precision := run.settings.get("precision", "float32")) != "float32":
+            found.append(f"{name} let float32 products use {precision} (--precision).")
+    found += _other_inputs(grid) + _mixed_timers(grid)
     return found + _once_each(grid, lambda result: (("", text) for text in result.warnings))
 
 
@@ -133,6 +137,25 @@ def _slow_callers(grid: Grid) -> list[str]:
                 f"over twice the time shown, in {figures.count(len(walls), 'case')}."
             )
     return notes
+
+
+def _other_inputs(grid: Grid) -> list[str]:
+    """`make_inputs` is the user's code, and PyTorch's random numbers differ between processors."""
+    digests: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for series in grid.series:
+        for key, result in series.results.items():
+            device = grid.report.devices.get(result.device or "")
+            if device and result.check and result.check.inputs_digest:
+                digests[result.run, key].setdefault(result.check.inputs_digest, device.host)
+    differing = {key: hosts for (_, key), hosts in digests.items() if len(hosts) > 1}
+    if not differing:
+        return []
+    key, hosts = next(iter(differing.items()))
+    return [
+        f"{' and '.join(dict.fromkeys(hosts.values()))} made different inputs for "
+        f"{figures.count(len(differing), 'case')}, such as {grid.labels.full(grid.cases[key])}. "
+        "Each row was checked on its own. For the same bytes everywhere, use --inputs."
+    ]
 
 
 def _mixed_timers(grid: Grid) -> list[str]:

@@ -83,6 +83,13 @@ def _row(result: Result) -> dict[str, Any]:
             remarks.append(f"wall time {figures.number(wall_us)} µs")
         if overlap := figures.overlap(result):
             remarks.append(f"uses dependent launch. {overlap}")
+        if result.tflop_per_s:
+            remarks.append(f"{figures.number(result.tflop_per_s)} TFLOP/s")
+        if figures.limit_name([result]) != "copy" and result.roofline_limit:
+            share = figures.share(result.roofline_share)
+            remarks.append(f"{share} of the roofline, bound by {result.roofline_limit}")
+        if (error := figures.over_torch(result)) is not None:
+            remarks.append(f"{error:.2f}× the error of PyTorch's reference")
         row |= {
             "us": timing.median_us,
             "samples": timing.samples_us,

@@ -5,6 +5,7 @@ import io
 from typing import Any
 
 from xbench.report.blocks import printable
+from xbench.report.figures import over_torch
 from xbench.schema.report import Report
 from xbench.schema.result import Result
 
@@ -16,6 +17,7 @@ _SPEEDUP = {
     "speedup_ci_high": "ci_high",
     "verdict": "verdict",
 }
+_ROOFLINE = ("flops", "tflop_per_s", "roofline_share", "roofline_limit")
 _CASE = ("op", "shape", "dtype")
 _OUTCOME = (
     *("backend", "device", "vendor", "host", "status"),
@@ -23,6 +25,8 @@ _OUTCOME = (
     *("rounds", "method", "cache", "bytes", "gb_per_s", "ceiling_share"),
     *_SPEEDUP,
     *("reason", "warnings", "habits", "run", "device_id", "overlapped_us"),
+    *_ROOFLINE,
+    "error_over_torch",
 )
 
 
@@ -60,6 +64,8 @@ def _flatten(report: Report, result: Result) -> dict[str, Any]:
         "habits": "\n".join(result.check.habits if result.check else ()) or None,
         "run": result.run,
         "device_id": result.device,
+        **{name: getattr(result, name) for name in _ROOFLINE},
+        "error_over_torch": over_torch(result),
     }
     if case.inputs_name:
         row["inputs"] = case.inputs_name

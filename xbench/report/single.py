@@ -25,6 +25,9 @@ def blocks(grid: Grid) -> list[Block]:
         measured = {"error / bound": [figures.worst_error([result]) for result in results]}
     else:
         measured = _times(results, remarks)
+    errors = [figures.over_torch(result) for result in results]
+    if any(error is not None for error in errors):
+        measured["error"] = [GAP if e is None else f"{e:.2f}×" for e in errors]
     measured["check"] = [_check(result) for result in results]
     named = {
         "backend": [series.backend_and_run for series in order],
@@ -53,8 +56,12 @@ def _times(results: list[Result], remarks: list[str]) -> dict[str, list[str]]:
     columns = {"time (µs)": _time_cells(results)}
     if any(walls := [figures.slow_caller_us(result) for result in results]):
         columns["wall (µs)"] = [figures.number(wall) if wall else "" for wall in walls]
-    columns["GB/s"] = [figures.number(row.gb_per_s if row else None) for row in ranked]
-    columns["of copy"] = [figures.share(row.ceiling_share if row else None) for row in ranked]
+    if any(row and row.tflop_per_s for row in ranked):
+        columns["TFLOP/s"] = [figures.number(row.tflop_per_s if row else None) for row in ranked]
+    if not any(row and row.roofline_limit == "compute" for row in ranked):
+        columns["GB/s"] = [figures.number(row.gb_per_s if row else None) for row in ranked]
+    shares = [figures.share(figures.limit_share(row) if row else None) for row in ranked]
+    columns[f"of {figures.limit_name(ranked)}"] = shares
     against = baselines(filter(None, ranked))
     speedups = [figures.speedup(result) for result in results]
     if len(against) > 1:

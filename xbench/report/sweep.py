@@ -26,6 +26,7 @@ def _op_blocks(grid: Grid, cases: dict[str, Case]) -> list[Block]:
     against = baselines(ranked)
     # With several devices, or with no speedups, rows are compared by their share of the copy.
     with_share = len(devices) > 1 or not any(map(figures.verdict, ranked))
+    with_share |= any(result.tflop_per_s for result in ranked)
 
     first = next(iter(cases.values()))
     named = {"shape": [labels.shape(case) for case in cases.values()]}
@@ -53,8 +54,10 @@ def _op_blocks(grid: Grid, cases: dict[str, Case]) -> list[Block]:
 
 def _cell_legend(ranked: list[Result], against: list[str], with_share: bool) -> str:
     parts = ["time in µs"]
-    if with_share and any(result.ceiling_share is not None for result in ranked):
-        parts.append("share of the copy")
+    if any(result.tflop_per_s for result in ranked):
+        parts.append("TFLOP/s")
+    if with_share and any(figures.limit_share(result) is not None for result in ranked):
+        parts.append(f"share of the {figures.limit_name(ranked)}")
     if any(map(figures.verdict, ranked)):
         parts.append(f"speedup vs {against[0] if len(against) == 1 else 'its own baseline'}")
     return f"Each cell: {', '.join(parts)}."
@@ -68,10 +71,10 @@ def _column(results: list[Result | None], with_share: bool) -> list[str]:
         if result and figures.ranked_timing(result)
     }
     # Times have as many decimals as were measured, so they line up on the point.
-    tails = {row: len("".join(time.partition(".")[1:])) for row, (time, _, _) in parts.items()}
+    tails = {row: len("".join(time.partition(".")[1:])) for row, (time, *_) in parts.items()}
     longest = max(tails.values(), default=0)
-    for row, (time, share, speedup) in parts.items():
-        parts[row] = (time + " " * (longest - tails[row]), share, speedup)
+    for row, (time, *rest) in parts.items():
+        parts[row] = (time + " " * (longest - tails[row]), *rest)
     widths = [max(map(len, part)) for part in zip(*parts.values(), strict=True)]
     return [
         "  ".join(
@@ -85,14 +88,15 @@ def _column(results: list[Result | None], with_share: bool) -> list[str]:
     ]
 
 
-def _parts(result: Result, with_share: bool) -> tuple[str, str, str]:
+def _parts(result: Result, with_share: bool) -> tuple[str, ...]:
     assert result.timing
     marks = figures.UNCHECKED_MARK * (result.status == "unchecked")
     marks += figures.OWN_METHOD_MARK * (result.timing.method not in figures.METHODS)
-    has_share = with_share and result.ceiling_share is not None
+    has_share = with_share and figures.limit_share(result) is not None
     return (
         marks + figures.time_and_error(result.timing)[0],
-        figures.share(result.ceiling_share) if has_share else "",
+        figures.number(result.tflop_per_s) if result.tflop_per_s else "",
+        figures.share(figures.limit_share(result)) if has_share else "",
         figures.speedup(result) if figures.verdict(result) else "",
     )
 

@@ -15,6 +15,7 @@ from xbench.cases.sweep import parse_shapes
 from xbench.cases.text_files import read_toml
 from xbench.errors import UsageError, explain, require_utf8, unknown, warn
 from xbench.ops.registry import all_ops
+from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import as_list
 from xbench.schema.config import Config, ProgramConfig
 
@@ -64,11 +65,13 @@ def _resolved(path: Path, name: str, table: ProgramConfig) -> ProgramConfig:
             raise UsageError("a backend already has that name: choose another.")
         if not re.fullmatch(r"[^\s,=/]([^,=/]*[^\s,=/])?", name):
             raise UsageError("--backends could not name it: leave out commas, = and /.")
-    unknown_names = [op for op in table.ops or [] if op not in all_ops()]
+    # A user's op may have the name of one of our ops from a reference, or nearly that name.
+    known = [op for op, found in all_ops().items() if not isinstance(found, TracedOp)]
+    unknown_names = [op for op in table.ops or [] if op not in known]
     with key("ops"):
         # Any other name may be that of an op in a file which this run does not load.
         for op in unknown_names:
-            if difflib.get_close_matches(op.lower(), all_ops(), cutoff=0.85):
+            if op not in all_ops() and difflib.get_close_matches(op.lower(), known, cutoff=0.85):
                 raise unknown("op", op, all_ops())
     ops = [op for op in all_ops().values() if table.ops is None or op.name in table.ops]
     # Reversed, so that a plugin's parameter does not replace ours of the same name.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from xbench.ops.registry import find_op
+from xbench.ops.traced.op import TracedOp
 from xbench.protocol.events import CaseFinished
 from xbench.protocol.plan import NOT_RUN, Entry, Plan, Settings
 from xbench.runner.remote.placement import Placement
@@ -17,7 +18,16 @@ from xbench.schema.report import Report
 from xbench.schema.result import FAILING, LeftOut, Reproducer, Result
 
 Row = TypeVar("Row", Result, LeftOut)
-_REPEATED_SETTINGS = ("device", "threads", "seed", "tolerance", "timeout", "arch", "run_mode")
+_REPEATED_SETTINGS = (
+    "device",
+    "threads",
+    "seed",
+    "tolerance",
+    "precision",
+    "timeout",
+    "arch",
+    "run_mode",
+)
 
 
 def save_inputs(finished: CaseFinished, folder: Path) -> None:
@@ -98,11 +108,14 @@ def _check_command(op: str, reproducer: Reproducer, entry: Entry, settings: Sett
     words = ["xbench", "check", op, "--backends", entry.spec]
     for name, value in entry.variant.items():
         words += ["--set", f"{name}={value}"]
-    params = find_op(case.op).changed(case)
+    params = (found := find_op(case.op)).changed(case)
     if reproducer.inputs is not None:
         words += ["--inputs", reproducer.inputs]
     elif reproducer.suite is not None:
         words, params = [*words, "--suite", reproducer.suite], {}
+    elif isinstance(found, TracedOp) and found.sizes:
+        params |= {name: case.params[name] for name in found.sizes}
+        words += ["--dtype", case.dtype]
     else:
         shapes = ("x".join(map(str, each.shape)) for each in (*reproducer.after, case))
         words += ["--shape", ",".join(shapes), "--dtype", case.dtype]
@@ -111,4 +124,4 @@ def _check_command(op: str, reproducer: Reproducer, entry: Entry, settings: Sett
         for name in _REPEATED_SETTINGS
         if (value := getattr(settings, name)) != Settings.model_fields[name].default
     }
-    return words + as_flags({**params, **changed})
+    return words + found.flags_of(params) + as_flags(changed)

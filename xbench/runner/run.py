@@ -103,6 +103,8 @@ class Runner:
             # A later worker may have loaded fewer libraries.
             if known := self.report.devices.get(event.id):
                 event.device.software.update(known.software)
+                peaks = event.device.peak_tflop_per_s
+                event.device.peak_tflop_per_s = known.peak_tflop_per_s | peaks
             self.report.devices[event.id] = event.device
         elif isinstance(event, Ready):
             settings = self._run.settings

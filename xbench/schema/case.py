@@ -31,7 +31,7 @@ class Case(Record):
 
     op: str
     shape: tuple[NonNegativeInt, ...]
-    """The shape of `x`."""
+    """The shape of the first input."""
     dtype: DType
     params: dict[str, Param] = {}
     """Every parameter of the op, with defaults filled in."""

@@ -23,6 +23,8 @@ class Device(Record):
     """The last-level cache that a cold rotation was sized for."""
     threads: int | None = None
     """On a CPU, the threads that every backend was given."""
+    peak_tflop_per_s: dict[str, float] = {}
+    """By precision, the best matrix product that was measured on it."""
 
 
 class Run(Record):

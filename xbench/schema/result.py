@@ -62,6 +62,11 @@ class OutputError(Record):
     """The largest error as a share of that element's bound; null when it is not finite."""
     bias_share: float | None = None
     """The net error away from zero as a share of what is allowed; negative is towards zero."""
+    over_torch: float | None = None
+    """For an op from a PyTorch reference: the root-mean-square error, each element's relative to
+    its bound, as a multiple of the reference's own. Null where only the reference's is zero."""
+    widened: float | None = None
+    """The factor on the bound, where the reference as PyTorch runs it is outside it too."""
 
 
 class LayoutCheck(Record):
@@ -108,6 +113,13 @@ class Result(Record):
     gb_per_s: float | None = None
     ceiling_share: float | None = None
     """The copy's time over this row's: 1.0 is the copy."""
+    flops: NonNegativeInt | None = None
+    """Those of the op's matrix products and convolutions, unless it states its own count."""
+    tflop_per_s: float | None = None
+    roofline_share: float | None = None
+    """The least time that the device's memory and its matrix units allow, over this row's."""
+    roofline_limit: Literal["memory", "compute"] | None = None
+    """Which of the two gives that time."""
     speedup: Speedup | None = None
     check: Check | None = None
     sensors: dict[str, float] = {}
@@ -156,8 +168,7 @@ class LeftOut(Record):
     reason: str
 
     @staticmethod
-    def not_taken(parameter: str) -> str:
-        flag = f"--{parameter.replace('_', '-')}"
+    def not_taken(flag: str) -> str:
         return f"Nothing says that it reads {flag}. Give {flag} to check it."
 
 

@@ -9,6 +9,7 @@ import torch
 from xbench.backends.base import Backend
 from xbench.errors import Failed, OpError, TimedOut, Unavailable, Unsupported, UsageError, Wrong
 from xbench.measure.devices.base import LiveDevice
+from xbench.ops.interface import Unsuitable
 from xbench.protocol.events import Building, Listener, Notice, Turn
 from xbench.protocol.plan import Entry, Outcome
 from xbench.schema.case import Case
@@ -82,9 +83,11 @@ class Blame:
         self._announce(Turn(op_case=case))
         try:
             yield
-        except (Wrong, MemoryError, torch.OutOfMemoryError):
+        except (Wrong, Unsuitable, Unavailable, MemoryError, torch.OutOfMemoryError):
             # Not the op's fault: a backend's outputs are wrong, or the backends hold the memory.
             raise
+        except UsageError as error:
+            raise OpError(case, str(error)) from None
         except (Exception, SystemExit) as error:
             raise OpError(case, describe(error)) from None
         finally:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -12,14 +12,14 @@ from safetensors import safe_open
 
 from xbench.backends.base import Context, Job
 from xbench.measure import advice
-from xbench.measure.check.bits import digest
 from xbench.measure.check.checker import Checker
 from xbench.measure.check.reference import Reference
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.session import Session
 from xbench.measure.timing.results import Ceilings, Measured, add_speedups, add_timing
 from xbench.measure.timing.rounds import Sampler, run_rounds
-from xbench.ops.interface import InputSet, Layout, OpCase, ReferenceCache
+from xbench.ops.bits import digest
+from xbench.ops.interface import InputSet, Layout, OpCase, ReferenceCache, Unsuitable
 from xbench.schema.result import Check, LayoutCheck, Result
 from xbench.worker.blame import BackendSlot, Blame
 from xbench.worker.ceilings import ceilings_for
@@ -35,7 +35,8 @@ def needed_bytes(op_case: OpCase, backends: int, timed: bool) -> int:
     inputs = sum(operand.bytes for operand in op_case.inputs.values())
     outputs = sum(operand.bytes for operand in op_case.outputs.values())
     # Two sets of inputs; for each backend its operands, and its accepted outputs for each set.
-    return 2 * inputs + backends * (inputs + 3 * outputs) + (inputs + outputs if timed else 0)
+    held = 2 * inputs + backends * (inputs + 3 * outputs)
+    return held + max(inputs + outputs if timed else 0, op_case.checking_bytes)
 
 
 @dataclass(frozen=True)
@@ -114,17 +115,25 @@ class CaseRun:
         if settings.inputs is not None and input_set is self._first:
             with safe_open(settings.inputs_of(self._case), framework="pt") as file:
                 inputs = {k: file.get_tensor(k).to(place, copy=True) for k in op_case.inputs}
-            source = None
+            with blame_op():
+                source, inputs = None, op_case.adopted(inputs)
         else:
             with blame_op():
                 source, inputs = input_set, input_set.tensors(place)
         self._digest = self._digest or digest(inputs)
         cache = ReferenceCache()
-        if (backends := sum(row.outcome is None for row in self._rows)) > 1:
+        backends = sum(row.outcome is None for row in self._rows)
+        if backends > 1 or op_case.checking_bytes:
             spare_bytes = device.free_bytes() - needed_bytes(op_case, backends, settings.timed)
             cache = ReferenceCache(int(spare_bytes * _CACHE_SHARE))
         return Reference(
-            op_case, inputs, source, settings.tolerance, cache=cache, blame_op=blame_op
+            op_case,
+            inputs,
+            source,
+            settings.tolerance,
+            settings.precision,
+            cache=cache,
+            blame_op=blame_op,
         )
 
     def _job(self, row: _Row, op_case: OpCase) -> Job:
@@ -157,9 +166,9 @@ class CaseRun:
         with ExitStack() as watches:
             for row, _, _ in timed:
                 if row.device is not None and (place := row.device_id) not in ceilings:
-                    ceilings[place] = ceilings_for(row, self._op_case.bytes_moved, self._context)
+                    ceilings[place] = ceilings_for(row, self._op_case, self._context)
                     conditions[place] = watches.enter_context(row.device.watch())
-            extra = [s for each in ceilings.values() for s in (each.copy, each.empty) if s]
+            extra = [s for each in ceilings.values() for s in each.samplers]
             for sampler in extra:
                 # With no backend in the rounds, the ceilings decide how many there are.
                 sampler.is_ceiling = bool(samplers)
@@ -202,11 +211,12 @@ class CaseRun:
     def _check_further(self, further: Further) -> None:
         for input_set in further.input_sets:
             self._references.clear()
-            for row, session, _ in self._running():
-                if session.checked:
-                    checker = Checker(self._reference(row, input_set))
-                    with self._blame.backend(row):
-                        checker.accept(session.run(checker.reference.inputs))
+            with suppress(Unsuitable):
+                for row, session, _ in self._running():
+                    if session.checked:
+                        checker = Checker(self._reference(row, input_set))
+                        with self._blame.backend(row):
+                            checker.accept(session.run(checker.reference.inputs))
         self._references.clear()
         for row, session, checker in self._running():
             if session.checked:
@@ -246,6 +256,7 @@ class CaseRun:
             status="ok",
             implementation=row.implementation,
             bytes=self._op_case.bytes_moved,
+            flops=self._op_case.signature.flops,
         )
         if row.outcome is not None:
             result.status, result.reason = row.outcome.status, row.outcome.reason
@@ -263,6 +274,10 @@ class CaseRun:
                 repeatable=row.facts.repeatable,
                 batch_invariant=row.facts.batch_invariant,
             )
+            result.warnings += self._op_case.warnings
+            result.warnings += [
+                advice.widened(k, v.widened) for k, v in errors.items() if v.widened
+            ]
         else:
             result.status, result.reason = "unchecked", _UNCHECKED
         if row.measured is not None:

@@ -1,22 +1,29 @@
-"""The copy and the empty launch of each device, as samplers in a case's rounds."""
+"""The ceilings of each device, as samplers in a case's rounds."""
 
 from collections.abc import Callable
 
 from xbench.backends.base import Context
 from xbench.backends.native.demo import DemoBackend
 from xbench.backends.native.demo_session import optional_flags, take_samples
-from xbench.measure.ceilings.copy import CopyCeiling
+from xbench.measure.ceilings.copy import CopyCeiling, Traffic
+from xbench.measure.ceilings.product import peak_for
 from xbench.measure.devices.base import DemoDevice, LiveDevice
 from xbench.measure.timing.results import Ceilings
 from xbench.measure.timing.rounds import Sampler
+from xbench.ops.interface import OpCase
 from xbench.user_code import describe
 from xbench.worker.blame import BackendSlot
 
+# An op that moves this share of its bytes in one direction can outrun a copy, which has both.
+_ONE_WAY = 0.75
 
-def ceilings_for(slot: BackendSlot, moved_bytes: int, context: Context) -> Ceilings:
+
+def ceilings_for(slot: BackendSlot, op_case: OpCase, context: Context) -> Ceilings:
     """For the slot's device. If they fail, the row only lacks its `ceiling_share`."""
     device, ceilings = slot.device, Ceilings()
     assert device is not None
+    moved_bytes, written = op_case.bytes_moved, op_case.signature.written_share
+    ceilings.tflop_per_s = peak_for(op_case, device, context.settings.precision)
     # A sampler that held `ceilings` would make a cycle, and keep the copy's rotation alive.
     problems = ceilings.problems
 
@@ -41,6 +48,10 @@ def ceilings_for(slot: BackendSlot, moved_bytes: int, context: Context) -> Ceili
             functions = [copy.sample, ceiling.empty.sample]
         if functions:
             ceilings.copy, ceilings.empty = map(sampler, functions)
+        if max(written, 1 - written) >= _ONE_WAY and not isinstance(device, DemoDevice):
+            traffic: Traffic = "write" if written > 0.5 else "read"
+            one_way = ceiling.copy(moved_bytes, context.settings.cache, traffic)
+            ceilings.one_way = sampler(one_way.sample)
     except Exception as error:
         problems.append(describe(error))
     return ceilings

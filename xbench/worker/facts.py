@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from xbench.measure.check.bits import same_bits
 from xbench.measure.check.checker import Checker
 from xbench.measure.session import Session
+from xbench.ops.bits import same_bits
 from xbench.ops.interface import OpCase, Tensors
 
 

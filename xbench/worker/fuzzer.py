@@ -12,9 +12,10 @@ import torch
 from safetensors.torch import save
 
 from xbench.backends.base import Context
-from xbench.measure.check.bits import digest
+from xbench.errors import OpError
 from xbench.measure.check.layouts import dense_layouts
-from xbench.ops.interface import INDEX_LIMIT, InputSet, Layout, OpCase
+from xbench.ops.bits import digest
+from xbench.ops.interface import INDEX_LIMIT, InputSet, Layout, OpCase, Unsuitable
 from xbench.protocol.events import CaseFinished
 from xbench.protocol.plan import Fuzzing
 from xbench.schema.result import LeftOut, Reproducer, Result, symptom
@@ -26,6 +27,8 @@ _SHRINKING_S = 10.0
 _MAX_REPRODUCERS = 3
 _MAX_SHRUNK = 6
 _MAX_SAVED_BYTES = 1 << 30
+# Older releases of safetensors lack these.
+_NOT_SAVED = ("complex64", "float8_e4m3fnuz", "float8_e5m2fnuz", "uint16", "uint32", "uint64")
 _FAULTS = ("wrong", "failed")
 
 
@@ -57,7 +60,8 @@ class Fuzzer:
 
     def _run_group(self, op_case: OpCase, slots: list[BackendSlot], finished: CaseFinished) -> None:
         case = op_case.case
-        varied = [name for name in op_case.op.changed(case) if name in self._fuzzing.varied]
+        changed = filter(op_case.signature.tells, op_case.op.changed(case))
+        varied = [name for name in changed if name in self._fuzzing.varied]
 
         def leave_out(slot: BackendSlot, reason: str) -> None:
             label, device = slot.entry.label, slot.device_id
@@ -100,7 +104,7 @@ class Fuzzer:
             return slot.outcome.reason if slot.outcome else None
         if not huge:
             untaken = [name for name in varied if not slot.backend.takes(name)]
-            return LeftOut.not_taken(untaken[0]) if untaken else None
+            return LeftOut.not_taken(op_case.op.flag_of(untaken[0])) if untaken else None
         if slot.device.torch_device.type == "cpu":
             return "A case past 2³¹ elements takes minutes on a CPU. To run it, give it as --shape."
         slot.device.release()
@@ -163,7 +167,11 @@ class Fuzzer:
             layouts = self._further(first.op_case, False).layouts if layout else []
             further = Further(layouts=[e for e in layouts if layout and e.kind == layout.kind])
             case_run = CaseRun(first, self._context, self._blame)
-            (row,) = case_run.run(self._run, [slot], further)
+            try:
+                (row,) = case_run.run(self._run, [slot], further)
+            except (Unsuitable, OpError):
+                # The op need not accept a smaller case's values.
+                return False
             # Only the first input set is saved, so the failure must not depend on the second alone.
             on_first = case_run.last_inputs.get(result.backend) is first or first.number == 0
             return row.status == result.status and on_first
@@ -180,8 +188,10 @@ class Fuzzer:
                 if fails(smaller):
                     small = smaller
                     break
-        size_bytes = sum(operand.bytes for operand in small.op_case.inputs.values())
-        return small if size_bytes <= _MAX_SAVED_BYTES else None
+        operands = small.op_case.inputs.values()
+        size_bytes = sum(operand.bytes for operand in operands)
+        saved = all(operand.dtype not in _NOT_SAVED for operand in operands)
+        return small if saved and size_bytes <= _MAX_SAVED_BYTES else None
 
     def _from_inputs(self, slot: BackendSlot, inputs: InputSet) -> Reproducer | None:
         """Does what a command with `--inputs` would, in a new process."""

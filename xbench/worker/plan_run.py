@@ -11,6 +11,7 @@ from xbench.backends.registry import backend_of, load_plugin, named_backends
 from xbench.backends.user.plugin import BrokenPlugin
 from xbench.errors import Unavailable, UsageError
 from xbench.measure import advice
+from xbench.measure.ceilings.product import measure_products
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.devices.pool import KIND_OF_VENDOR
 from xbench.ops.interface import InputSet, OpCase
@@ -79,6 +80,8 @@ def run_plan(
         for device, backends in devices.items() if must_fit else ():
             _check_fits(must_fit, device, backends, plan.settings)
         for device in dict.fromkeys(slot.device for slot in slots if slot.device):
+            if plan.settings.timed:
+                measure_products(device, op_cases, plan.settings.precision)
             emit(DeviceOpened(id=device.id, device=device.record))
         left_out = {slot.entry.label: slot.outcome for slot in slots if slot.outcome is not None}
         emit(Ready(entries=[slot.entry for slot in slots], left_out=left_out))

@@ -10,6 +10,7 @@ import torch
 from xbench.backends.base import Context
 from xbench.measure.devices.cpu import keeping_freed_memory
 from xbench.measure.devices.pool import DevicePool
+from xbench.ops.precision import products_in
 from xbench.protocol.plan import Settings
 
 
@@ -24,7 +25,7 @@ def measuring(settings: Settings) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(settings.threads or before)
     try:
-        with keeping_freed_memory(), torch.no_grad():
+        with keeping_freed_memory(), torch.no_grad(), products_in(settings.precision):
             yield
     finally:
         torch.set_num_threads(before)

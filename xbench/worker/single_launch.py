@@ -10,10 +10,10 @@ import torch
 
 from xbench.backends.base import Backend, Context, Job
 from xbench.backends.registry import named_backends
-from xbench.cases.tensors import TensorInfo, case_of_tensors
+from xbench.cases.tensors import case_of_tensors
 from xbench.dtypes import name_of
 from xbench.errors import UsageError
-from xbench.ops.interface import Operation, Tensors
+from xbench.ops.interface import Operand, Operation, Tensors
 from xbench.protocol.plan import Settings
 from xbench.worker.process_state import new_context
 from xbench.worker.scratch import scratch_folders
@@ -37,7 +37,7 @@ def _kept_context(device: str) -> Context:
 def run_once(op: Operation, backend: Backend, arguments: Mapping[str, object]) -> Tensors:
     tensors = {k: v.detach() for k, v in arguments.items() if isinstance(v, torch.Tensor)}
     params = {k: v for k, v in arguments.items() if k not in tensors and v is not None}
-    infos = {k: TensorInfo(tuple(v.shape), name_of(v.dtype)) for k, v in tensors.items()}
+    infos = {k: Operand(tuple(v.shape), name_of(v.dtype)) for k, v in tensors.items()}
     case = case_of_tensors(op, infos, params)
     devices = {tensor.device for tensor in tensors.values()}
     if len(devices) > 1 or (caller_device := devices.pop()).type not in ("cpu", "cuda", "npu"):

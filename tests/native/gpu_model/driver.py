@@ -7,8 +7,8 @@ import torch
 
 from xbench.backends.native import abi
 from xbench.dtypes import FACTS
-from xbench.measure.check.bits import poison
 from xbench.measure.check.reference import Reference
+from xbench.ops.bits import poison
 from xbench.ops.interface import InputSet
 from xbench.ops.registry import find_op
 

@@ -1,6 +1,8 @@
 """`torch`, `torch_eager` and `torch_compile`: the PyTorch implementations that an op defines."""
 
+import inspect
 import types
+from contextlib import suppress
 
 from xbench.backends.base import Backend, Job
 from xbench.errors import Unsupported
@@ -29,7 +31,8 @@ class TorchCompile(TorchEager):
         import torch
 
         # Static shapes give its best code. With fullgraph it fails rather than fall back to eager.
-        return torch.compile(_fresh(super().function(job)), fullgraph=True, dynamic=False)
+        whole = not job.op_case.signature.depends_on_values
+        return torch.compile(_fresh(super().function(job)), fullgraph=whole, dynamic=False)
 
 
 def _fresh(steps: Function) -> Function:
@@ -39,7 +42,17 @@ def _fresh(steps: Function) -> Function:
     it instead would also discard what the user's own functions have compiled.
     """
     if not isinstance(steps, types.FunctionType):
-        return steps
+        given = steps
+
+        def call(*args: object, **kwargs: object) -> object:
+            return given(*args, **kwargs)
+
+        wrapper = _fresh(call)
+        # For its signature. torch.compile would look through `__wrapped__`.
+        with suppress(TypeError, ValueError):
+            signature = inspect.signature(getattr(given, "forward", given))
+            wrapper.__signature__ = signature  # type: ignore[attr-defined]
+        return wrapper
     fresh = types.FunctionType(
         steps.__code__.replace(), steps.__globals__, None, steps.__defaults__, steps.__closure__
     )

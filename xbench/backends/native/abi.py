@@ -5,8 +5,12 @@ import typing
 from ctypes import POINTER, c_char_p, c_double, c_float, c_int32, c_int64, c_uint64, c_void_p
 
 from xbench.backends.base import Job
-from xbench.dtypes import FACTS
+from xbench.backends.native.contract import fold_of
+from xbench.dtypes import FACTS, name_of
 from xbench.ops.interface import Tensors
+
+if typing.TYPE_CHECKING:
+    from torch import Tensor
 
 UNSUPPORTED = -1
 WORKSPACE_BYTES = 4 << 20
@@ -17,6 +21,20 @@ _TENSORS = (
     *("x", "weight", "bias", "residual", "x_scale", "mask"),
     *("y", "residual_out", "rstd", "y_scale", "scores", "probs", "keep"),
 )
+
+
+_DLPACK_DEVICES = {"cpu": 1, "nvidia": 2, "amd": 10}
+_DLPACK_OTHER_DEVICE = 12
+
+
+class DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        *((name, c_int32) for name in ("device_type", "device_id", "ndim")),
+        *(("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16)),
+        *((name, POINTER(c_int64)) for name in ("shape", "strides")),
+        ("byte_offset", c_uint64),
+    )
 
 
 class Args(ctypes.Structure):
@@ -31,6 +49,9 @@ class Args(ctypes.Structure):
         ("inputs", POINTER(c_void_p)),
         ("outputs", POINTER(c_void_p)),
         ("params", POINTER(c_double)),
+        *((f"num_{name}", c_int32) for name in ("inputs", "outputs", "params", "scalars")),
+        *((f"{name}_tensors", POINTER(DLTensor)) for name in ("input", "output")),
+        ("scalars", POINTER(c_double)),
     )
 
 
@@ -42,8 +63,13 @@ def pack(job: Job, operands: Tensors, workspace: int) -> Args:
         addresses = [operands[name].data_ptr() for name in names]
         return (c_void_p * len(addresses))(*addresses)
 
-    numbers = [_number(job, name) for name in case.params]
-    rows, cols, inner = job.fold
+    def tensors(names: typing.Iterable[str]) -> object:
+        described = [_described(job, operands[name]) for name in names]
+        return (DLTensor * len(described))(*described)
+
+    numbers = {name: _number(job, name) for name in case.params}
+    scalars = {name: _scalar(value) for name, value in job.op_case.signature.scalars.items()}
+    rows, cols, inner = fold_of(job)
     return Args(
         struct_bytes=ctypes.sizeof(Args),
         op=OPS.get(op.name, 0),
@@ -58,10 +84,35 @@ def pack(job: Job, operands: Tensors, workspace: int) -> Args:
         op_name=op.name.encode(),
         inputs=pointers(job.op_case.inputs),
         outputs=pointers(job.op_case.outputs),
-        params=(c_double * len(numbers))(*numbers),
-        **{name: _number(job, name) for name in _SCALARS if name in case.params},
+        params=(c_double * len(numbers))(*numbers.values()),
+        num_inputs=len(job.op_case.inputs),
+        num_outputs=len(job.op_case.outputs),
+        num_params=len(numbers),
+        num_scalars=len(scalars),
+        input_tensors=tensors(job.op_case.inputs),
+        output_tensors=tensors(job.op_case.outputs),
+        scalars=(c_double * len(scalars))(*scalars.values()),
+        **{name: value for name, value in (numbers | scalars).items() if name in _SCALARS},
         **{name: tensor.data_ptr() for name, tensor in operands.items() if name in _TENSORS},
     )
+
+
+def _described(job: Job, tensor: "Tensor") -> DLTensor:
+    return DLTensor(
+        data=tensor.data_ptr(),
+        device_type=_DLPACK_DEVICES.get(job.device.record.vendor, _DLPACK_OTHER_DEVICE),
+        device_id=tensor.device.index or 0,
+        ndim=tensor.dim(),
+        code=FACTS[name_of(tensor.dtype)].dlpack_code,
+        bits=8 * tensor.element_size(),
+        lanes=1,
+        shape=(c_int64 * tensor.dim())(*tensor.shape),
+        strides=(c_int64 * tensor.dim())(*tensor.stride()),
+    )
+
+
+def _scalar(value: object) -> float:
+    return float(value) if isinstance(value, int | float) else float("nan")
 
 
 def _number(job: Job, name: str) -> float:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from xbench.backends.base import Job
 from xbench.errors import Failed, Unsupported, Wrong, explain
-from xbench.ops.rowwise.op import reduced_axis
+from xbench.ops.rowwise.op import Fold, Op, reduced_axis
 from xbench.processes import ProgramRun, describe_exit, with_output
 from xbench.schema.case import as_flags
 
@@ -100,10 +100,16 @@ def read_line(run: ProgramRun, kind: type[Parsed]) -> Parsed:
     return parse(found, kind)
 
 
+def fold_of(job: Job) -> Fold:
+    """An op that does not work on rows has those of its first input."""
+    shape = job.case.shape
+    return job.fold if isinstance(job.op, Op) else Fold(math.prod(shape[:-1]), shape[-1], 1)
+
+
 def folded(job: Job) -> dict[str, int | str]:
     """Any shape as batch × seq × hidden, and which of the last two is reduced."""
-    shape, (outer, width, inner) = job.case.shape, job.fold
-    if reduced_axis(job.case) == len(shape) - 1:
+    shape, (outer, width, inner) = job.case.shape, fold_of(job)
+    if not isinstance(job.op, Op) or reduced_axis(job.case) == len(shape) - 1:
         *batch, seq, hidden = (1, *shape)
         return {"batch": math.prod(batch), "seq": seq, "hidden": hidden, "reduce": "hidden"}
     return {"batch": outer, "seq": width, "hidden": inner, "reduce": "seq"}
@@ -111,6 +117,8 @@ def folded(job: Job) -> dict[str, int | str]:
 
 def case_flags(job: Job) -> list[str]:
     case = job.case
+    if not isinstance(job.op, Op):
+        return as_flags({"op": case.op, "dtype": case.dtype, **case.params})
     values = {"op": case.op, **folded(job), "dtype": case.dtype, **job.op.changed(case)}
     values.pop("axis", None)
     if values["reduce"] == "hidden":

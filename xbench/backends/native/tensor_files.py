@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from xbench.errors import Failed, Wrong
-from xbench.measure.check.bits import poison
+from xbench.ops.bits import poison
 from xbench.ops.interface import Operand, Tensors
 
 

@@ -9,8 +9,11 @@ from pathlib import Path
 
 from xbench import snapshot
 from xbench.backends.base import Job
-from xbench.backends.native.contract import folded
+from xbench.backends.native.contract import fold_of, folded
 from xbench.errors import Unavailable, Unsupported
+from xbench.ops.interface import Operation
+from xbench.ops.rowwise.op import Op
+from xbench.ops.traced.op import TracedOp
 from xbench.processes import Program
 from xbench.protocol.plan import Settings
 from xbench.schema.case import Param
@@ -71,7 +74,7 @@ def require_program(table: ProgramConfig) -> None:
 def case_values(table: ProgramConfig, job: Job) -> dict[str, object]:
     """The value of each placeholder except file paths. Unsupported if the op lacks one."""
     case, settings, sizes = job.case, job.context.settings, folded(job)
-    outer, width, inner = job.fold
+    outer, width, inner = fold_of(job)
     warmups = (table.warmup, settings.warmup, _WARMUP)
     values: dict[str, object] = {
         **case.params,
@@ -87,6 +90,8 @@ def case_values(table: ProgramConfig, job: Job) -> dict[str, object]:
         "warmup": next(count for count in warmups if count is not None),
         "iters": table.iters or settings.iters or _ITERS,
     }
+    if isinstance(job.op, TracedOp):
+        values |= {name: case.params[name] for name in job.op.sizes if name in SIZES}
     for name in table.placeholders:
         if name not in values and name not in PLACEHOLDERS:
             raise Unsupported(f"Its command takes {{{name}}}, which {case.op} does not have.")
@@ -125,16 +130,23 @@ def refuse_unpassed(table: ProgramConfig, job: Job) -> None:
                 f"declare params = {{ {name} = {_as_toml(value)} }}."
             )
     # {axis} counts the case's own axes, but the folded sizes put the reduced one second.
-    if "axis" in op.changed(case) and {"axis", "seq"} <= passed.keys() and job.fold != case.shape:
+    misleads = isinstance(op, Op) and "axis" in op.changed(case) and job.fold != case.shape
+    if misleads and {"axis", "seq"} <= passed.keys():
         raise Unsupported("This shape is folded, so {axis} would mislead it: pass {reduce}.")
 
 
-def unpassed_warnings(table: ProgramConfig) -> list[str]:
+def unpassed_warnings(table: ProgramConfig, op: Operation) -> list[str]:
     passed = table.placeholders.keys()
     warnings = []
     if table.ops is None and "op" not in passed:
         warnings.append("Nothing says that it runs this op. Pass {op}, or declare `ops`.")
-    if table.shapes is None and not any(names <= passed for names in _WHOLE_SHAPES):
+    if isinstance(op, TracedOp):
+        if sizes := [f"{{{name}}}" for name in op.sizes if name not in (*passed, *table.params)]:
+            warnings.append(
+                f"Its command does not pass {', '.join(sizes)}, so it may have run other sizes. "
+                "Pass them, or declare them in `params`."
+            )
+    elif table.shapes is None and not any(names <= passed for names in _WHOLE_SHAPES):
         warnings.append(
             "Its command does not pass the whole shape, so it may have run another. Pass {batch}, "
             "{seq} and {hidden}, or declare `shapes`."

@@ -33,7 +33,7 @@ class ProgramSession(Session):
         timeout_s = job.context.settings.timeout
         self._budget = TimeBudget(timeout_s)
         self._slope = Slope(lambda iters: self._run(iters).elapsed_s, timeout_s, table.iters)
-        self._warnings = dict.fromkeys([*warnings, *command.unpassed_warnings(table)])
+        self._warnings = dict.fromkeys([*warnings, *command.unpassed_warnings(table, job.op)])
         self._inputs: Tensors = {}
         self._reading: Reading | None = None
 

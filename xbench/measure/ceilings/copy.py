@@ -1,4 +1,4 @@
-"""The ceilings, which are timed in every round: a tuned copy, and an empty launch."""
+"""The ceilings that are timed in every round: a tuned copy, read or write, and an empty launch."""
 
 import ctypes
 import functools
@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -24,6 +25,7 @@ from xbench.toolchain.source import compile_source
 from xbench.toolchain.target import sources_root
 
 Copy = Callable[[Tensor, Tensor], object]
+Traffic = Literal["copy", "read", "write"]
 # Whole 64-byte lines, so that no candidate falls back to narrow accesses for a partial line.
 _LINE_WORDS = 16
 _TUNING_SAMPLES = 3
@@ -34,18 +36,19 @@ class CopyCeiling:
 
     def __init__(self, device: LiveDevice) -> None:
         self._device = device
-        self._ranked: dict[tuple[int, Cache], list[Copy]] = {}
+        self._ranked: dict[tuple[int, Cache, Traffic], list[Copy]] = {}
 
-    def copy(self, moved_bytes: int, cache: Cache) -> Timer:
-        """A started timer for a copy that reads half of `moved_bytes` and writes the other half."""
-        words = max(round(moved_bytes / 8 / _LINE_WORDS), 1) * _LINE_WORDS
-        size_class = words.bit_length(), cache
+    def copy(self, moved_bytes: int, cache: Cache, traffic: Traffic = "copy") -> Timer:
+        """A started timer. A copy reads half of `moved_bytes`, and writes the other half."""
+        tensors = 2 if traffic == "copy" else 1
+        words = max(round(moved_bytes / 4 / tensors / _LINE_WORDS), 1) * _LINE_WORDS
+        size_class = words.bit_length(), cache, traffic
         # A runtime's own copy can change its mechanism at any size, and lose a third of its speed,
         # so the second fastest is timed again too.
-        candidates = self._ranked.get(size_class, self._candidates)
-        ranked = sorted(candidates, key=lambda copy: self._time_us(copy, words, cache))
+        candidates = self._ranked.get(size_class) or self._ways(traffic)
+        ranked = sorted(candidates, key=lambda copy: self._time_us(copy, words, cache, traffic))
         self._ranked.setdefault(size_class, ranked[:2])
-        return self._timer(ranked[0], words, cache)
+        return self._timer(ranked[0], words, cache, traffic)
 
     @functools.cached_property
     def empty(self) -> Timer:
@@ -55,16 +58,17 @@ class CopyCeiling:
         timer.start_timing(None)
         return timer
 
-    def _time_us(self, copy: Copy, words: int, cache: Cache) -> float:
-        timer = self._timer(copy, words, cache)
+    def _time_us(self, copy: Copy, words: int, cache: Cache, traffic: Traffic) -> float:
+        timer = self._timer(copy, words, cache, traffic)
         return statistics.median(timer.sample() for _ in range(_TUNING_SAMPLES))
 
-    def _timer(self, copy: Copy, words: int, cache: Cache) -> Timer:
-        operand = Operand((words,), "float32")
+    def _timer(self, copy: Copy, words: int, cache: Cache, traffic: Traffic) -> Timer:
+        x, y = (Operand((words,) if traffic != no else (), "float32") for no in ("write", "read"))
         kernel = Kernel(lambda own: functools.partial(copy, own["x"], own["y"]), buffers=("y",))
-        rotation = Rotation(kernel, {"x": operand}, {"y": operand}, self._device, cache)
+        rotation = Rotation(kernel, {"x": x}, {"y": y}, self._device, cache)
         # Not zeros, which memory systems move more cheaply.
         counter = torch.arange(words, dtype=torch.float32, device=self._device.torch_device)
+        counter = counter[-1] if traffic == "write" else counter
         rotation.load({"x": counter.sqrt_()})
         rotation.launch(0)
         timer = (
@@ -75,6 +79,22 @@ class CopyCeiling:
         timer.start_timing(None)
         return timer
 
+    def _ways(self, traffic: Traffic) -> list[Copy]:
+        if traffic == "copy":
+            return self._candidates
+        if traffic == "write":
+            return [lambda x, y: y.fill_(1.5), lambda x, y: y.zero_()]
+        return [lambda x, y: torch.sum(x, 0, out=y), *self._triton_reads]
+
+    @functools.cached_property
+    def _triton_reads(self) -> list[Copy]:
+        with suppress(Exception):
+            if self._device.torch_device.type == "cuda":
+                from xbench.measure.ceilings.triton_copy import read
+
+                return _compiled(read, self._device.torch_device)
+        return []
+
     @functools.cached_property
     def _candidates(self) -> list[Copy]:
         candidates: list[Copy] = [lambda x, y: y.copy_(x), lambda x, y: torch.neg(x, out=y)]
@@ -83,15 +103,15 @@ class CopyCeiling:
             if isinstance(self._device, Cpu):
                 candidates += native_copies(self._device.threads)
             elif self._device.torch_device.type == "cuda":
-                candidates += _triton_copies(self._device.torch_device)
+                from xbench.measure.ceilings.triton_copy import copy
+
+                candidates += _compiled(copy, self._device.torch_device)
         return candidates
 
 
-def _triton_copies(device: torch.device) -> list[Copy]:
-    from xbench.measure.ceilings.triton_copy import copy
-
+def _compiled(kernel: Callable[..., None], device: torch.device) -> list[Copy]:
     copies: list[Copy] = [
-        functools.partial(copy, block=block, warps=warps, policy=policy)
+        functools.partial(kernel, block=block, warps=warps, policy=policy)
         for block, warps, policy in ((1024, 8, ""), (4096, 8, ""), (2048, 8, "evict_first"))
     ]
     for candidate in copies:

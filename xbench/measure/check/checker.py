@@ -3,8 +3,8 @@
 from collections import deque
 
 from xbench.errors import Wrong
-from xbench.measure.check.bits import poisoned, same_bits
 from xbench.measure.check.reference import Reference
+from xbench.ops.bits import poisoned, same_bits
 from xbench.ops.interface import Tensors
 from xbench.schema.result import OutputError
 

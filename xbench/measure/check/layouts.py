@@ -1,5 +1,6 @@
 """Launching a kernel on the same values at other addresses and strides."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import torch
@@ -7,14 +8,15 @@ from torch import Tensor
 
 from xbench.dtypes import FACTS
 from xbench.errors import Failed, Unavailable, Unsupported, Wrong
-from xbench.measure.check.bits import as_integers, poison
 from xbench.measure.check.checker import Checker
 from xbench.measure.check.returned import name_outputs
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.devices.fenced import fenced_bytes
 from xbench.measure.session import Kernel
 from xbench.measure.timing.rotation import GUARD_BYTES, INPUT_GUARD, OUTPUT_GUARD, check_input_kept
+from xbench.ops.bits import as_integers, poison
 from xbench.ops.interface import Layout, OpCase, Operand
+from xbench.ops.strides import write
 from xbench.schema.result import LayoutCheck
 from xbench.user_code import describe
 
@@ -55,9 +57,9 @@ class _Placed:
         self, name: str, operand: Operand, layout: Layout, guard: int, device: torch.device
     ) -> None:
         dtype = getattr(torch, operand.dtype)
-        strides = layout.strides.get(name) or torch.empty(operand.shape, device="meta").stride()
-        last = sum((size - 1) * step for size, step in zip(operand.shape, strides, strict=True))
-        span_bytes = (last + 1) * dtype.itemsize if operand.bytes else 0
+        dense = torch.empty(operand.shape, device="meta").stride()
+        strides = layout.strides.get(name) or operand.strides or dense
+        span_bytes = dataclasses.replace(operand, strides=strides).span_bytes
         if layout.unmapped is None:
             total_bytes = span_bytes + 2 * (GUARD_BYTES + _ALIGNMENT)
             raw = torch.empty(total_bytes, dtype=torch.uint8, device=device)
@@ -98,7 +100,7 @@ def check_layout(
         return LayoutCheck(status="unavailable", reason=str(error).partition(". ")[0])
     operands = {name: each.tensor for name, each in placed.items()}
     for name, tensor in operands.items():
-        tensor.copy_(inputs[name]) if name in inputs else poison(tensor)
+        write(tensor, inputs[name]) if name in inputs else poison(tensor)
 
     device.synchronize()
     try:
@@ -116,7 +118,8 @@ def check_layout(
     live = name_outputs(returned, operands, outputs, kernel, op_case.overwrites, place)
     dense = {k: v.clone(memory_format=torch.contiguous_format) for k, v in live.items()}
     for name, tensor in inputs.items():
-        check_input_kept(name, operands[name], tensor, kernel, outputs, op_case.overwrites)
+        if not op_case.inputs[name].mutable:
+            check_input_kept(name, operands[name], tensor, kernel, outputs, op_case.overwrites)
     for name, each in placed.items():
         if each.guards_changed():
             raise Wrong(f"it wrote out of bounds, beside {name} or between its elements")

@@ -42,7 +42,7 @@ class ClockTimer(Timer):
         times_us: list[float] = []
         clean = 0
         while clean <= rotation.copies and (not times_us or time.monotonic() < deadline):
-            if rotation.kernel.in_place and len(times_us) == rotation.copies:
+            if rotation.in_place and len(times_us) == rotation.copies:
                 break
             faults = page_faults()
             times_us.append(self._batch(1))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from torch import Tensor
 
+from xbench.dtypes import FACTS
 from xbench.measure.devices.accelerator import Accelerator
 from xbench.measure.timing.rotation import Rotation
 from xbench.ops.interface import Operand
@@ -42,8 +43,10 @@ def early_access(
     """What the kernel did too early, if anything. `right` checks the outputs of copy 0."""
     dependent = device.dependent_launch
     assert dependent is not None
-    # No kernel of a model writes the weights, so they may be read early.
-    produced = [rotation.copies_of(name)[0] for name, it in inputs.items() if not it.shared]
+    # No kernel of a model writes the weights, so they may be read early. Indices stay as they are,
+    # as a kernel that read a hidden one would fault the device.
+    hidden = [name for name, it in inputs.items() if not it.shared and FACTS[it.dtype].eps]
+    produced = [rotation.copies_of(name)[0] for name in hidden]
     duration_us = _FIRST_US
     for _ in range(_ATTEMPTS):
         rotation.poison_outputs((0,))

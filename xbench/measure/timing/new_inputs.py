@@ -1,12 +1,16 @@
 """Timing a kernel that remembers results, and so does no work on the rotation's equal copies."""
 
 import time
+from collections.abc import Callable, Iterator
+
+from torch import Tensor
 
 from xbench.measure import advice
 from xbench.measure.devices.accelerator import Accelerator
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.timing.rotation import Rotation
 from xbench.measure.timing.timer import Accepts, Timer
+from xbench.ops.bits import as_integers
 from xbench.ops.interface import Tensors
 
 # A launch on new inputs counts as slower than its repeat from this factor and this margin.
@@ -25,12 +29,17 @@ class NewInputTimer(Timer):
         self.method = "events" if isinstance(device, Accelerator) else "clock"
         self.warnings[advice.NEW_INPUTS] = None
 
-    def is_needed(self) -> bool:
+    def is_needed(self, op_accepts: Callable[[Tensors], bool]) -> bool:
         """Whether a launch on new inputs is slower, again and again, than the same one repeated."""
         score = 0
         while _HONEST < score < _REMEMBERS:
             self._shift += 1
-            new_us, repeated_us = self._launch_us(evict=False), self._launch_us(evict=False)
+            try:
+                new_us, repeated_us = self._launch_us(evict=False), self._launch_us(evict=False)
+            except Exception:
+                if op_accepts(dict(self._shifted())):
+                    raise
+                break
             score += 1 if new_us > _FACTOR * repeated_us + _MARGIN_US else -1
         self.replay_first()
         return score == _REMEMBERS
@@ -55,11 +64,15 @@ class NewInputTimer(Timer):
         self.rotation.launch(0)
         self._device.synchronize()
 
+    def _shifted(self) -> Iterator[tuple[str, Tensor]]:
+        """Shifted values keep their distribution, and the order that a branch predictor learns."""
+        for name, tensor in self._inputs.items():
+            shift = self._shift if tensor.is_floating_point() and tensor.dim() else 0
+            yield name, as_integers(tensor).roll(shift).view(tensor.dtype) if shift else tensor
+
     def _launch_us(self, evict: bool) -> float:
         device, rotation = self._device, self.rotation
-        # Shifted values keep their distribution, and the order that a branch predictor learns.
-        for name, tensor in self._inputs.items():
-            shifted = tensor.roll(self._shift) if tensor.is_floating_point() else tensor
+        for name, shifted in self._shifted():
             rotation.write_first_copy({name: shifted})
         rotation.forget(0)
         if not isinstance(device, Accelerator):

@@ -13,16 +13,23 @@ from xbench.stats.intervals import median_interval
 from xbench.stats.verdicts import speedup
 
 _NOISY = 0.02
-_ABOVE_CEILING = 1.1
+_ABOVE_CEILING, _ABOVE_ROOFLINE = 1.1, 1.05
 
 
 @dataclass
 class Ceilings:
-    """The copy and the empty launch of one device."""
+    """Of one device, for one case."""
 
     copy: Sampler | None = None
     empty: Sampler | None = None
+    one_way: Sampler | None = None
+    """A read or a write of as many bytes, for an op that does little of the other."""
+    tflop_per_s: float | None = None
     problems: list[str] = field(default_factory=list)
+
+    @property
+    def samplers(self) -> list[Sampler]:
+        return [each for each in (self.copy, self.empty, self.one_way) if each is not None]
 
 
 @dataclass
@@ -69,6 +76,10 @@ def add_timing(result: Result, measured: Measured, settings: Settings) -> None:
         result.gb_per_s = result.bytes / timing.median_us / 1e3
     if timing.copy_us is not None:
         result.ceiling_share = timing.copy_us / timing.median_us
+    memory_us = min(
+        filter(None, [timing.copy_us, _median_us(measured.ceilings.one_way)]), default=0
+    )
+    _add_roofline(result, timing.median_us, memory_us, measured.ceilings.tflop_per_s)
 
     warnings = [*method.warnings, *measured.conditions.warnings]
     if not measured.interleaved:
@@ -77,12 +88,26 @@ def add_timing(result: Result, measured: Measured, settings: Settings) -> None:
         warnings.append(advice.few_rounds(len(samples_us), interval.confidence))
     elif interval.high - interval.low > 2 * _NOISY * interval.median:
         warnings.append(advice.noisy(settings.iters is not None))
-    if (result.ceiling_share or 0) > _ABOVE_CEILING:
+    if result.roofline_limit == "compute" and (result.roofline_share or 0) > _ABOVE_ROOFLINE:
+        warnings.append(advice.ABOVE_PRODUCT)
+    if memory_us > _ABOVE_CEILING * timing.median_us:
         warnings.append(advice.above_ceiling(method.cache))
     warnings += map(advice.no_ceiling, measured.ceilings.problems[:1])
     if settings.profile:
         warnings.append(advice.PROFILED)
     result.warnings += warnings
+
+
+def _add_roofline(result: Result, time_us: float, memory_us: float, peak: float | None) -> None:
+    compute_us = 0.0
+    if result.flops:
+        result.tflop_per_s = result.flops / time_us / 1e6
+        if peak is None:
+            return
+        compute_us = result.flops / peak / 1e6
+    if memory_us:
+        result.roofline_share = max(compute_us, memory_us) / time_us
+        result.roofline_limit = "compute" if compute_us > memory_us else "memory"
 
 
 def add_speedups(results: list[Result], baseline: str) -> None:

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from xbench.dtypes import FACTS
 from xbench.errors import Wrong
-from xbench.measure.check.bits import as_integers, poison, same_bits
 from xbench.measure.check.returned import PLAIN, name_outputs, unpacked
 from xbench.measure.devices.base import ROTATION_CACHES, LiveDevice
 from xbench.measure.session import Kernel
+from xbench.ops.bits import as_integers, poison, same_bits
 from xbench.ops.interface import Operand, Tensors
+from xbench.ops.strides import write
 from xbench.schema.result import Cache
 
 GUARD_BYTES = 4096
@@ -23,7 +25,7 @@ class GuardedCopies:
     """The copies of one operand in one allocation, with guard bands between them."""
 
     def __init__(self, operand: Operand, copies: int, guard: int, device: torch.device) -> None:
-        size = operand.bytes
+        size = operand.span_bytes
         stride = -(-size // _ALIGNMENT) * _ALIGNMENT + GUARD_BYTES
         total_bytes = _ALIGNMENT + GUARD_BYTES + copies * stride
         raw = torch.empty(total_bytes, dtype=torch.uint8, device=device)
@@ -34,7 +36,14 @@ class GuardedCopies:
         self._before.fill_(guard)
         self._after.fill_(guard)
         typed = slots.view(getattr(torch, operand.dtype))
-        self.stacked: Tensor = typed[:, : size // typed.element_size()].view(copies, *operand.shape)
+        if operand.strides is None:
+            stacked = typed[:, : size // typed.element_size()].view(copies, *operand.shape)
+        else:
+            slots.fill_(guard)
+            stacked = typed.as_strided(
+                (copies, *operand.shape), (typed.stride(0), *operand.strides)
+            )
+        self.stacked: Tensor = stacked
         """Every copy at once, along a new first axis."""
         # Detached, so that no library takes a copy for a view of something larger.
         self.copies: list[Tensor] = [copy.detach() for copy in self.stacked]
@@ -76,9 +85,10 @@ class Rotation:
     ) -> None:
         moved_bytes = sum(operand.bytes for operand in (*inputs.values(), *outputs.values()))
         self.kernel, self.cache, self._overwrites = kernel, cache, overwrites or {}
-        self.copies = count_copies(moved_bytes, device, cache, kernel.in_place)
+        self.in_place = kernel.in_place or any(operand.mutable for operand in inputs.values())
+        self.copies = count_copies(moved_bytes, device, cache, self.in_place)
         full = cache == "hot" or self.copies * moved_bytes >= ROTATION_CACHES * device.cache_bytes
-        self.repeatable = full and not kernel.in_place
+        self.repeatable = full and not self.in_place
         """Whether a copy may be launched again without an eviction or a restore in between."""
 
         self._device, self._inputs, self._outputs = device.torch_device, inputs, outputs
@@ -116,25 +126,28 @@ class Rotation:
     def restore(self) -> None:
         for name, tensor in self._loaded.items():
             # Through .data, as a kernel would write: the tensor's version does not change.
-            self._buffers[name].stacked.data.copy_(tensor)
+            write(self._buffers[name].stacked.data, tensor)
 
     def write_first_copy(self, inputs: Tensors) -> None:
         """Until the next restore, or until the loaded inputs are written again."""
         for name, tensor in inputs.items():
-            self._buffers[name].copies[0].data.copy_(tensor)
+            write(self._buffers[name].copies[0].data, tensor)
 
     def restore_if_in_place(self) -> None:
-        if self.kernel.in_place:
+        if self.in_place:
             self.restore()
 
     def poison_inputs(self) -> None:
         """Until the next restore, so that work which runs too early shows in the outputs."""
-        for name in self._inputs:
-            poison(self._buffers[name].stacked)
+        for name, operand in self._inputs.items():
+            # A poisoned index would fault the device.
+            if FACTS[operand.dtype].eps:
+                poison(self._buffers[name].stacked)
 
     def poison_outputs(self, copies: Sequence[int]) -> None:
-        """An in-place kernel's outputs are its inputs, so restore them after this."""
+        """But not one that is an input, or a view of one."""
         everything = len(copies) == self.copies
+        inputs = {self._buffers[k].stacked.untyped_storage().data_ptr() for k in self._inputs}
         if everything:
             for name in self.kernel.buffers:
                 poison(self._buffers[name].stacked)
@@ -142,7 +155,8 @@ class Rotation:
             launched = self._returned[copy] is not _NOT_LAUNCHED
             outputs = self.outputs(copy) if launched else self._operands[copy]
             for name in self._outputs:
-                if name in outputs and not (everything and name in self.kernel.buffers):
+                done = name not in outputs or (everything and name in self.kernel.buffers)
+                if not done and outputs[name].untyped_storage().data_ptr() not in inputs:
                     poison(outputs[name])
 
     def forget(self, copy: int | None = None) -> None:
@@ -188,8 +202,9 @@ class Rotation:
             if buffer.guards_changed():
                 raise Wrong(f"it wrote out of bounds, into the guard band beside {name}")
         for name, tensor in self._loaded.items():
-            stacked = self._buffers[name].stacked
-            check_input_kept(name, stacked, tensor, self.kernel, self._outputs, self._overwrites)
+            if not self._inputs[name].mutable:
+                now = self._buffers[name].stacked
+                check_input_kept(name, now, tensor, self.kernel, self._outputs, self._overwrites)
 
 
 def check_input_kept(

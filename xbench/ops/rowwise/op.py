@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from xbench.errors import UsageError
 from xbench.ops.bound import Expected
-from xbench.ops.interface import OpCase, Operand, Operation, Tensors
+from xbench.ops.interface import OpCase, Operand, Operation, Signature, Tensors
 from xbench.ops.rowwise.hard_cases import hard_cases
 from xbench.schema.case import Case
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Compute = Callable[[], Mapping[str, Expected]]
+_OVERWRITES = {"y": "x", "residual_out": "residual"}
 
 
 class Fold(NamedTuple):
@@ -65,6 +66,14 @@ class Op(Operation):
         # So that a plugin needs no name but `xbench.Op`.
         Operand = Operand
 
+    def outputs(self, case: Case) -> dict[str, Operand]:
+        """In the order in which a function returns them."""
+        return {"y": Operand(case.shape, case.dtype)}
+
+    def bytes_moved(self, case: Case) -> int:
+        operands = [*self.inputs(case).values(), *self.outputs(case).values()]
+        return sum(operand.bytes for operand in operands)
+
     @abstractmethod
     def reference(self, case: Case, rows: Rows) -> Mapping[str, Tensor | Expected]:
         """The exact outputs for a block of rows. A bare tensor gets the default bound."""
@@ -95,7 +104,10 @@ class Op(Operation):
     ) -> Iterator[Case]:
         return hard_cases(self, dtypes, given, varied)
 
-    def for_case(self, case: Case) -> OpCase:
+    def for_case(self, case: Case, signature: Signature | None = None) -> OpCase:
         from xbench.ops.rowwise.op_case import RowwiseCase
 
-        return RowwiseCase(self, case)
+        if signature is None:
+            operands = self.inputs(case), self.outputs(case)
+            signature = Signature(*operands, self.bytes_moved(case), _OVERWRITES)
+        return RowwiseCase(self, case, signature)

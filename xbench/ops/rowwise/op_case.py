@@ -2,32 +2,35 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from xbench.dtypes import FACTS
-from xbench.errors import UsageError
+from xbench.errors import UsageError, Wrong
 from xbench.ops.bound import Expected, default_bound, float64_device, integer_bound
-from xbench.ops.interface import InputSet, Layout, OpCase, OutputPart, ReferenceCache, Tensors
+from xbench.ops.diagnosis import Mismatch, likely_causes
+from xbench.ops.interface import Checking, InputSet, OpCase, Signature, Tensors
 from xbench.ops.rowwise.blocks import Block, blocks
-from xbench.ops.rowwise.diagnosis import Mismatch, likely_causes
+from xbench.ops.rowwise.comparison import OutputPart, compare
 from xbench.ops.rowwise.inputs import make_tensor, row_descriptions
 from xbench.ops.rowwise.op import Compute, Op, Rows, reduced_axis
-from xbench.ops.rowwise.views import views
+from xbench.ops.rowwise.replayed_bound import with_replays
 from xbench.schema.case import Case
+from xbench.schema.result import OutputError
 
 _ROWS_ALONE = 4
 
 
 class RowwiseCase(OpCase):
     op: Op
-    overwrites = {"y": "x", "residual_out": "residual"}
+    _has_default_bound = False
 
-    def __init__(self, op: Op, case: Case) -> None:
-        super().__init__(op, case)
+    def __init__(self, op: Op, case: Case, signature: Signature) -> None:
+        super().__init__(op, case, signature)
         self._fold = op.fold(case)
         self.shrink_steps = 1 + len(case.shape)
 
@@ -35,43 +38,65 @@ class RowwiseCase(OpCase):
         maker = float64_device(device)
         return {k: make_tensor(input_set, k, self._fold, maker).to(device) for k in self.inputs}
 
-    def expected(
-        self,
-        inputs: Tensors,
-        outputs: Tensors,
-        input_set: InputSet | None,
-        habits: frozenset[str],
-        cache: ReferenceCache,
-    ) -> Iterator[OutputPart]:
+    def check(self, outputs: Tensors, checking: Checking) -> dict[str, OutputError]:
+        try:
+            return compare(self._parts(outputs, checking, traced=False), outputs, checking)
+        except Wrong:
+            if not self._has_default_bound:
+                raise
+        # The replays take many times as long, and what the quick bound passes, they would too.
+        return compare(self._parts(outputs, checking, traced=True), outputs, checking)
+
+    def _parts(self, outputs: Tensors, checking: Checking, traced: bool) -> Iterator[OutputPart]:
+        inputs, cache = checking.inputs, checking.cache
         device = float64_device(next(iter(inputs.values())).device)
         shared = {k: v.to(device).double() for k, v in inputs.items() if self.inputs[k].shared}
 
+        def keep(key: Hashable, found: Mapping[str, Expected]) -> None:
+            cache.keep_if_room(key, found, sum(each.size_bytes for each in found.values()))
+
         def once(block: Block, compute: Compute) -> Mapping[str, Expected]:
-            if (found := cache.get((block, "part"))) is None:
-                cache.keep_if_room((block, "part"), found := compute())
+            found: Mapping[str, Expected] | None = cache.get((block, "part"))
+            if found is None:
+                keep((block, "part"), found := compute())
             return found
 
         for block in blocks(self._fold, device):
             got = {name: block.rows(tensor, device) for name, tensor in outputs.items()}
-            if (found := cache.get(block)) is None:
+            if (found := cache.get((block, traced))) is None:
                 given = {k: block.rows(v, device) for k, v in inputs.items() if k not in shared}
-                rows = Rows({**given, **shared}, got, habits, functools.partial(once, block))
-                found = {
-                    name: self._bounded(name, value, got[name])
-                    for name, value in self.op.reference(self.case, rows).items()
-                }
+                rows = Rows(given | shared, got, checking.habits, functools.partial(once, block))
+                found = self._expected(rows, got, checking if traced else None)
                 if not rows.depends_on_backend:
-                    cache.keep_if_room(block, found)
+                    keep((block, traced), found)
             for name, expected in found.items():
                 index = functools.partial(block.index, shape=self.outputs[name].shape)
-                hints = functools.partial(self._hints, input_set, block, got[name], expected.value)
+                hints = functools.partial(
+                    self._hints, checking.input_set, block, got[name], expected.value
+                )
                 yield OutputPart(name, got[name], expected, index, hints)
 
-    def _bounded(self, name: str, value: Tensor | Expected, got: Tensor) -> Expected:
-        if isinstance(value, Expected):
-            return value
-        bound = default_bound if FACTS[self.outputs[name].dtype].eps else integer_bound
-        return bound(value.double().view_as(got), self.case.dtype, self._fold.width)
+    def _expected(self, rows: Rows, got: Tensors, traced: Checking | None) -> dict[str, Expected]:
+        found, defaults = {}, {}
+        for name, value in self.op.reference(self.case, rows).items():
+            if isinstance(value, Expected):
+                found[name] = value
+                continue
+            is_float = FACTS[self.outputs[name].dtype].eps > 0
+            bound = default_bound if is_float else integer_bound
+            found[name] = bound(
+                value.double().view_as(got[name]), self.case.dtype, self._fold.width
+            )
+            if is_float:
+                self._has_default_bound, defaults[name] = True, found[name]
+        if traced is None or not defaults:
+            return found
+
+        def reference(inputs: Tensors) -> list[Tensor]:
+            outputs = self.op.reference(self.case, Rows(inputs, got, traced.habits))
+            return [cast(Tensor, outputs[name]).view_as(got[name]) for name in defaults]
+
+        return {**found, **with_replays(defaults, reference, rows.inputs, traced)}
 
     def _hints(self, input_set: InputSet | None, block: Block, *tensors: Tensor) -> list[str]:
         mismatch = Mismatch(*tensors)
@@ -91,9 +116,6 @@ class RowwiseCase(OpCase):
         kinds = len(row_descriptions(InputSet(self, seed, hard=True), self._fold))
         rows = self._fold.outer * self._fold.inner
         return [InputSet(self, seed, number, hard=True) for number in range(0, kinds, rows)]
-
-    def views(self) -> list[Layout]:
-        return list(views(self.inputs))
 
     def smallest_batch(self) -> OpCase | None:
         if self._fold.outer * self._fold.inner < 2:

@@ -25,7 +25,8 @@ from xbench.measure.devices.base import DemoDevice, LiveDevice
 from xbench.measure.kernel_session import load_own_kernels
 from xbench.measure.session import Method, Session
 from xbench.measure.timing.rotation import Rotation
-from xbench.ops.interface import OpCase, Tensors
+from xbench.ops.interface import OpCase, Signature, Tensors
+from xbench.ops.precision import products_in
 from xbench.ops.registry import find_op
 from xbench.protocol.plan import Entry, Settings
 from xbench.schema.case import Case
@@ -104,8 +105,10 @@ class _Row:
     def load(self) -> dict[str, Any]:
         """The backend's fields."""
         with self._users_code():
-            for file in self._start.op_files:
-                find_op(file)
+            # What an op's file sets must not apply to this row alone.
+            with products_in(self._start.settings.precision):
+                for file in self._start.op_files:
+                    find_op(file)
             self._backend = load_plugin(backend_of(self._start.entry))
             if isinstance(self._backend, FunctionInFile):
                 self._backend = self._backend.model_copy(update={"alone": True})
@@ -119,12 +122,14 @@ class _Row:
             taken = set(filter(self._backend.takes, parameters))
             return device.record.vendor, emulated, self._backend.software(self._context), taken
 
-    def prepare(self, case: Case, seed: int) -> tuple[dict[str, object], tuple[str, ...]]:
+    def prepare(
+        self, case: Case, signature: Signature, seed: int
+    ) -> tuple[dict[str, object], tuple[str, ...]]:
         """The session's attributes, and the backend's habits."""
         assert self._device is not None
         entry, backend = self._start.entry, self._backend
         with self._users_code():
-            self._op_case = find_op(case.op).for_case(case)
+            self._op_case = find_op(case.op).for_case(case, signature)
             backend.check_op(case.op)
             job = Job(self._op_case, self._device, self._context, entry.label, seed, entry.variant)
             session = self._stack.enter_context(backend.prepare(job))

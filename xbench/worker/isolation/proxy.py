@@ -149,7 +149,8 @@ class IsolatedBackend(Backend):
 
     def prepare(self, job: Job) -> Session:
         self.process.open()
-        facts, self.habits_by_case[job.case] = self.process.call("prepare", job.case, job.seed)
+        arguments = job.case, job.op_case.signature, job.seed
+        facts, self.habits_by_case[job.case] = self.process.call("prepare", *arguments)
         return _RemoteSession(self.process, job.device, facts)  # type: ignore[abstract]
 
 

@@ -28,7 +28,7 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
         # A profiler may follow only one process, and a profiled row's time is not to be trusted.
         wanted = entries if plan.cases and not plan.settings.profile else []
         # Another process could not load an op that was given as an object.
-        if any(is_object(case.op, plan.op_files) for case in plan.cases[:1]):
+        if any(is_object(case.op) for case in plan.cases[:1]):
             wanted = []
         self.by_label = {
             entry.label: RowProcess(entry, plan, context, server)

@@ -104,3 +104,11 @@ def _small(block: Mismatch, row: int) -> str | None:
             f"the row is off by only {float(error):.1g} of its size, as when a step loses precision"
         )
     return None
+
+
+def bias_cause(bias: float) -> str:
+    return (
+        "towards zero, as when truncating instead of rounding, or dividing a sum by too little"
+        if bias < 0
+        else "away from zero, as when rounding up, or leaving part of a sum out"
+    )
