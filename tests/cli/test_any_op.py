@@ -95,7 +95,7 @@ def test_a_program_gets_the_sizes_and_the_files(tmp_path):
         [backends.product]
         command = ["python", "product.py", "{m}", "{n}", "{k}", "{inputs}", "{outputs}"]
         reads = "regex"
-        pattern = 'took (\\d+) us'
+        pattern = 'took (?P<time>\\d+) us'
         unit = "us"
         ops = ["matmul"]
         dtypes = ["float32"]
@@ -144,7 +144,7 @@ def test_a_users_row_wise_op_keeps_a_name_and_flags_that_are_now_ours(tmp_path):
     write(tmp_path / "mine.py", text.replace("beta: float = 1.0", added))
     write(
         tmp_path / "xbench.toml",
-        '[backends.a]\ncommand = ["true", "{theta}"]\nops = ["matmul", "rope2"]',
+        '[backends.a]\ncommand = ["true", "{theta}"]\nops = ["matmul", "rotary"]',
     )
     flags = ("--shape", "4x64", "--size", 3, "--precision", "high", *CPU, *QUICK)
     report = compare("mine.py", *flags, "--backends", "mine.py:my_swiglu", cwd=tmp_path)
@@ -213,3 +213,40 @@ def test_a_built_in_op_on_a_gpu(op):
         ]
         assert row["roofline_share"] > 0 and "could not be timed" not in " ".join(row["warnings"])
     assert xbench("check", op, "--backends", "torch").returncode == 0
+
+
+@pytest.mark.parametrize("where", [("--hosts", "far"), ("--ray", "local")])
+def test_the_op_and_what_it_imports_go_to_other_machines(tmp_path, where):
+    write(tmp_path / "norm.py", NORM)
+    write(tmp_path / "op.py", "from norm import make_inputs, reference")
+    write(tmp_path / "xbench.toml", '[hosts.far]\nlauncher = ["env"]')
+    flags = ("--size", "cols=8,24", "--backends", "norm.py:sound,norm.py:no_tail", *CPU, *QUICK)
+    rows = compare("op.py", *flags, "--size", "cols=12", *where, status=1, cwd=tmp_path)["results"]
+    assert [row["status"] for row in rows] == ["ok"] * 5 + ["wrong"]
+
+
+def test_a_demo_gets_a_flag_for_each_size(tmp_path):
+    demo = write(
+        tmp_path / "demo",
+        """\
+        #!/usr/bin/env python
+        import argparse, json, numpy as np
+        parser = argparse.ArgumentParser()
+        for flag in ("m", "n", "k", "iters"):
+            parser.add_argument(f"--{flag}", type=int)
+        for flag in ("inputs", "outputs"):
+            parser.add_argument(f"--{flag}")
+        parser.add_argument("--describe", action="store_true")
+        args, _ = parser.parse_known_args()
+        if args.outputs:
+            a, b = (np.fromfile(f"{args.inputs}/{name}.bin", np.float32) for name in "ab")
+            (a.reshape(args.m, args.k) @ b.reshape(args.k, args.n)).tofile(f"{args.outputs}/y.bin")
+        about = {"ops": ["matmul"], "dtypes": ["float32"], "vendor": "cpu"}
+        times = {"samples_us": [2.0] * (args.iters or 1), "method": "clock"}
+        print(json.dumps({"device": "cpu", **(about if args.describe else times)}))
+        """,
+    )
+    demo.chmod(0o755)
+    flags = ("--size", "m=3,n=5,k=7", "--dtype", "fp32", "--backends", demo, *CPU, *QUICK)
+    (row,) = compare("matmul", *flags)["results"]
+    assert (row["status"], row["flops"]) == ("ok", 210), row["reason"]

@@ -218,3 +218,11 @@ def test_any_report_fits_100_columns_and_is_only_text(rows):
 def test_a_row_says_which_of_its_librarys_kernels_ran():
     text = table(TORCH, timed("liger", 30, against=TORCH, implementation="CuTe DSL"))
     assert "liger: implementation. CuTe DSL" in prose(text)
+
+
+def test_hosts_that_made_different_inputs_are_named():
+    def on(device, digest):
+        return timed("torch", 5.0, device=device, check=Check(inputs_digest=digest))
+
+    assert "different inputs" not in render(report(on("gpu", "a"), on("cpu", "a")), "table")
+    assert "made different inputs" in render(report(on("gpu", "a"), on("cpu", "b")), "table")

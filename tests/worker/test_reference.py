@@ -1,6 +1,7 @@
 """The op's reference is no backend's code: not its time, not its errors, and not run for each."""
 
 import pytest
+import torch
 
 import xbench
 from tests.support.command import QUICK, compare, strict_json
@@ -56,7 +57,7 @@ def statuses(op, backends, **params):
     return [row.status for row in xbench.compare(op, backends, (8, 64), **quick, **params).results]
 
 
-@pytest.mark.parametrize(("reads_outputs", "calls"), [(False, 2), (True, 5)])
+@pytest.mark.parametrize(("reads_outputs", "calls"), [(False, 3), (True, 6)])
 def test_a_reference_runs_once_an_input_set_unless_it_reads_the_outputs(reads_outputs, calls):
     seen = []
 
@@ -67,7 +68,9 @@ def test_a_reference_runs_once_an_input_set_unless_it_reads_the_outputs(reads_ou
             return {"x": self.Operand(case.shape, case.dtype)}
 
         def reference(self, case, rows):
-            seen.append(reads_outputs and rows.outputs)
+            # Before `wrong` there is one more call, and then replays on tensors of another class.
+            if type(rows.inputs["x"]) is torch.Tensor:
+                seen.append(reads_outputs and rows.outputs)
             return {"y": rows.inputs["x"] * 2}
 
     backends = [lambda x: x + x, lambda x: x * 3, lambda x: x * 2]

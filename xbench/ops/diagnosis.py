@@ -49,7 +49,7 @@ def _by_column(block: Mismatch, row: int) -> str | None:
     if fits and float(factors.std()) > 0.01:
         return "each column is off by its own factor, as when a weight or scale is misapplied"
     offsets = (got - value).median(0).values
-    room = 2 * (bound + bound.amax(0)) + got.abs() * FACTS["bfloat16"].eps
+    room = 2 * (bound + bound.amax(0)) + offsets.abs() * FACTS["bfloat16"].eps
     if ((got - value - offsets).abs() <= room).all() and offsets.std() > _GROSS * bound.median():
         return "each column is off by its own amount, as when a bias is misapplied"
     return None

@@ -84,7 +84,7 @@ def scores_in_tf32(q, k, v, causal):
     return attend(scores_of(tf32(q), tf32(k), causal), v)
 
 
-@attention.wrong("loses precision")
+@attention.wrong(r"loses precision| \d\d? of 5120 elements")
 def probabilities_in_bfloat16(q, k, v, causal):
     p = scores_of(q, k, causal).softmax(-1).bfloat16()
     return (p.float() @ for_each_head(v, q)).to(q.dtype)

@@ -18,6 +18,9 @@ _SCORE_SIGMAS = 4.0
 # or an approximate function moves every element one way.
 _BIAS_SIGMAS, _BIAS_SIGMAS_32 = 0.2, 1.0
 _FEWEST_ROWS = 4
+# Rounding to nearest agrees with truncating on half of the values. After a shared factor that was
+# rounded down, it agrees on up to nine tenths.
+_TRUNCATED_SHARE, _FEWEST_VALUES, _SAMPLE_ELEMENTS = 0.97, 64, 1 << 16
 # A float32 step may flush a subnormal that a later step scales up.
 _UNDERFLOW = 2.0**-100
 NEVER = 1e9
@@ -117,9 +120,11 @@ class Limits:
         margin = _BIAS_SIGMAS if got.element_size() == 2 else _BIAS_SIGMAS_32
         # A rounded factor that the whole output shares, such as a norm, does not average out.
         margin += 3 * self.spread.net / float(total_sigma) if total_sigma else 0
-        return Comparison(
-            shares, float(shares.max()), slice_share, at, _bias(signed, margin), typical
-        )
+        bias = _bias(signed, margin)
+        if bias < 0 and got.element_size() == 2:
+            truncated = _share_truncated(got, exact.value) / _TRUNCATED_SHARE
+            bias = min(bias, -truncated) if truncated > 1 else bias
+        return Comparison(shares, float(shares.max()), slice_share, at, bias, typical)
 
     def compare_choice(self, output: Tensor, own: Tensor | None, scores: "Limits") -> Comparison:
         """An index is right if its score is as good as the exact index's, within the noise."""
@@ -194,6 +199,20 @@ def _worst_slice(squares: Tensor, typical: float) -> tuple[float, tuple[int, int
             if (share := float(mean.sqrt()) / _SLICE_SIGMAS) > worst[0]:
                 worst = share, (axis, int(index))
     return worst
+
+
+def _share_truncated(got: Tensor, value: Tensor) -> float:
+    """The share that is the exact value cut short, which the spread of earlier steps can hide."""
+    some = slice(None, None, value.numel() // _SAMPLE_ELEMENTS | 1)
+    got, value = got.flatten()[some], value.flatten()[some]
+    nearest = value.to(got.dtype)
+    inexact = (nearest != value) & nearest.isfinite() & (value.abs() >= torch.finfo(got.dtype).tiny)
+    got, value, nearest = got[inexact], value[inexact], nearest[inexact]
+    goes_up = nearest.abs() > value.abs()
+    if len(nearest[goes_up].float().unique()) < _FEWEST_VALUES:
+        return 0.0
+    cut = nearest.view(torch.int16) - goes_up.to(torch.int16)
+    return float((got.view(torch.int16) == cut).float().mean())
 
 
 def _bias(signed: Tensor, margin: float) -> float:

@@ -45,7 +45,8 @@ def explain(
     elif exact.is_discrete:
         hints += _off_by_one(got[wrong].double(), exact.value[wrong].double())
     else:
-        hints += _in_values(got, limits, shares, position, factor, with_rows=not _where(wrong))
+        with_rows = not _where(wrong) and int(wrong.count_nonzero()) > 1
+        hints += _in_values(got, limits, shares, position, factor, with_rows)
     if shares.numel() > 1:
         count = f"{int(wrong.count_nonzero())} of {shares.numel()} elements are wrong"
         hints.append(count + _where(wrong))
@@ -81,7 +82,9 @@ def _where(wrong: Tensor) -> str:
 def _off_by_one(got: Tensor, value: Tensor) -> list[str]:
     if len(got) > 1 and bool((got == 0).all()):
         return ["every wrong element is zero"]
-    if len(got) > 1 and bool(((got.abs() < value.abs()) & (got * value >= 0)).all()):
+    # An fp8 code's step is at most a quarter of its value.
+    lost = (value - got) * value.sign()
+    if len(got) > 1 and bool(((lost > 0) & (lost <= (value.abs() / 4).clamp_min(1))).all()):
         return ["every wrong element is nearer zero, as when truncating instead of rounding"]
     offsets = got - value
     if len(got) > 1 and bool((offsets == offsets[0]).all()):

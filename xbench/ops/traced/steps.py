@@ -135,8 +135,9 @@ def attention(
 def _softmax(x: Tensor, dim: int, half_to_float: bool, *, log: bool = False) -> Tensor:
     def part(rows: Tensor) -> Tensor:
         rows = rows.to(torch.promote_types(x.dtype, torch.float32))
-        shifted = rows - rows.amax(dim, keepdim=True)
-        total = (powers := shifted.exp()).sum(dim, keepdim=True)
+        shifted = rows - (peak := rows.amax(dim, keepdim=True))
+        # The factor is 1, with the error that exp(x − logsumexp(x)) gets from adding the peak back.
+        total = (powers := shifted.exp()).sum(dim, keepdim=True) * (peak - peak).exp()
         return (shifted - total.log() if log else powers / total).to(dtype)
 
     dtype = torch.float32 if half_to_float else x.dtype
