@@ -97,15 +97,17 @@ def compare(
     an object, those run in this process, where nothing isolates a crash.
     """
     # These keywords are newer than the plugin interface, so an op's parameter of the name wins.
-    found = _op(op)
-    output, resume, hosts, ray, size, precision = (
-        None if name in found.defaults() else params.pop(name, None)
-        for name in ("output", "resume", "hosts", "ray", "size", "precision")
+    folder = Selection(op=os.fspath(op)).folder if isinstance(op, str | os.PathLike) else None
+    found = None if folder else _op(op)
+    output, resume, hosts, ray, size, precision, workloads = (
+        None if found and name in found.defaults() else params.pop(name, None)
+        for name in ("output", "resume", "hosts", "ray", "size", "precision", "workloads")
     )
     given = {k: str(v) if k == "device" and v else v for k, v in params.items() if k in _SETTINGS}
     settings = planning.make_settings({**given, "precision": precision})
     selection = Selection(
-        op=found.name,
+        op=found.name if found else f"{folder}/",
+        workloads=[Path(each) for each in as_list(workloads or ())],
         sizes=_sizes(size or {}),
         shapes=_shapes(shape),
         dtypes=as_list(dtype),
@@ -114,8 +116,8 @@ def compare(
     cases, op_files = select(selection)
     tables = load_config(None if config is None else Path(config))
     entries, objects = _entries(backends, variants or {}, tables.backends)
-    plan = planning.make_plan(cases, entries, settings, op_files, tables.backends)
-    in_this_process = bool(objects) or is_object(found.name)
+    plan = planning.make_plan(cases, entries, settings, op_files, tables.backends, None, not found)
+    in_this_process = bool(objects) or bool(found and is_object(found.name))
     if in_this_process and (hosts or ray or resume):
         raise UsageError(
             "hosts, ray and resume need code that is in a file, to send it or to see whether it "

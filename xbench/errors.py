@@ -4,6 +4,7 @@ import difflib
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -15,8 +16,17 @@ class UsageError(ValueError):
 class OpError(BaseException):
     """An op's own code failed. Not an Exception, so that no handler blames a backend for it."""
 
-    def __init__(self, case: object, cause: str) -> None:
+    def __init__(self, case: Any, cause: str) -> None:
         super().__init__(f"the op's own code, not a backend, failed on {case}: {cause}")
+        self.case, self.cause = case, cause
+
+
+class TooLarge(UsageError):
+    """A case does not fit in a device's memory."""
+
+    def __init__(self, case: Any, message: str) -> None:
+        super().__init__(message)
+        self.case = case
 
 
 class Unavailable(RuntimeError):

@@ -58,6 +58,10 @@ def read(file: str) -> bytes:
     return current.contents[file]
 
 
+def kept(path: Path) -> bytes | None:
+    return current.contents.get(os.path.normpath(path.absolute())) if current else None
+
+
 def source_path(path: Path) -> Path:
     """Where to compile a source from: its own place, unless it or a header has changed."""
     file = os.path.normpath(path.absolute())

@@ -26,7 +26,7 @@ def test_a_reference(name, dtype, device):
     with torch.no_grad(), products_in("float32"):
         inputs = InputSet(op_case, 0).tensors(torch.device(device))
         copies = {key: copy_as(operand, inputs[key]) for key, operand in op_case.inputs.items()}
-        outputs = named_outputs(op, call_reference(op, copies), copies)
+        outputs = named_outputs(op, call_reference(op.reference, copies), copies)
         outputs = {key: tensor.contiguous() for key, tensor in outputs.items()}
         reference = Reference(op_case, inputs, cache=ReferenceCache(1 << 30))
 

@@ -5,9 +5,11 @@ import importlib
 import os
 import pkgutil
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from xbench import snapshot
 from xbench.backends import libraries, own
 from xbench.backends.base import Backend
 from xbench.backends.native.launcher import vendor_of
@@ -16,8 +18,12 @@ from xbench.backends.user.function import FunctionInFile
 from xbench.backends.user.program import program_backend
 from xbench.backends.user.source import SourceFile
 from xbench.errors import UsageError, unknown
-from xbench.protocol.plan import Entry, file_of
+from xbench.protocol.plan import MODEL_CLASS, Entry, file_of
 from xbench.schema.config import PLACEHOLDER, ProgramConfig
+
+
+class SolutionFolder(Backend):
+    """The runner pairs its files with the problems, and a worker loads each in its turn."""
 
 
 @functools.cache
@@ -47,6 +53,8 @@ def find_backend(spec: str, configured: Iterable[str] = ()) -> Backend:
     """
     if spec in named_backends():
         return named_backends()[spec]
+    if os.path.isdir(spec):  # noqa: PTH112 (pathlib raises for a name that is too long)
+        return SolutionFolder(name=spec)
     if (path := file_of(spec)) is None:
         if os.path.isfile(spec):  # noqa: PTH113 (pathlib raises for a name that is too long)
             raise UsageError(f"unknown backend {spec!r}. To run that file, write ./{spec}.")
@@ -71,10 +79,24 @@ def load_plugin(backend: Backend) -> Backend:
     return backend.load() if isinstance(backend, plugin.Plugin) else backend
 
 
+def _is_model_solution(path: Path, runnable: bool) -> bool:
+    """An executable script is a demo. Some file systems mark every file as executable."""
+    with suppress(OSError):
+        text = snapshot.kept(path) or path.read_bytes()
+        return MODEL_CLASS.encode() in text and not (runnable and text.startswith(b"#!"))
+    return False
+
+
 def _backend_of_file(spec: str, path: Path) -> Backend:
     from xbench.toolchain.source import source_target
 
     runnable = os.access(path, os.X_OK)
+    if path.suffix == ".json":
+        from xbench.backends.user.solution import SolutionFile
+
+        return SolutionFile(name=spec, path=path.absolute())
+    if path.suffix == ".py" and _is_model_solution(path, runnable):
+        return FunctionInFile(name=spec, path=path.absolute(), attribute=MODEL_CLASS, tunable=False)
     if path.suffix == ".py" and not runnable:
         raise UsageError(f"say which function of {path} to run, as in {path}:my_kernel.")
     try:

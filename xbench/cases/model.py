@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from xbench.cases.model_families import FIXED_EPS, NORMS
-from xbench.cases.text_files import read_text
 from xbench.errors import UsageError, listed, warn
+from xbench.text_files import read_text
 
 DECODE_TOKENS = (1, 8, 32, 128)
 PREFILL_TOKENS = (512, 2048, 8192)

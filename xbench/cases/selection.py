@@ -1,17 +1,20 @@
 """The cases that a command's flags ask for."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xbench.cases.model import DECODE_TOKENS, PREFILL_TOKENS, read_model
+from xbench.cases.problems import definition_cases, folder_cases, has_workloads, read_workloads
 from xbench.cases.spreadsheet import Flags, read_spreadsheet
 from xbench.cases.suite import find_suites
 from xbench.cases.sweep import Shape, combinations, default_dtypes, distinct, product, sweep
 from xbench.dtypes import DTYPES, parse_dtype
 from xbench.errors import UsageError, listed, unknown, warn
 from xbench.ops.interface import INDEX_LIMIT, Operation
+from xbench.ops.problems.definition import DefinitionOp
 from xbench.ops.registry import all_ops, defining_file, find_op
 from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case, as_list
@@ -44,6 +47,13 @@ class Selection:
     shapes_file: Sequence[Path] | Path = ()
     model: Sequence[Path] | Path = ()
     inputs: Sequence[Path] = ()
+    workloads: Sequence[Path] = ()
+
+    @property
+    def folder(self) -> Path | None:
+        """Of problems, where `op` names one."""
+        is_folder = self.op and self.op not in all_ops() and os.path.isdir(self.op)  # noqa: PTH112
+        return Path(str(self.op)) if is_folder else None
 
     def given(self, *flags: str) -> list[str]:
         fields = {"shape": "shapes", "shapes": "shapes_file", "dtype": "dtypes", "size": "sizes"}
@@ -61,7 +71,10 @@ class Selection:
 
     @property
     def names_sizes(self) -> bool:
-        return bool(self.given(*_SOURCES, "shape", "size", *_AXIS_FLAGS))
+        if self.folder or self.given(*_SOURCES, "shape", "size", *_AXIS_FLAGS):
+            return True
+        op = None if self.op is None else find_op(self.op)
+        return isinstance(op, DefinitionOp) and has_workloads(op, self.workloads)
 
     @property
     def varied(self) -> list[str]:
@@ -75,8 +88,17 @@ def select(selection: Selection) -> tuple[list[Case], list[str]]:
     """The cases, and the users' files that define their ops."""
     if len(sources := selection.given(*_SOURCES)) > 1:
         raise UsageError(f"{sources[0]} and {sources[1]} both give the cases: use one.")
+    if selection.folder is not None:
+        if flags := selection.given(*_SOURCES, "shape", *_AXIS_FLAGS):
+            raise UsageError(
+                f"the problems of a folder differ, so {flags[0]} fits none: use --size."
+            )
+        params = {**selection.params, **selection.sizes}
+        return folder_cases(selection.folder, selection.workloads, selection.dtypes, params), []
     op = None if selection.op is None else find_op(selection.op)
     op_files = [file] if op and (file := defining_file(op.name)) else []
+    if selection.workloads and not isinstance(op, DefinitionOp):
+        raise UsageError("--workloads goes with a Definition's JSON file, or a folder of them.")
     selection = _with_sizes_as_params(selection, op)
     if selection.suite:
         suites = [suite for text in as_list(selection.suite) for suite in find_suites(text)]
@@ -91,6 +113,12 @@ def select(selection: Selection) -> tuple[list[Case], list[str]]:
         return distinct(c for path in models for c in _from_model(path, op, selection)), op_files
     if op is None:
         raise UsageError(f"name an op ({', '.join(all_ops())}), or a --suite.")
+    if isinstance(op, DefinitionOp):
+        _refuse_beside("a Definition", selection.given("shape"))
+        if not selection.inputs:
+            own = definition_cases(op, selection.workloads, selection.dtypes, selection.params)
+            return own, op_files
+        op.workloads = read_workloads(op, selection.workloads)
     if selection.inputs:
         return _from_captured(op, selection), op_files
     shapes = selection.shapes or [()] if isinstance(op, TracedOp) else _shapes(selection)
@@ -119,6 +147,8 @@ def _with_sizes_as_params(selection: Selection, op: Operation | None) -> Selecti
 
 def select_hard(selection: Selection) -> tuple[list[Case], list[str]]:
     """For `xbench check`: every dtype and the op's hard sizes, unless the flags give them."""
+    if selection.folder is not None:
+        return select(selection)
     op = None if selection.op is None else find_op(selection.op)
     if not selection.given(*_SOURCES, "dtype"):
         dtypes = op.default_dtypes(hard=True) if isinstance(op, TracedOp) else DTYPES

@@ -11,12 +11,12 @@ from pathlib import Path
 from xbench.cases import spreadsheet_cells as cells
 from xbench.cases.spreadsheet_columns import AXES, Columns, meanings, word_of
 from xbench.cases.sweep import Shape, check_count, default_dtypes, product, sweep
-from xbench.cases.text_files import read_text
 from xbench.errors import UsageError, listed, warn
 from xbench.ops.interface import Operation
 from xbench.ops.registry import all_ops, find_op, is_op_file
 from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case
+from xbench.text_files import read_text
 
 _DELIMITERS = ",;\t|"
 _HOW = "Name its columns `shape`, or `batch`, `seq` and `hidden`, or `tokens` and `hidden`."

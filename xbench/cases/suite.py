@@ -17,12 +17,12 @@ from xbench.cases.sweep import (
     sizes_of,
     sweep,
 )
-from xbench.cases.text_files import read_toml
 from xbench.errors import UsageError, explain, unknown
 from xbench.ops.interface import Operation
 from xbench.ops.registry import all_ops, builtin_ops, find_op, is_op_file
 from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case, as_list
+from xbench.text_files import read_toml
 
 FORMAT_VERSION = 1
 _FOLDER = Path(__file__).with_name("suites")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _PARAMETER = "parameter_"
 _ALIASES = {"residual": ["--add-residual"]}
 # These flags are newer than the plugin interface, so an op's parameter of the same name wins.
-_NEWER_FLAGS = {"--resume", "--hosts", "--ray", "--layouts", "--size", "--precision"}
+_NEWER_FLAGS = {"--resume", "--hosts", "--ray", "--layouts", "--size", "--precision", "--workloads"}
 _FILE = click.Path(path_type=Path)
 
 
@@ -52,6 +52,7 @@ def _case_options() -> list[click.Parameter]:
         ),
         files("--shapes", "CSV", help="Shapes from a spreadsheet."),
         files("--model", "PATH", help="The norm of a Hugging Face config.json."),
+        files("--workloads", "FILE", help="A Definition's cases, as JSON Lines."),
         files("--inputs", "FILE", help="Tensors from a .safetensors."),
     ]
 
@@ -156,4 +157,5 @@ def _selection(flags: dict[str, Any]) -> Selection:
         shapes_file=flags.pop("shapes"),
         model=flags.pop("model"),
         inputs=flags.pop("inputs"),
+        workloads=flags.pop("workloads", ()),
     )

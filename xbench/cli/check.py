@@ -33,9 +33,11 @@ def command(strict: bool, save_inputs: str, layouts: str | None = None, **flags:
     from xbench.protocol.plan import Fuzzing
 
     selection, config = flags["selection"], flags["config"]
+    files = [("--config", path) for path in config]
+    files += [("--workloads", path) for path in selection.workloads]
     fuzzing = Fuzzing(
         folder=save_inputs,
-        flags=[word for path in config for word in ("--config", str(path))]
+        flags=[str(word) for pair in files for word in pair]
         + ["--layouts", "dense"] * (layouts == "dense"),
         views=layouts != "dense",
         varied=selection.varied,

@@ -10,6 +10,8 @@ from xbench.cli.formats import show, show_table
 from xbench.ops.registry import find_op
 from xbench.protocol.plan import NOT_RUN
 from xbench.report.blocks import printable
+from xbench.report.grid import Grid
+from xbench.report.problem_set import counts_of
 from xbench.runner.reproducers import Row, by_backend_and_host
 from xbench.schema.case import Case
 from xbench.schema.report import Report
@@ -40,6 +42,8 @@ def show_check(report: Report, format_name: str) -> None:
         paragraphs += _gaps(label, rows)
         failures += _failures(label, rows)
     paragraphs += failures
+    if (grid := Grid(report)).is_problem_set and format_name != "markdown":
+        paragraphs += counts_of(grid)
     if format_name == "table":
         show_table(counts, _HEADERS, *paragraphs)
         return
@@ -61,9 +65,9 @@ def _failures(label: str, rows: list[Result]) -> Iterator[str]:
     # Another worker, on another device or after a crash, may have found the same failure.
     seen = set()
     for row in rows:
-        if (found := Reproducer.of(row)) is None or symptom(found.reason) in seen:
+        if (found := Reproducer.of(row)) is None or (row.case.op, symptom(found.reason)) in seen:
             continue
-        seen.add(symptom(found.reason))
+        seen.add((row.case.op, symptom(found.reason)))
         after = f", only after {_some(found.after)}" if found.after else ""
         text = _wrapped(f"{label}: {row.status} on {_name(found.case)}{after}. {found.reason}")
         if found.reason.startswith("on a view"):

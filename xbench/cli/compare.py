@@ -31,7 +31,8 @@ def command(strict: bool, fail_slower: float | None, **flags: Any) -> None:
     """Check and time backends over a sweep.
 
     OP is rmsnorm, layernorm, softmax, softmax_dropout, matmul, attention, rope, silu_and_mul or
-    cross_entropy; or a Python file with the functions `reference` and `make_inputs`.
+    cross_entropy; or a Python file with the functions `reference` and `make_inputs`; or a problem
+    of KernelBench, flashinfer-bench or SOL-ExecBench, or a folder of those.
     """
     from xbench.cli.running import COULD_NOT_RUN, WRONG, exit_status, run_command
     from xbench.report.gate import doubts, not_judged, slower_rows

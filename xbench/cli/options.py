@@ -56,7 +56,8 @@ _OPTIONS = [
         "--backends",
         multiple=True,
         metavar="A,B",
-        help="Names, FILE.py:FUNCTION, source files or demos, each perhaps as LABEL=…  "
+        help="Names, FILE.py:FUNCTION, source files, demos, solutions or folders of those, each "
+        "perhaps as LABEL=…  "
         "[default: all that can run here]",
     ),
     click.option(

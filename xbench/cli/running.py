@@ -46,7 +46,10 @@ def run_command(
         raise click.UsageError("--backends is empty: name some, or leave it out for all.")
     entries = planning.make_entries(items, planning.parse_variants(variants), tables.backends)
     cases, op_files = (select_hard if fuzzing else select)(selection)
-    plan = planning.make_plan(cases, entries, settings, op_files, tables.backends, fuzzing)
+    from_folder = selection.folder is not None
+    plan = planning.make_plan(
+        cases, entries, settings, op_files, tables.backends, fuzzing, from_folder
+    )
     placement = place(hosts, ray, tables.hosts)
     if dry_run:
         show_cases(cases, format_name)

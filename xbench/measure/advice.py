@@ -1,6 +1,6 @@
 """Every warning that a row can carry. Each names the likely cause and what helps."""
 
-from xbench.schema.result import CPUS_IN_USE, DEVICE_IN_USE
+from xbench.schema.result import CPUS_IN_USE, DEVICE_IN_USE, ONLY_PYTORCH
 
 GATE = (
     "A graph could not capture and replay it (does it launch on the default stream?), so it was "
@@ -40,6 +40,7 @@ ABOVE_PRODUCT = (
     "this device. It may do fewer FLOPs than were counted, as Winograd's method or a sparse mask "
     "allows: state `flops`. Or the device was busy when that product was measured."
 )
+NO_OWN_KERNEL = f"{ONLY_PYTORCH} If it defines one, the call does not use its result."
 PROFILED = "It ran under --profile: an attached profiler slows launches. Time it again without."
 SHARED_DEVICE = f"{DEVICE_IN_USE} Stop it, or choose another with --device."
 BUSY_CPUS = f"{CPUS_IN_USE} Stop them, or leave them room with --threads."
@@ -67,6 +68,13 @@ def widened(output: str, factor: float) -> str:
     return (
         f"The bound of {output} was widened {factor:g} times, as the reference, when PyTorch runs "
         "it, is outside it too. For a stricter check, write the reference's sums in float32."
+    )
+
+
+def weights_not_reached(paths: str) -> str:
+    return (
+        f"It has no parameter or buffer for {paths}, whose initial values are constant and so hide "
+        "whether it uses them. `xbench check` tries others."
     )
 
 

@@ -8,6 +8,7 @@ from xbench.errors import Wrong
 from xbench.measure import advice
 from xbench.measure.check.checker import Checker
 from xbench.measure.check.layouts import check_layout
+from xbench.measure.check.only_pytorch import only_pytorch
 from xbench.measure.devices.accelerator import Accelerator
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.session import Kernel, Method, Session
@@ -56,7 +57,8 @@ class KernelSession(Session):
         """A kernel may remember results by a version, a sum, or a few values of some inputs."""
         inputs = checker.reference.inputs
         for name, tensor in inputs.items():
-            if not tensor.is_floating_point() or tensor.numel() < 2:
+            is_fixed = checker.reference.op_case.inputs[name].fixed
+            if is_fixed or not tensor.is_floating_point() or tensor.numel() < 2:
                 continue
             at = (tensor.numel() - 1) * 3 // 7
             changed = {**inputs, name: tensor.clone()}
@@ -130,6 +132,18 @@ class KernelSession(Session):
             warnings,
             timer.overlapped_us,
         )
+
+    def warnings(self) -> list[str]:
+        rotation = self._rotation
+        found = list(rotation.kernel.warnings)
+        if rotation.kernel.is_solution:
+            rotation.restore()
+            rotation.forget(0)
+            rotation.poison_outputs((0,))
+            own = {name: rotation.copies_of(name)[0] for name in rotation.operand_names}
+            if only_pytorch(lambda: rotation.launch(0), own, lambda: rotation.outputs(0)):
+                found.append(advice.NO_OWN_KERNEL)
+        return found
 
     def profile(self, name: str) -> None:
         self._rotation.restore()

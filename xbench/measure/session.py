@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -73,6 +73,10 @@ class Session(AbstractContextManager["Session"], ABC):
     @abstractmethod
     def method(self) -> Method: ...
 
+    def warnings(self) -> list[str]:
+        """After the last check: what the row should say, beside how it was timed."""
+        return []
+
     def profile(self, name: str) -> None:
         """One launch for a profiler, inside a range of this name."""
 
@@ -98,3 +102,9 @@ class Kernel:
     """Parameters that have non-default values in this case, and that it does not take."""
     takes_views: bool = False
     """Whether it may be given inputs that are not dense."""
+    is_solution: bool = False
+    """Of a problem set, whose harness gives it only new allocations."""
+    forget_weights: Callable[[], None] | None = None
+    """Called when the inputs that are `fixed` have new values."""
+    warnings: Sequence[str] = ()
+    """It may add to these as it runs."""

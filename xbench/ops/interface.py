@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from xbench.dtypes import FACTS, Precision, parse_dtype
 from xbench.errors import UsageError, explain, unknown
 from xbench.schema.case import Case, Param, as_flags
-from xbench.schema.result import OutputError
+from xbench.schema.result import Allclose, OutputError
 
 if TYPE_CHECKING:
     import torch
@@ -48,6 +48,8 @@ class Operand:
     """In elements, for an input that a kernel gets as a view."""
     mutable: bool = False
     """An input that the op itself changes, so any kernel may."""
+    fixed: bool = False
+    """A model's weight, which a kernel may read once and keep in another form."""
 
     @property
     def bytes(self) -> int:
@@ -90,7 +92,9 @@ class Signature:
 class Parameters(BaseModel):
     """An op's parameters. Each field needs a default, and becomes a flag."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
+    )
 
 
 class Unsuitable(Exception):
@@ -104,6 +108,9 @@ class Operation(ABC):
     name: str
     optional: ClassVar[tuple[str, ...]] = ()
     """Inputs and outputs that only some cases have. A function that names one may get None."""
+
+    is_problem = False
+    """It is from one of the public problem sets."""
 
     @abstractmethod
     def inputs(self, case: Case) -> dict[str, Operand]: ...
@@ -254,6 +261,10 @@ class OpCase(ABC):
     @abstractmethod
     def check(self, outputs: Tensors, checking: Checking) -> dict[str, OutputError]:
         """Each output's error, or Wrong. Expects dense tensors of the right shape and dtype."""
+
+    def allclose(self, outputs: Tensors | None, inputs: Tensors) -> Allclose | None:
+        """For a problem of a public set, that set's own test, and how any outputs fare in it."""
+        return None
 
     def check_random(self, outputs: Tensors, earlier: Sequence[Tensors]) -> None:
         """Raise Wrong unless random outputs have the right distribution, and are new."""

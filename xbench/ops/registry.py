@@ -6,6 +6,7 @@ import inspect
 import pkgutil
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import redirect_stdout, suppress
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -14,8 +15,11 @@ from types import ModuleType
 from xbench.errors import UsageError, unknown
 from xbench.ops import builtin
 from xbench.ops.interface import Operand, Operation
+from xbench.ops.problems.definition import DefinitionOp
+from xbench.ops.problems.kernelbench import ModelOp
 from xbench.ops.rowwise.op import Op
 from xbench.ops.traced.op import TracedOp
+from xbench.protocol.problem_formats import Definition, Workload
 from xbench.user_code import describe, import_file
 
 GROUP = "xbench.ops"
@@ -98,18 +102,25 @@ def name_for(wanted: str) -> str:
 
 
 def is_op_file(text: str) -> bool:
-    return text.endswith(".py")
+    return text.endswith((".py", ".json"))
 
 
 def find_op(text: str) -> Operation:
     """The op of this name, or the one that this file defines."""
     if is_op_file(text):
-        return register(_op_in_file(Path(text)), text)
+        load = _op_in_file if text.endswith(".py") else _definition_in_file
+        return register(load(Path(text)), text)
     if text not in all_ops():
         if text in _plugins()[1]:
             raise UsageError(_plugins()[1][text])
         raise unknown("op", text, all_ops())
     return all_ops()[text]
+
+
+def with_workloads(op: Operation, workloads: Mapping[str, Workload]) -> None:
+    """Only a Definition has any."""
+    if isinstance(op, DefinitionOp):
+        op.workloads = workloads
 
 
 def _validate(op: Op) -> None:
@@ -159,11 +170,13 @@ def _traced_op(module: ModuleType, path: Path) -> TracedOp:
     if len(made) == 1:
         made[0].source = str(path)
         return made[0]
+    if inspect.isclass(values.get("Model")) and "reference" not in values:
+        return ModelOp(name_for(path.stem), module, str(path))
     if missing := [name for name in ("reference", "make_inputs") if name not in values]:
         has = f"{len(made)} of xbench.op" if made else f"no {' and no '.join(missing)}"
         raise UsageError(
             f"{path} must define the functions reference and make_inputs, or one xbench.op(…), or "
-            f"one subclass of xbench.Op with a name, but has {has}."
+            f"one subclass of xbench.Op with a name, or KernelBench's class Model, but has {has}."
         )
     return TracedOp(
         name_for(path.stem),
@@ -173,3 +186,17 @@ def _traced_op(module: ModuleType, path: Path) -> TracedOp:
         flops=values.get("flops"),
         bytes_moved=values.get("bytes_moved"),
     )
+
+
+def _definition_in_file(path: Path) -> Operation:
+    from xbench.text_files import read_text
+
+    return _definition(read_text(path), path)
+
+
+@functools.lru_cache(maxsize=16)
+def _definition(text: str, path: Path) -> Operation:
+    from xbench.text_files import parse_json, validated
+
+    definition = validated(parse_json(text, path), Definition, path)
+    return DefinitionOp(name_for(definition.name), definition, str(path))

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from xbench.protocol.plan import Entry, Frozen, Plan, file_of
+from xbench.protocol.plan import Entry, Frozen, Plan, Problem, file_of
+from xbench.protocol.problem_formats import SavedInput, Workload
 
 _CHUNK_BYTES = 1 << 20
 
@@ -47,6 +48,19 @@ def with_paths(plan: Plan, move: Callable[[str], str]) -> Plan:
         function = old.spec[old.spec.rfind(":") :] if Path(old.spec) != path else ""
         return old.model_copy(update={"spec": move(str(path)) + function})
 
+    def workload(old: Workload) -> Workload:
+        saved = {k: v for k, v in old.inputs.items() if isinstance(v, SavedInput)}
+        moved = {k: v.model_copy(update={"path": move(v.path)}) for k, v in saved.items()}
+        return old.model_copy(update={"inputs": {**old.inputs, **moved}})
+
+    def problem(old: Problem) -> Problem:
+        return Problem(
+            file=old.file and move(old.file),
+            workloads={name: workload(each) for name, each in old.workloads.items()},
+            solutions={label: move(file) for label, file in old.solutions.items()},
+            error=old.error,
+        )
+
     if isinstance(inputs := plan.settings.inputs, dict):
         inputs = {name: move(path) for name, path in inputs.items()}
     elif inputs is not None:
@@ -55,6 +69,7 @@ def with_paths(plan: Plan, move: Callable[[str], str]) -> Plan:
         update={
             "entries": [entry(each) for each in plan.entries],
             "op_files": [move(file) for file in plan.op_files],
+            "problems": {name: problem(each) for name, each in plan.problems.items()},
             "settings": plan.settings.model_copy(update={"inputs": inputs}),
         }
     )

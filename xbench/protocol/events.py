@@ -19,6 +19,8 @@ class Turn(Frozen):
     device: str | None = None
     where: str = ""
     """The start of the reason for such a failure, as in "on a view: "."""
+    loading: bool = False
+    """The backend is being imported, to which a short --timeout does not apply."""
     op_case: Case | None = None
     """The case whose op is running its own code, such as its reference."""
 

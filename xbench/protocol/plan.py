@@ -6,13 +6,19 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from xbench.dtypes import Precision
+from xbench.protocol.problem_formats import Workload
 from xbench.schema.case import Case, Param
 from xbench.schema.config import ProgramConfig
 from xbench.schema.result import Cache, Status
 
 MAX_CASES = 20_000
+MAX_ENTRIES = 256
 MAX_ROUNDS = 10_000
 MAX_THREADS = 1024
+LOADING_S = 60.0
+"""Importing a large library is slow, so a short --timeout does not apply to it."""
+MODEL_CLASS = "ModelNew"
+"""What a KernelBench solution defines."""
 NOT_RUN = "It was not run, after it crashed or hung on an earlier case."
 
 
@@ -91,6 +97,23 @@ class Fuzzing(Frozen):
     """False for `--layouts dense`."""
 
 
+class Problem(Frozen):
+    """An op of a run that has problems of the public sets. Each is loaded in its turn."""
+
+    file: str | None = None
+    workloads: dict[str, Workload] = {}
+    """By the value of its cases' parameter `workload`."""
+    solutions: dict[str, str] = {}
+    """By the label of a row that is a folder, the file that solves this problem."""
+    error: str | None = None
+    """Why it does not load."""
+
+    def spec_of(self, label: str) -> str:
+        """The class is named, so that a file which lacks it is one failed row."""
+        file = self.solutions[label]
+        return f"{file}:{MODEL_CLASS}" if file.endswith(".py") else file
+
+
 class Plan(Frozen):
     run: str
     cases: list[Case]
@@ -103,6 +126,14 @@ class Plan(Frozen):
     settings: Settings = Field(default_factory=Settings)
     op_files: list[str] = []
     """Users' files that define ops which the cases name."""
+    problems: dict[str, Problem] = {}
+    """By name, every op of the cases, in place of `op_files`; or none."""
+    problem_set: bool = False
+    """The problems came from a folder, so an error in one costs only its own rows."""
+    paired: list[str] = []
+    """The labels of the rows that run another file for each problem."""
+    not_run: dict[str, str] = {}
+    """By the key of a case, why its op stopped an earlier worker."""
     host: str | None = None
     """What the report calls the worker's machine; by default its own name."""
     excluded: dict[str, Outcome] = {}

@@ -1,5 +1,6 @@
 """A report's results arranged by case and by series: one backend's rows on one device."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -35,12 +36,18 @@ class Grid:
         defaults = defaults_of(report)
         keyed = [(result.case.key_with(defaults), result) for result in report.results]
         self.cases: dict[str, Case] = {key: result.case for key, result in keyed}
-        self.labels = CaseLabels(list(self.cases.values()))
+        problems = {r.case.op for r in report.results if r.allclose or self.is_problem_set}
+        implied = {op: values for op, values in defaults.items() if op in problems}
+        self.labels = CaseLabels(list(self.cases.values()), implied)
         self.series = self._arrange(keyed)
         backends = Counter(backend for backend, _ in {(s.backend, s.device) for s in self.series})
         for series in self.series:
             where = f" on {series.device}" if series.device and backends[series.backend] > 1 else ""
             series.name = series.backend_and_run + where
+
+    @functools.cached_property
+    def is_problem_set(self) -> bool:
+        return any(run.settings.get("problem_set") for run in self.report.runs.values())
 
     @property
     def checks_only(self) -> bool:

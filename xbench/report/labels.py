@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from xbench.schema.case import Case, Param
+from xbench.schema.case import Case, Defaults, Param
 from xbench.schema.report import Report
 
 _BOILERPLATE = re.compile(r"\((?:R|TM)\)| CPU(?= @)| @ [\d.]+ ?GHz| \d+-Cores?| Processor", re.I)
@@ -32,7 +32,9 @@ def _is_on(name: str, value: Param) -> bool:
 class CaseLabels:
     """Names cases by the parameters that are switched on, or differ among those of their op."""
 
-    def __init__(self, cases: Sequence[Case]) -> None:
+    def __init__(self, cases: Sequence[Case], implied: Defaults | None = None) -> None:
+        """`implied` are values that an op's name says already, as a problem's own sizes."""
+        self._implied = implied or {}
         values: dict[tuple[str, str], set[str]] = defaultdict(set)
         uses: Counter[tuple[str, str]] = Counter()
         sizes = Counter(case.op for case in cases)
@@ -47,7 +49,9 @@ class CaseLabels:
         return [
             parameter(name, value)
             for name, value in case.params.items()
-            if (case.op, name) not in self._differ and _is_on(name, value)
+            if (case.op, name) not in self._differ
+            and _is_on(name, value)
+            and self._implied.get(case.op, {}).get(name) != value
         ]
 
     def own(self, case: Case) -> list[str]:

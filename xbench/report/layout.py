@@ -1,6 +1,6 @@
 """What the terminal and Markdown both show of a Report, in order."""
 
-from xbench.report import notes, single, summary, sweep, variants
+from xbench.report import notes, problem_set, single, summary, sweep, variants
 from xbench.report.blocks import Block, Notes
 from xbench.report.grid import Grid
 from xbench.schema.report import Report
@@ -21,4 +21,5 @@ def layout(report: Report) -> list[Block]:
         Notes(notes.legend(grid)),
         Notes(notes.reasons(grid)),
         Notes([f"warning: {warning}" for warning in notes.warnings(grid)]),
+        *problem_set.blocks(grid),
     ]

@@ -62,10 +62,12 @@ def reasons(grid: Grid) -> list[str]:
 
     def remarks(result: Result) -> Iterable[_Remark]:
         if result.status != "ok":
-            yield result.status, result.reason or ""
+            fooled = result.allclose.harness if result.allclose and result.fools_allclose else None
+            though = f", though it passes {fooled}'s allclose" if fooled else ""
+            yield result.status + though, result.reason or ""
         elif result.timing is None and not grid.checks_only:
             yield "checked, not timed", result.reason or ""
-        if result.implementation:
+        if result.implementation and not (grid.is_problem_set and result.status == "ok"):
             yield "implementation", result.implementation
         if result.check and result.check.habits:
             yield "checked against its library's habit", "; ".join(result.check.habits)

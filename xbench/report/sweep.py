@@ -11,6 +11,8 @@ from xbench.schema.result import Result
 
 
 def blocks(grid: Grid) -> list[Block]:
+    if grid.is_problem_set:
+        return _op_blocks(grid, grid.cases)
     by_op: dict[str, dict[str, Case]] = defaultdict(dict)
     for key, case in grid.cases.items():
         by_op[case.op][key] = case
@@ -30,7 +32,10 @@ def _op_blocks(grid: Grid, cases: dict[str, Case]) -> list[Block]:
 
     first = next(iter(cases.values()))
     named = {"shape": [labels.shape(case) for case in cases.values()]}
-    subject = [first.op]
+    subject, shared = [first.op], grid.labels.shared(first)
+    if grid.is_problem_set:
+        named = {"problem": [case.op for case in cases.values()]}
+        subject, shared = [figures.count(len(set(named["problem"])), "problem")], []
     if any(case.dtype != first.dtype for case in cases.values()):
         named["dtype"] = [case.dtype for case in cases.values()]
     else:
@@ -46,7 +51,7 @@ def _op_blocks(grid: Grid, cases: dict[str, Case]) -> list[Block]:
     rows = [list(cells) for cells in zip(*named.values(), *columns, strict=True)]
     remarks = [*(devices if len(devices) == 1 else ()), how_timed(results)]
     return [
-        Title("  ".join(subject + grid.labels.shared(first)), ", ".join(filter(None, remarks))),
+        Title("  ".join(subject + shared), ", ".join(filter(None, remarks))),
         Table(headers, rows, labels=len(named), splits=True),
         Notes([_cell_legend(ranked, against, with_share)] if ranked else []),
     ]

@@ -12,12 +12,12 @@ from pydantic import ValidationError
 from xbench.backends.registry import named_backends
 from xbench.backends.user.command import PLACEHOLDERS
 from xbench.cases.sweep import parse_shapes
-from xbench.cases.text_files import read_toml
 from xbench.errors import UsageError, explain, require_utf8, unknown, warn
 from xbench.ops.registry import all_ops
 from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import as_list
 from xbench.schema.config import Config, ProgramConfig
+from xbench.text_files import read_toml
 
 DEFAULT_PATH = Path("xbench.toml")
 

@@ -12,11 +12,11 @@ from pydantic import ValidationError
 from xbench.backends.registry import backend_of, find_backend
 from xbench.cases.sweep import combinations
 from xbench.errors import UsageError, require_utf8, unknown
-from xbench.protocol.plan import Entry, Fuzzing, Plan, Settings, file_of
+from xbench.protocol.plan import MAX_ENTRIES, Entry, Fuzzing, Plan, Settings, file_of
+from xbench.runner.solutions import with_problems
 from xbench.schema.case import Case, Param
 from xbench.schema.config import ProgramConfig
 
-MAX_ENTRIES = 256
 _LABELLED = re.compile(r"([^=/]+)=(.+)", re.DOTALL)
 
 
@@ -118,6 +118,7 @@ def make_plan(
     op_files: Sequence[str] = (),
     programs: Mapping[str, ProgramConfig] | None = None,
     fuzzing: Fuzzing | None = None,
+    from_folder: bool = False,
 ) -> Plan:
     programs = {} if entries or programs is None else programs
     labels = [entry.label for entry in entries]
@@ -140,5 +141,6 @@ def make_plan(
         op_files=list(op_files),
         fuzzing=fuzzing,
     )
+    plan = with_problems(plan, from_folder)
     require_utf8(plan.model_dump(exclude={"cases"}))
     return plan

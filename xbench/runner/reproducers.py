@@ -90,7 +90,9 @@ def add_commands(report: Report, plan: Plan, placement: Placement) -> None:
         failing = [row for row in rows if row.status in FAILING and row.reason != NOT_RUN]
         # After a crash the backend is not run again, so that failure was not shrunk.
         last = failing[-1:] if any(row.reason == NOT_RUN for row in rows) else []
-        for row in [row for row in failing if Reproducer.of(row)] + failing[:1] + last:
+        firsts = list({row.case.op: row for row in reversed(failing)}.values())
+        firsts = firsts if plan.problems else failing[:1]
+        for row in [row for row in failing if Reproducer.of(row)] + firsts + last:
             reproducer = Reproducer.of(row) or Reproducer(
                 case=row.case, reason=row.reason or "", inputs=plan.settings.inputs_of(row.case)
             )
@@ -98,6 +100,13 @@ def add_commands(report: Report, plan: Plan, placement: Placement) -> None:
                 continue
             entry = entries.get(label) or Entry(label=label, spec=label)
             op = op_files.get(row.case.op, row.case.op)
+            if (problem := plan.problems.get(op)) is not None:
+                op = problem.file or op
+                entry = (
+                    Entry(label=label, spec=problem.spec_of(label))
+                    if label in problem.solutions
+                    else entry
+                )
             words = _check_command(op, reproducer, entry, plan.settings)
             reproducer.command = shlex.join([*words, *plan.fuzzing.flags, *as_flags(where)])
             reproducer.attach(row)

@@ -36,6 +36,7 @@ def fingerprint(plan: Plan, placement: Placement) -> dict[str, JsonValue]:
     contents = [digest for path in files_of(plan) if (digest := file_digest(path))]
     hosts = {name: host.model_dump() for name, host in placement.hosts.items()}
     dense = plan.fuzzing is not None and not plan.fuzzing.views
+    # A Workload's name and axes are in its case, and its files are among the contents.
     parts = {
         "cases": sorted(case.key for case in plan.cases) + ["--layouts dense"] * dense,
         "backends": [
@@ -94,7 +95,7 @@ def what_is_left(plan: Plan, report: Report) -> Plan:
     excluded = {
         row.backend: Outcome(status=row.status, reason=NOT_RUN, device=row.device)
         for row in report.results
-        if plan.fuzzing and (row.status == "timeout" or row.reason == NOT_RUN)
+        if plan.fuzzing and not plan.problems and (row.status == "timeout" or row.reason == NOT_RUN)
     }
     return plan.model_copy(update={"cases": cases, "excluded": excluded})
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 
 from xbench.errors import UsageError
-from xbench.ops.registry import find_op
+from xbench.ops.registry import find_op, name_for
 from xbench.protocol.events import CaseFinished, DeviceOpened, Event, Listener, Ready
 from xbench.protocol.plan import Plan
 from xbench.runner import reproducers, resuming
@@ -19,6 +19,7 @@ from xbench.runner.remote.placement import Placement
 from xbench.runner.supervisor import supervise
 from xbench.schema.case import Case
 from xbench.schema.report import Report, Run
+from xbench.schema.result import Result
 from xbench.storage.lock import only_writer
 from xbench.storage.output import Output, check_writable
 from xbench.version import __version__
@@ -54,6 +55,8 @@ class Runner:
             self._run.settings["fingerprint"] = digests
         if self._placement.hosts:
             self._run.settings["hosts"] = list(self._placement.hosts)
+        if plan.problem_set:
+            self._run.settings["problem_set"] = True
         self._path = path
         self._output = None if path is None else Output(path, self.report)
         self.progressed = False
@@ -119,6 +122,8 @@ class Runner:
                 reproducers.save_inputs(event, Path(self._plan.fuzzing.folder))
                 # A resumed run meets a case again if no backend had a row for it.
                 self._run.left_out += [e for e in event.left_out if e not in self._run.left_out]
+            for row in event.results if self._plan.paired else ():
+                _name_solution(row, self._plan)
             self.report.results += event.results
             self.progressed = True
             if self._output is not None:
@@ -142,6 +147,14 @@ def _uninterrupted() -> Iterator[None]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _name_solution(row: Result, plan: Plan) -> None:
+    """Unless its file has its problem's name."""
+    file = plan.problems[row.case.op].solutions.get(row.backend)
+    if file is not None and name_for(Path(file).stem) != row.case.op:
+        folder = next(entry.spec for entry in plan.entries if entry.label == row.backend)
+        row.implementation = str(Path(file).relative_to(folder))
 
 
 def _new_run(plan: Plan) -> Run:

@@ -22,14 +22,12 @@ from xbench.protocol.events import (
     Turn,
     Unreachable,
 )
-from xbench.protocol.plan import Entry, Outcome, Plan
+from xbench.protocol.plan import LOADING_S, Entry, Outcome, Plan
 from xbench.runner.connection import WorkerConnection, local_command
 from xbench.runner.user_files import bundle_of
 from xbench.schema.case import Case
 from xbench.schema.result import Result
 
-# Importing a large library is slow, so a short --timeout does not apply to it.
-_LOADING_S = 60.0
 # No flag limits the harness's own work, but a device that hangs must not block a run for ever.
 _HARNESS_S = 1800.0
 _EXIT_S = 30.0
@@ -104,7 +102,7 @@ class _Supervisor:
         timeout_s = self._plan.settings.timeout
         if self._turn.backend is None:
             return max(timeout_s, _HARNESS_S)
-        return timeout_s if self._ready else max(timeout_s, _LOADING_S)
+        return max(timeout_s, LOADING_S) if self._turn.loading else timeout_s
 
     def _track(self, event: Event) -> None:
         if isinstance(event, Turn):
@@ -120,7 +118,14 @@ class _Supervisor:
     def plan_after(self, outcome: Outcome) -> Plan | None:
         """What is left for the next worker."""
         plan, label = self._plan, self._turn.backend
-        if (case := self._turn.op_case) is not None:
+        if (case := self._turn.op_case) is not None and plan.problem_set:
+            cases = plan.cases[self._finished :]
+            # `check` may have been trying a smaller case.
+            key = (case if case in cases else cases[0]).key
+            not_run = {**plan.not_run, key: f"The problem's own code failed: {outcome.reason}"}
+            crashed = {} if self._finished else plan.crashed
+            return plan.model_copy(update={"cases": cases, "not_run": not_run, "crashed": crashed})
+        if case is not None:
             raise WorkerStopped(Refused(reason=str(OpError(case, outcome.reason)), fatal=True))
         if self._ready is None:
             if label is not None:

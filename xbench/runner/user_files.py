@@ -11,7 +11,9 @@ from pathlib import Path
 from xbench.errors import UsageError, require_utf8
 from xbench.protocol.bundle import BundledFile, FileBundle, with_paths
 from xbench.protocol.plan import Plan
+from xbench.protocol.problem_formats import Solution
 from xbench.snapshot import MAX_FILE_BYTES, program_file
+from xbench.text_files import read_json
 
 MOST_FILES = 10_000
 _C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".asc", ".h", ".hpp", ".cuh")
@@ -53,7 +55,12 @@ def _can_snapshot(path: Path) -> bool:
     """A local worker opens the others itself, and reports one that it cannot read."""
     with suppress(OSError, UsageError):
         require_utf8(str(path))
-        return path.stat().st_size <= MAX_FILE_BYTES and os.access(path, os.R_OK)
+        # Tensors are read from their own place, so a copy would only cost each row's process time.
+        return (
+            path.suffix != ".safetensors"
+            and path.stat().st_size <= MAX_FILE_BYTES
+            and os.access(path, os.R_OK)
+        )
     return False
 
 
@@ -99,6 +106,10 @@ def _used_by(path: Path, root: Path) -> Iterator[Path]:
     """Candidates, most of which do not exist. `root` holds the file that the user named."""
     if path.suffix == ".py":
         yield from _used_by_python(path, root)
+    elif path.suffix == ".json":
+        with suppress(UsageError):
+            sources = read_json(path, Solution).sources
+            yield from (path.parent / each.path for each in sources if not each.content)
     elif path.suffix in (*_C_FAMILY, ".hh", ".hxx", ".inc", ".inl", ".ipp", ".tpp"):
         for name in map(os.fsdecode, _INCLUDE.findall(path.read_bytes())):
             if not name.startswith("/"):

@@ -11,9 +11,10 @@ Status = Literal["ok", "wrong", "unchecked", "unsupported", "unavailable", "fail
 FAILING: tuple[Status, ...] = ("wrong", "failed", "timeout")
 Cache = Literal["cold", "hot"]
 Verdict = Literal["faster", "slower", "same", "noisy"]
-# How two warnings begin. The gates look for these words in saved reports, so they cannot change.
+# How three warnings begin. Saved reports are searched for these words, so they cannot change.
 CPUS_IN_USE = "Other processes were using the CPUs."
 DEVICE_IN_USE = "Another process was using the device."
+ONLY_PYTORCH = "It launched only PyTorch's own kernels."
 
 
 class Timing(Record):
@@ -94,6 +95,18 @@ class Check(Record):
     """From `xbench check`: whether rows that were run alone gave the same bits as in the batch."""
 
 
+class Allclose(Record):
+    """The test that a problem set's own harness would apply. It decides no status."""
+
+    harness: str
+    atol: float
+    rtol: float
+    matched_share: float = 1.0
+    """Of the elements, those that must be close."""
+    passed: bool | None = None
+    """On the problem's own inputs. Null if the backend gave no outputs of the right shapes."""
+
+
 class Result(Record):
     """Identified by its run, case, backend and device. What was not measured is null."""
 
@@ -122,12 +135,17 @@ class Result(Record):
     """Which of the two gives that time."""
     speedup: Speedup | None = None
     check: Check | None = None
+    allclose: Allclose | None = None
     sensors: dict[str, float] = {}
     """Clocks, temperature and power just after the rounds, where the device gives them."""
 
     @property
     def key(self) -> tuple[str, str, str, str | None]:
         return self.run, self.case.key, self.backend, self.device
+
+    @property
+    def fools_allclose(self) -> bool:
+        return self.status == "wrong" and self.allclose is not None and bool(self.allclose.passed)
 
     @property
     def saw_other_work(self) -> bool:

@@ -108,6 +108,7 @@ def cached(
             finished = scratch / "finished"
             finished.mkdir()
             for file in files:
+                (finished / file).parent.mkdir(parents=True, exist_ok=True)
                 (scratch / file).rename(finished / file)
             (finished / _CONTENTS).write_text(_contents(finished, files))
             shutil.rmtree(folder, ignore_errors=True)

@@ -63,9 +63,10 @@ class Blame:
         self._slot: BackendSlot | None = None
 
     @contextmanager
-    def backend(self, slot: BackendSlot, where: str = "") -> Iterator[None]:
+    def backend(self, slot: BackendSlot, where: str = "", loading: bool = False) -> Iterator[None]:
         """An error in the block becomes the slot's outcome, and is not raised again."""
-        self._announce(Turn(backend=slot.entry.label, device=slot.device_id, where=where), slot)
+        turn = Turn(backend=slot.entry.label, device=slot.device_id, where=where, loading=loading)
+        self._announce(turn, slot)
         try:
             if slot.device is not None:
                 slot.device.select()

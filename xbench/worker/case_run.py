@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
@@ -19,8 +19,8 @@ from xbench.measure.session import Session
 from xbench.measure.timing.results import Ceilings, Measured, add_speedups, add_timing
 from xbench.measure.timing.rounds import Sampler, run_rounds
 from xbench.ops.bits import digest
-from xbench.ops.interface import InputSet, Layout, OpCase, ReferenceCache, Unsuitable
-from xbench.schema.result import Check, LayoutCheck, Result
+from xbench.ops.interface import InputSet, Layout, OpCase, ReferenceCache, Tensors, Unsuitable
+from xbench.schema.result import Allclose, Check, LayoutCheck, Result
 from xbench.worker.blame import BackendSlot, Blame
 from xbench.worker.ceilings import ceilings_for
 from xbench.worker.facts import Facts, first_facts, same_alone
@@ -58,6 +58,8 @@ class _Row(BackendSlot):
     layouts: dict[str, LayoutCheck] = field(default_factory=dict)
     facts: Facts = field(default_factory=Facts)
     implementation: str | None = None
+    allclose: Allclose | None = None
+    warnings: list[str] = field(default_factory=list)
 
 
 class CaseRun:
@@ -107,7 +109,23 @@ class CaseRun:
             self._references[key] = self._new_reference(row.device, input_set)
         habits = frozenset(row.backend.habits_for(self._case))
         own_poison = row.session is not None and row.session.own_poison
-        return dataclasses.replace(self._references[key], habits=habits, own_poison=own_poison)
+        reference = dataclasses.replace(self._references[key], habits=habits, own_poison=own_poison)
+        if self._op_case.op.is_problem and not input_set.hard:
+            return dataclasses.replace(reference, observe=self._allclose_once(row))
+        return reference
+
+    def _allclose_once(self, row: _Row) -> Callable[[Tensors, Tensors], None]:
+        """A problem set's own harness sees one launch for each set of inputs."""
+        done = False
+
+        def observe(outputs: Tensors, inputs: Tensors) -> None:
+            nonlocal done
+            if not done and (row.allclose is None or row.allclose.passed):
+                with self._blame.op(self._case):
+                    row.allclose = self._op_case.allclose(outputs, inputs)
+            done = True
+
+        return observe
 
     def _new_reference(self, device: LiveDevice, input_set: InputSet) -> Reference:
         op_case, settings, place = self._op_case, self._settings, device.torch_device
@@ -204,6 +222,9 @@ class CaseRun:
                 with self._blame.backend(row):
                     session.recheck(second)
         for row, session, _ in self._running():
+            if self._op_case.op.is_problem:
+                with self._blame.backend(row):
+                    row.warnings = session.warnings()
             if self._settings.profile and row.measured is not None:
                 with self._blame.backend(row):
                     session.profile(f"xbench {row.entry.label} {self._case.op}")
@@ -257,6 +278,7 @@ class CaseRun:
             implementation=row.implementation,
             bytes=self._op_case.bytes_moved,
             flops=self._op_case.signature.flops,
+            allclose=row.allclose or self._op_case.allclose(None, {}),
         )
         if row.outcome is not None:
             result.status, result.reason = row.outcome.status, row.outcome.reason
@@ -274,7 +296,7 @@ class CaseRun:
                 repeatable=row.facts.repeatable,
                 batch_invariant=row.facts.batch_invariant,
             )
-            result.warnings += self._op_case.warnings
+            result.warnings += [*row.warnings, *self._op_case.warnings]
             result.warnings += [
                 advice.widened(k, v.widened) for k, v in errors.items() if v.widened
             ]

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-from xbench.errors import OpError, UsageError
+from xbench.errors import OpError, TooLarge, UsageError
 from xbench.protocol.events import Crashed, Event, Refused
 from xbench.protocol.plan import Plan
 from xbench.toolchain.cache import cache_dir
@@ -47,7 +47,7 @@ def run_worker(plan: Plan, events: IO[bytes], scratch: list[Path]) -> None:
 
     from xbench.worker.blame import DeviceFault
     from xbench.worker.isolation.fork_server import ForkServer
-    from xbench.worker.plan_run import TooLarge, run_plan
+    from xbench.worker.plan_run import run_plan
 
     (server := ForkServer()).fork_now(closing=events)
     try:

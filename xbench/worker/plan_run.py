@@ -9,7 +9,7 @@ from pathlib import Path
 from xbench.backends.base import Backend, Context
 from xbench.backends.registry import backend_of, load_plugin, named_backends
 from xbench.backends.user.plugin import BrokenPlugin
-from xbench.errors import Unavailable, UsageError
+from xbench.errors import TooLarge, Unavailable, UsageError
 from xbench.measure import advice
 from xbench.measure.ceilings.product import measure_products
 from xbench.measure.devices.base import LiveDevice
@@ -18,7 +18,6 @@ from xbench.ops.interface import InputSet, OpCase
 from xbench.ops.registry import find_op
 from xbench.protocol.events import CaseFinished, DeviceOpened, Listener, Ready
 from xbench.protocol.plan import NOT_RUN, Entry, Outcome, Plan, Settings
-from xbench.schema.case import Case
 from xbench.schema.result import FAILING, Result
 from xbench.worker.blame import BackendSlot, Blame
 from xbench.worker.case_run import CaseRun, needed_bytes
@@ -26,15 +25,8 @@ from xbench.worker.fuzzer import Fuzzer
 from xbench.worker.isolation.fork_server import ForkServer
 from xbench.worker.isolation.proxy import IsolatedBackend
 from xbench.worker.isolation.rows import RowProcesses
+from xbench.worker.problems import run_problems
 from xbench.worker.process_state import measuring, new_context
-
-
-class TooLarge(UsageError):
-    """A case does not fit in a device's memory."""
-
-    def __init__(self, case: Case, message: str) -> None:
-        super().__init__(message)
-        self.case = case
 
 
 def run_plan(
@@ -50,18 +42,30 @@ def run_plan(
     """
     for file in plan.op_files:
         find_op(file)
-    context, blame = new_context(plan.settings, scratch, plan.host), Blame(emit)
+    context = new_context(plan.settings, scratch, plan.host)
+
+    def run(part: Plan, listener: Listener) -> None:
+        with closing(context):
+            _run_cases(part, listener, context, server, given or {})
+
+    with measuring(context.settings):
+        if plan.problems:
+            run_problems(plan, emit, context, run)
+        else:
+            run(plan, emit)
+
+
+def _run_cases(
+    plan: Plan, emit: Listener, context: Context, server: ForkServer, given: Mapping[str, Backend]
+) -> None:
+    blame = Blame(emit)
     context.announce_build = blame.announce_build
     entries = plan.entries or [
         *(Entry(label=n, spec=n) for n in named_backends()),
         *plan.configured,
     ]
-    loadable = [entry for entry in entries if entry.label not in {*plan.excluded, *(given or ())}]
-    with (
-        closing(context),
-        measuring(context.settings),
-        RowProcesses(loadable, plan, context, server) as processes,
-    ):
+    loadable = [entry for entry in entries if entry.label not in {*plan.excluded, *given}]
+    with RowProcesses(loadable, plan, context, server) as processes:
         op_cases = []
         for case in plan.cases:
             op = find_op(case.op)
@@ -74,7 +78,7 @@ def run_plan(
             if must_fit:
                 both = context.devices.of("cpu"), context.devices.chosen(*KIND_OF_VENDOR)
                 _check_fits(must_fit, max(both, key=lambda d: d.free_bytes()), 1, plan.settings)
-        slots = _load(entries, plan, context, blame, given or {}, processes)
+        slots = _load(entries, plan, context, blame, given, processes)
         first_group = processes.groups(slots, None)[0]
         devices = Counter(s.device for s in first_group if s.device and s.outcome is None)
         for device, backends in devices.items() if must_fit else ():
@@ -161,7 +165,7 @@ def _load(
             continue
         slot, broken = BackendSlot(entry, outcome=plan.excluded.get(entry.label)), False
         if slot.outcome is None:
-            with blame.backend(slot):
+            with blame.backend(slot, loading=True):
                 try:
                     backend = given.get(entry.label) or _isolated(entry, processes, blame)
                     _open(slot, backend, plan, context)

@@ -5,18 +5,33 @@ import types
 from contextlib import suppress
 
 from xbench.backends.base import Backend, Job
+from xbench.backends.libraries.first_call import building_in_first_call
 from xbench.errors import Unsupported
+from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
+from xbench.ops.problems.kernelbench import ModelOp
 
 
-class TorchFused(Backend):
+class _Torch(Backend):
+    def kernel(self, job: Job) -> Kernel:
+        if not isinstance(job.op, ModelOp):
+            return super().kernel(job)
+        from xbench.backends.user.model import model_kernel
+
+        return model_kernel(job, None, self._of_model)
+
+    def _of_model(self, model: Function) -> Function:
+        return model
+
+
+class TorchFused(_Torch):
     def function(self, job: Job) -> Function:
         if (fused := job.op.fused(job.case)) is None:
             raise Unsupported(f"The op {job.op.name} defines neither `fused` nor `steps`.")
         return fused
 
 
-class TorchEager(Backend):
+class TorchEager(_Torch):
     def function(self, job: Job) -> Function:
         if (steps := job.op.steps(job.case)) is None:
             raise Unsupported(f"The op {job.op.name} does not define `steps`.")
@@ -31,8 +46,17 @@ class TorchCompile(TorchEager):
         import torch
 
         # Static shapes give its best code. With fullgraph it fails rather than fall back to eager.
-        whole = not job.op_case.signature.depends_on_values
+        whole = not (job.op_case.signature.depends_on_values or job.op.is_problem)
         return torch.compile(_fresh(super().function(job)), fullgraph=whole, dynamic=False)
+
+    def _of_model(self, model: Function) -> Function:
+        import torch
+
+        return torch.compile(_fresh(model), dynamic=False)
+
+    def kernel(self, job: Job) -> Kernel:
+        kernel = super().kernel(job)
+        return building_in_first_call(kernel, job, "torch.compile") if job.op.is_problem else kernel
 
 
 def _fresh(steps: Function) -> Function:

@@ -51,6 +51,8 @@ def measure_products(device: LiveDevice, op_cases: Sequence[OpCase], allowed: Pr
         return
     wanted = (precisions_of(each, allowed) for each in op_cases if each.signature.flops)
     for precision in dict.fromkeys(name for names in wanted for name in names):
+        if precision in device.record.peak_tflop_per_s:
+            continue
         device.select()
         with suppress(Exception), products_in("tf32" if precision == "tf32" else "float32"):
             best = _best_tflop_per_s(device, precision)

@@ -17,6 +17,8 @@ from xbench.schema.result import OutputError
 class Reference(Checking):
     blame_op: Callable[[], AbstractContextManager[object]] = nullcontext
     """Wraps the op's own code, so that its time and errors are not blamed on a backend."""
+    observe: Callable[[Tensors, Tensors], None] = lambda outputs, inputs: None
+    """Sees each launch's outputs before they are checked."""
 
     def check_random(self, outputs: Tensors, earlier: Sequence[Tensors]) -> None:
         with self.blame_op():
@@ -36,6 +38,7 @@ class Reference(Checking):
 
     def check(self, outputs: Tensors) -> dict[str, OutputError]:
         """Each output's error, or Wrong. Expects dense tensors of the right shape and dtype."""
+        self.observe(outputs, self.inputs)
         for name, tensor in outputs.items():
             if tensor.dtype == torch.bool and tensor.numel() and tensor.view(torch.uint8).max() > 1:
                 raise Wrong(f"{name} holds bytes other than 0 and 1: part of it was left unwritten")

@@ -67,7 +67,8 @@ class NewInputTimer(Timer):
     def _shifted(self) -> Iterator[tuple[str, Tensor]]:
         """Shifted values keep their distribution, and the order that a branch predictor learns."""
         for name, tensor in self._inputs.items():
-            shift = self._shift if tensor.is_floating_point() and tensor.dim() else 0
+            moves = tensor.is_floating_point() and tensor.dim() and name not in self.rotation.fixed
+            shift = self._shift if moves else 0
             yield name, as_integers(tensor).roll(shift).view(tensor.dtype) if shift else tensor
 
     def _launch_us(self, evict: bool) -> float:

@@ -92,6 +92,7 @@ class Rotation:
         """Whether a copy may be launched again without an eviction or a restore in between."""
 
         self._device, self._inputs, self._outputs = device.torch_device, inputs, outputs
+        self.fixed = {name for name, operand in inputs.items() if operand.fixed}
         self._buffers = {
             name: GuardedCopies(operand, self.copies, guard, self._device)
             for operands, guard in (
@@ -100,6 +101,7 @@ class Rotation:
             )
             for name, operand in operands.items()
         }
+        self.operand_names = list(self._buffers)
         self._operands = [
             {name: buffer.copies[copy] for name, buffer in self._buffers.items()}
             for copy in range(self.copies)
@@ -120,6 +122,10 @@ class Rotation:
         return self._buffers[name].copies
 
     def load(self, inputs: Tensors) -> None:
+        if self.kernel.forget_weights is not None and not all(
+            same_bits(inputs[k], v) for k, v in self._loaded.items() if k in self.fixed
+        ):
+            self.kernel.forget_weights()
         self._loaded = inputs
         self.restore()
 
@@ -141,7 +147,7 @@ class Rotation:
         """Until the next restore, so that work which runs too early shows in the outputs."""
         for name, operand in self._inputs.items():
             # A poisoned index would fault the device.
-            if FACTS[operand.dtype].eps:
+            if FACTS[operand.dtype].eps and not operand.fixed:
                 poison(self._buffers[name].stacked)
 
     def poison_outputs(self, copies: Sequence[int]) -> None:

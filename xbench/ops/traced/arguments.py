@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from xbench.dtypes import FACTS, name_of
 from xbench.errors import UsageError, listed
-from xbench.ops.interface import Operand, Tensors
+from xbench.ops.interface import Function, Operand, Tensors
 from xbench.ops.random_bits import stream_key
 from xbench.ops.traced.bound import as_real
 from xbench.ops.traced.op import TracedOp, call_with, keywords_of
@@ -28,7 +28,7 @@ Arguments = dict[str, Any]
 _SCALARS = (bool, int, float, str, type(None), torch.dtype)
 
 
-class _OnDevice(TorchFunctionMode):
+class OnDevice(TorchFunctionMode):
     """Whatever device the code names, as many a `make_inputs` says "cuda"."""
 
     def __init__(self, device: str) -> None:
@@ -81,13 +81,15 @@ def make_arguments(
             _seeded(seed, number),
             redirect_stdout(sys.stderr),
             torch.device(device),
-            _OnDevice(device),
+            OnDevice(device),
         ):
             made = call_with(op.make_inputs, given)
     except (Exception, SystemExit) as error:
         sizes = " ".join(f"{name}={params[name]}" for name in op.sizes)
         where = f" with {sizes}" if sizes else ""
-        raise UsageError(f"{op.source}: make_inputs fails{where}: {describe(error)}") from None
+        cause = str(error) if op.is_problem and type(error) is UsageError else describe(error)
+        what = "its inputs cannot be made" if op.is_problem else "make_inputs fails"
+        raise UsageError(f"{op.source}: {what}{where}: {cause}") from None
     arguments = _named_inputs(op, made, params)
     converts = dtype is not None and op.keyword_dtype is None and op.own_dtype not in (None, dtype)
     for name, value in arguments.items():
@@ -173,12 +175,12 @@ def operands_of(arguments: Arguments) -> dict[str, Operand]:
     }
 
 
-def call_reference(op: TracedOp, arguments: Arguments) -> object:
+def call_reference(reference: Function, arguments: Arguments) -> object:
     """In order as far as it can be, for a function of PyTorch's that has no signature."""
     try:
-        parameters = inspect.signature(getattr(op.reference, "forward", op.reference)).parameters
+        parameters = inspect.signature(getattr(reference, "forward", reference)).parameters
     except (TypeError, ValueError):
-        return op.reference(*arguments.values())
+        return reference(*arguments.values())
     kinds = {each.kind for each in parameters.values()}
     rest = dict(arguments)
     leading = [
@@ -187,7 +189,7 @@ def call_reference(op: TracedOp, arguments: Arguments) -> object:
     if inspect.Parameter.VAR_POSITIONAL in kinds:
         by_name = [k for k, p in parameters.items() if p.kind is p.KEYWORD_ONLY]
         leading += [rest.pop(name) for name in list(rest) if name not in by_name]
-    return op.reference(*leading, **rest)
+    return reference(*leading, **rest)
 
 
 def named_outputs(op: TracedOp, returned: object, arguments: Arguments) -> Tensors:
@@ -224,7 +226,8 @@ def runs(op: TracedOp, case: Case) -> bool:
         with warnings.catch_warnings(), redirect_stdout(sys.stderr), torch.no_grad():
             warnings.simplefilter("ignore")
             arguments = make_arguments(op, case.dtype, case.params)
-            outputs = named_outputs(op, call_reference(op, arguments), arguments)
+            returned = call_reference(op.reference_of(case.params), arguments)
+            outputs = named_outputs(op, returned, arguments)
     except Exception:
         return False
     return not any(as_real(tensor).isnan().any() for tensor in outputs.values())

@@ -38,9 +38,12 @@ def changes(inputs: Mapping[str, Operand]) -> list[Change]:
     floats = [
         k for k, v in inputs.items() if FACTS[v.dtype].eps and v.bytes and v.dtype != "complex64"
     ]
+    found = [Change("the weights off their initial values", [], lambda values, noise: values)]
     if not floats:
         return []
-    found = [Change("the weights off their initial values", [], lambda values, noise: values)]
+    # A solution may have a model's random weights by seed alone, so only constant ones may move.
+    if not (floats := [name for name in floats if not inputs[name].fixed]):
+        return found
     first, *others = floats
     found.append(_both_signs(first))
     found += [_scaled([first], first, factor) for factor in (32, 2.0**-10)]

@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import create_model
 
@@ -24,6 +24,9 @@ from xbench.ops.interface import (
 from xbench.ops.traced import sizes
 from xbench.schema.case import Case, Param
 
+if TYPE_CHECKING:
+    from xbench.ops.problems.allclose import Rule
+
 Shapes = Mapping[str, tuple[int, ...]]
 # make_inputs gets these from xbench, so they are no parameters.
 _GIVEN = ("dtype", "device")
@@ -40,10 +43,12 @@ class TracedOp(Operation):
         flops: Function | int | None = None,
         bytes_moved: Function | int | None = None,
         first_shape: Function | None = None,
+        keywords: Mapping[str, object] | None = None,
     ) -> None:
         """The functions after `source` take any of `make_inputs`'s keywords.
 
         `first_shape` lets a built-in op's cases be listed without PyTorch. It may raise UsageError.
+        `keywords` has the defaults of a `make_inputs` that takes only `**keywords`.
         """
         self.name, self.reference, self.make_inputs = name, reference, make_inputs
         self.source = source or name
@@ -52,7 +57,7 @@ class TracedOp(Operation):
         for role, function in (("reference", reference), ("make_inputs", make_inputs)):
             if not callable(function):
                 raise UsageError(f"{self.source}: {role} must be a function, not {function!r}.")
-        self.keywords = keywords_of(make_inputs)
+        self.keywords = keywords_of(make_inputs) if keywords is None else dict(keywords)
         fields: dict[str, Any] = {}
         for key, default in self.keywords.items():
             if default is inspect.Parameter.empty and key not in _GIVEN:
@@ -101,7 +106,8 @@ class TracedOp(Operation):
                 f"with {listed(self.sizes) or 'a keyword of make_inputs'}."
             )
         case = Case(op=self.name, shape=found, dtype=parsed, params=filled)
-        if case.elements > MAX_ELEMENTS:
+        # A problem that is too large costs one row instead.
+        if case.elements > MAX_ELEMENTS and not self.is_problem:
             raise UsageError(f"{case} is too large for any memory: the limit is 2^38 elements.")
         return case
 
@@ -168,7 +174,20 @@ class TracedOp(Operation):
         return ["--size", given] * bool(given) + others
 
     def steps(self, case: Case) -> Function:
+        return self.reference_of(case.params)
+
+    def reference_of(self, params: Mapping[str, Param], meta: bool = False) -> Function:
+        """With `meta`, one for tensors that hold no values."""
         return self.reference
+
+    def described(
+        self, inputs: dict[str, Operand], params: Mapping[str, Param], meta: bool
+    ) -> dict[str, Operand]:
+        """`inputs`, with what a call of the reference does not show."""
+        return inputs
+
+    def allclose(self, case: Case) -> Rule | None:
+        return None
 
     def _first_of(self, dtype: str, params: Mapping[str, Param]) -> tuple[int, ...]:
         if self._first_shape is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -11,7 +12,15 @@ from torch import Tensor
 from xbench.errors import Unavailable, UsageError, Wrong
 from xbench.ops.bits import as_integers, digest
 from xbench.ops.bound import float64_device
-from xbench.ops.interface import Checking, InputSet, OpCase, Signature, Tensors, Unsuitable
+from xbench.ops.interface import (
+    Checking,
+    Function,
+    InputSet,
+    OpCase,
+    Signature,
+    Tensors,
+    Unsuitable,
+)
 from xbench.ops.precision import products_in
 from xbench.ops.strides import copy_as
 from xbench.ops.traced import hard_inputs
@@ -27,7 +36,7 @@ from xbench.ops.traced.bound import as_real
 from xbench.ops.traced.judge import Judge
 from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case
-from xbench.schema.result import OutputError
+from xbench.schema.result import Allclose, OutputError
 from xbench.user_code import describe
 
 _SAMPLE_ELEMENTS = 4096
@@ -52,7 +61,7 @@ class TracedCase(OpCase):
         self._changes = hard_inputs.changes(self.inputs)
         self._first_samples: dict[int, str] = {}
         for name, operand in self.inputs.items():
-            if operand.mutable and name not in signature.returned_inputs:
+            if operand.mutable and not operand.fixed and name not in signature.returned_inputs:
                 self.warnings[
                     f"The reference changes its input {name}, and only outputs are checked. To "
                     f"check {name} too, return it."
@@ -75,9 +84,8 @@ class TracedCase(OpCase):
                 f"{self.op.source}: make_inputs gives other shapes or scalars on each call, under "
                 "one seed. Use torch's, Python's or NumPy's global generator."
             )
-        floats = [
-            name for name, tensor in first.items() if tensor.is_floating_point() and tensor.numel()
-        ]
+        floats = [k for k, v in first.items() if v.is_floating_point() and v.numel()]
+        floats = [name for name in floats if not self.inputs[name].fixed]
         other = hard_inputs.changed(first, hard_inputs.another_set(floats, number), seed)
         if self._accepts(other := self._as_seen(other, device)):
             return other
@@ -170,10 +178,15 @@ class TracedCase(OpCase):
             )
         return {name: tensor.detach().contiguous() for name, tensor in outputs.items()}
 
+    @functools.cached_property
+    def _reference(self) -> Function:
+        """`_own_outputs` asks for it first, so no model is built while steps are traced."""
+        return self.op.reference_of(self.case.params)
+
     def _outputs_for(self, tensors: Mapping[str, Tensor]) -> Tensors:
         given = {**self.signature.scalars, **tensors}
         arguments = {name: given[name] for name in self.signature.arguments or ()}
-        return named_outputs(self.op, call_reference(self.op, arguments), arguments)
+        return named_outputs(self.op, call_reference(self._reference, arguments), arguments)
 
     def check(self, outputs: Tensors, checking: Checking) -> dict[str, OutputError]:
         device = float64_device(next(iter(checking.inputs.values())).device)
@@ -198,6 +211,11 @@ class TracedCase(OpCase):
             ) from None
         self._add_warnings(judge, errors, checking.input_set)
         return errors
+
+    def allclose(self, outputs: Tensors | None, inputs: Tensors) -> Allclose | None:
+        if (rule := self.op.allclose(self.case)) is None:
+            return None
+        return rule.record(None if outputs is None else (outputs, self._own_outputs(inputs)))
 
     def _judge(self, checking: Checking, device: torch.device) -> Judge:
         if (kept := checking.cache.get(Judge)) is not None:

@@ -147,17 +147,18 @@ def _without_values(tensor: Tensor) -> Tensor:
 
 def _signature(op: TracedOp, case: Case, arguments: Arguments) -> Signature:
     tensors, inputs, costs = tensors_of(arguments), operands_of(arguments), _Costs()
-    states = _python_random_states()
+    meta = all(tensor.is_meta for tensor in tensors.values())
     try:
+        reference, states = op.reference_of(case.params, meta), _python_random_states()
         attention = {torch.nn.functional.scaled_dot_product_attention: costs.attention}
         with torch.no_grad(), steps.Replacing(attention), costs:
-            returned = call_reference(op, arguments)
+            returned = call_reference(reference, arguments)
         if _python_random_states() != states:
             raise _Random("Python's or NumPy's random numbers")
     except _Random as cause:
         raise UsageError(
             f"{op.source}: the reference is random (it uses {cause}), so no output is the right "
-            "one. Draw the random numbers in make_inputs, and pass them in."
+            "one. Draw the random numbers with the inputs, and pass them in."
         ) from None
     except (Exception, SystemExit) as error:
         raise UsageError(f"{op.source}: the reference fails: {describe(error)}") from None
@@ -176,7 +177,7 @@ def _signature(op: TracedOp, case: Case, arguments: Arguments) -> Signature:
     stated_bytes = _stated(op, "bytes_moved", op.stated_bytes, case)
     stated_flops = _stated(op, "flops", op.flops, case)
     return Signature(
-        inputs,
+        op.described(inputs, case.params, meta),
         outputs,
         read + written if stated_bytes is None else stated_bytes,
         _overwrites(tensors, results),

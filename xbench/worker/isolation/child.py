@@ -24,6 +24,7 @@ from xbench.measure.check.reference import Reference
 from xbench.measure.devices.base import DemoDevice, LiveDevice
 from xbench.measure.kernel_session import load_own_kernels
 from xbench.measure.session import Method, Session
+from xbench.measure.timing import tampering
 from xbench.measure.timing.rotation import Rotation
 from xbench.ops.interface import OpCase, Signature, Tensors
 from xbench.ops.precision import products_in
@@ -92,6 +93,7 @@ class _Row:
         self._stack, self._checkers = ExitStack(), dict[int, Checker]()
         self._cannot_open: str | None = None
         self._grown_bytes = 0
+        self._timer_functions: dict[str, object] | None = None
         try:
             with suppress(Unavailable, UsageError):
                 if not isinstance(backend := backend_of(start.entry), Plugin):
@@ -109,6 +111,7 @@ class _Row:
             with products_in(self._start.settings.precision):
                 for file in self._start.op_files:
                     find_op(file)
+            self._timer_functions = tampering.timer_functions()
             self._backend = load_plugin(backend_of(self._start.entry))
             if isinstance(self._backend, FunctionInFile):
                 self._backend = self._backend.model_copy(update={"alone": True})
@@ -181,6 +184,8 @@ class _Row:
                 yield
             finally:
                 synchronize(device)
+            if self._timer_functions is not None:
+                tampering.check_unchanged(self._timer_functions)
             if count_memory:
                 self._grown_bytes += self._used_bytes(device) - before_bytes
         except DeviceFault as fault:

@@ -12,7 +12,7 @@ import psutil
 
 from xbench import snapshot
 from xbench.backends.base import Backend, Context, Job
-from xbench.errors import Failed, ProcessDied
+from xbench.errors import Failed, ProcessDied, Wrong
 from xbench.measure.check.checker import Checker
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.session import Session
@@ -203,6 +203,8 @@ class _RemoteSession(Session):
     def __exit__(self, *exception: object) -> None:
         process = self._process
         process.checkers.clear()
-        with suppress(Failed):
+        try:
             if process.running and process.call("close_session") > _MAX_KEPT_BYTES:
                 process.stop()
+        except (Failed, Wrong):
+            process.stop()

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, suppress
 
 from xbench.backends.base import Context
 from xbench.backends.registry import backend_of
-from xbench.backends.user.function import FunctionInFile
+from xbench.backends.user.function import UserFunction
 from xbench.backends.user.plugin import Plugin
 from xbench.backends.user.source import SourceFile
 from xbench.errors import Unavailable, UsageError
@@ -82,5 +82,5 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
 def _is_users_code(entry: Entry) -> bool:
     """Programs have processes of their own already."""
     with suppress(UsageError):
-        return isinstance(backend_of(entry), FunctionInFile | SourceFile | Plugin)
+        return isinstance(backend_of(entry), UserFunction | SourceFile | Plugin)
     return False

@@ -1,13 +1,16 @@
 """Reading a file that a person saved, with whatever editor."""
 
+import json
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ftfy
+from pydantic import BaseModel, ValidationError
 
-from xbench.errors import UsageError
+from xbench import snapshot
+from xbench.errors import UsageError, explain
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -15,12 +18,14 @@ else:
     import tomli as tomllib
 
 MOST_BYTES = 16 << 20
+Document = TypeVar("Document", bound=BaseModel)
 
 
 def read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
+        if (data := snapshot.kept(path)) is None:
+            with path.open("rb") as file:
+                data = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
     if len(data) > MOST_BYTES:
@@ -50,3 +55,21 @@ def read_toml(path: Path) -> dict[str, Any]:
         lines = text.split("\n")
         line = f" That line is {lines[int(at[1]) - 1][:200]!r}." if at else ""
         raise UsageError(f"{path} is not valid TOML: {error}.{line}") from None
+
+
+def parse_json(text: str, where: object) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{where} is not valid JSON: {error}.") from None
+
+
+def validated(data: object, kind: type[Document], where: object) -> Document:
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        raise UsageError(f"{where} is not a {kind.__name__}: {explain(error)}.") from None
+
+
+def read_json(path: Path, kind: type[Document]) -> Document:
+    return validated(parse_json(read_text(path), path), kind, path)

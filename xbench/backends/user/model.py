@@ -1,0 +1,150 @@
+"""Running a torch.nn.Module on a KernelBench problem, with the problem's weights."""
+
+import difflib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xbench.backends.base import Job
+from xbench.errors import Unsupported, listed
+from xbench.measure import advice
+from xbench.measure.session import Kernel, Launch
+from xbench.ops.interface import Function, Tensors
+from xbench.ops.problems.kernelbench import ModelOp
+from xbench.ops.problems.model import Model, Weight, weights_of
+
+_SYNONYMS = {"gamma": "weight", "scale": "weight", "beta": "bias", "shift": "bias"}
+
+
+def model_kernel(
+    job: Job, kind: type[nn.Module] | None, wrap: Callable[[nn.Module], Function] = lambda m: m
+) -> Kernel:
+    """With no `kind`, the problem's own model."""
+    if not isinstance(job.op, ModelOp):
+        raise Unsupported(f"It solves a KernelBench problem, and {job.op.name} is not one.")
+    if job.variant:
+        raise Unsupported("--set has nothing to set in a model: give a function.")
+    instance = _Instance(job, job.op.model(job.case.params), kind, wrap)
+    return Kernel(
+        instance.bind,
+        is_solution=kind is not None,
+        forget_weights=instance.forget,
+        warnings=instance.warnings,
+    )
+
+
+class _Instance:
+    """It is built in the first launch, so that whatever it makes from its weights is current."""
+
+    def __init__(
+        self,
+        job: Job,
+        model: Model,
+        kind: type[nn.Module] | None,
+        wrap: Callable[[nn.Module], Function],
+    ) -> None:
+        self._job, self._model, self._kind, self._wrap = job, model, kind or model.own_class, wrap
+        self._call: Function | None = None
+        self._weights: list[tuple[Tensor, str]] = []
+        self._state: list[tuple[dict[str, Any], str, Tensor]] = []
+        """What a call may replace, and the next must find as it was."""
+        self.warnings: list[str] = []
+
+    def forget(self) -> None:
+        self._call, self._weights, self._state = None, [], []
+
+    def bind(self, operands: Tensors) -> Launch:
+        signature = self._job.op_case.signature
+        values = {**signature.scalars, **operands}
+        arguments = [values[k] for k in signature.arguments or () if k not in self._model.weights]
+        return functools.partial(self._launch, operands, arguments)
+
+    def _launch(self, operands: Tensors, arguments: list[object]) -> object:
+        if self._call is None:
+            self._call = self._build(operands)
+        for tensor, name in self._weights:
+            given = operands[name]
+            tensor.data = given if given.shape == tensor.shape else given.view_as(tensor)
+        for holder, key, tensor in self._state:
+            holder[key] = tensor
+        return self._call(*arguments)
+
+    def _build(self, operands: Tensors) -> Function:
+        module, place = self._model.construct(self._kind), self._job.device.torch_device
+        paths = _match(weights_of(module), self._model.weights)
+        if missed := [
+            weight.path
+            for name, weight in self._model.weights.items()
+            if name not in paths.values() and not weight.is_buffer and _is_constant(weight.tensor)
+        ]:
+            self.warnings[:] = [advice.weights_not_reached(listed(missed))]
+        # Also where they are now, for a module that has kept a view of one.
+        for weight in weights_of(module):
+            if weight.path in paths:
+                weight.tensor.data.copy_(operands[paths[weight.path]].view_as(weight.tensor))
+        module.to(place, getattr(torch, self._job.case.dtype))
+        for weight in weights_of(module):
+            if weight.path in paths:
+                self._weights.append((weight.tensor, paths[weight.path]))
+                owner, _, key = weight.path.rpartition(".")
+                if weight.is_buffer and type(held := module.get_submodule(owner)._buffers) is dict:
+                    self._state.append((held, key, weight.tensor))
+        owners = dict(module.named_modules())
+        for path, key in self._model.attributes:
+            if isinstance(value := vars(owners.get(path, self)).get(key), Tensor):
+                self._state.append(
+                    (vars(owners[path]), key, value.to(place) if value.dim() else value)
+                )
+        return self._wrap(module)
+
+
+def _match(theirs: list[Weight], ours: dict[str, Weight]) -> dict[str, str]:
+    """By path, the input that a weight is: by name, or else by the value that the seed gave it.
+
+    Any other keeps its own value, which is right if it was made from the same random numbers.
+    """
+    found, free = {}, dict(ours)
+    by_path = {weight.path: name for name, weight in ours.items()}
+    for weight in theirs:
+        if (name := by_path.get(weight.path)) and _stands_for(weight.tensor, ours[name].tensor):
+            found[weight.path] = name
+            del free[name]
+    for weight in (weight for weight in theirs if weight.path not in found):
+        if equal := [k for k, v in free.items() if _equal(weight.tensor, v.tensor)]:
+            found[weight.path] = name = max(equal, key=lambda k: _likeness(weight, ours[k]))
+            del free[name]
+    return found
+
+
+def _equal(theirs: Tensor, ours: Tensor) -> bool:
+    same_sizes = theirs.squeeze().shape == ours.squeeze().shape
+    return same_sizes and torch.equal(theirs.to(ours).reshape(ours.shape), ours)
+
+
+def _stands_for(theirs: Tensor, ours: Tensor) -> bool:
+    """Not if it has been transposed or scaled, as a kernel may need it."""
+    if theirs.shape != ours.shape or _equal(theirs, ours):
+        return _equal(theirs, ours)
+    if _is_constant(ours):
+        return _is_constant(theirs)
+    a, b = (each.detach().cpu().float().abs().flatten().sort().values for each in (theirs, ours))
+    return not torch.allclose(a / a[-1], b / b[-1], rtol=1e-5, atol=0)
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and bool((tensor == tensor.flatten()[:1]).all())
+
+
+def _likeness(theirs: Weight, ours: Weight) -> tuple[bool, bool, float]:
+    """Between weights of one value, as a norm's ones. Of equally alike ones, the first wins."""
+    path = theirs.path
+    for word, usual in _SYNONYMS.items():
+        path = path.replace(word, usual)
+    return (
+        theirs.is_buffer == ours.is_buffer,
+        ours.path.rpartition(".")[2] in path,
+        round(difflib.SequenceMatcher(None, path, ours.path).ratio(), 2),
+    )

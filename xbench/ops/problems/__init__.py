@@ -1,0 +1,1 @@
+"""Ops from the files of public problem sets: docs/problem-sets.md."""
