@@ -7,9 +7,10 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import xbench
 from xbench.protocol.events import CaseFinished, Event
@@ -55,8 +56,8 @@ def _is_form(name: str, value: object) -> bool:
 
 
 class Bench:
-    def __init__(self, save: Path | None) -> None:
-        self.missed = 0
+    def __init__(self, save: Path | None, options: Mapping[str, Any] | None = None) -> None:
+        self.missed, self.options = 0, options or {}
         self._temporary = tempfile.TemporaryDirectory(prefix="xbench-benchmarks-")
         self.scratch = Path(self._temporary.name)
         self.folder = save or self.scratch
@@ -75,6 +76,12 @@ class Bench:
         if not path.exists():
             raise SystemExit(done.stderr)
         return self.saw(xbench.load(path))
+
+    def checkout(self, name: str) -> Path | None:
+        """Another project's files, which only the user can supply."""
+        if (path := self.options.get(name.replace("-", "_"))) is None:
+            self.note(f"not run: give --{name} PATH")
+        return path
 
     def saw(self, report: Report) -> Report:
         for device in report.devices.values():

@@ -5,12 +5,21 @@ import random
 import pytest
 import torch
 
+from xbench.ops import registry
+
 
 @pytest.fixture(autouse=True)
 def seeded():
     """Both generators would otherwise start anywhere, and a test could pass or fail by luck."""
     random.seed(7)
     torch.default_generator.manual_seed(7)
+
+
+@pytest.fixture(autouse=True)
+def own_ops_are_forgotten(monkeypatch):
+    """An op that one test has loaded would be in the next one's lists and flags."""
+    monkeypatch.setattr(registry, "_users", dict(registry._users))
+    monkeypatch.setattr(registry, "_files", dict(registry._files))
 
 
 @functools.cache

@@ -61,8 +61,8 @@ def held_scratch(folder, width):
 
 
 @contextmanager
-def started(*args, cwd, env=None, **options):
-    command = [*COMMAND, "compare", *map(str, args), "--json"]
+def started(*args, cwd, env=None, verb="compare", **options):
+    command = [*COMMAND, verb, *map(str, args), "--json"]
     pipe, variables = subprocess.PIPE, environment(**(env or {}))
     with subprocess.Popen(
         command, cwd=cwd, env=variables, stdout=pipe, stderr=pipe, text=True, **options

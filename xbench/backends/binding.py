@@ -96,7 +96,7 @@ def _as_the_reference(
     rest = left if Parameter.VAR_POSITIONAL in kinds else []
     if not rest and Parameter.VAR_KEYWORD in kinds:
         given |= {name: name for name in left if name not in {*given, *job.variant}}
-    if missing := [name for name in inputs if name not in {*given.values(), *rest}]:
+    if missing := [name for name in _needed(signature) if name not in {*given.values(), *rest}]:
         raise Unsupported(
             f"This case has the input {missing[0]}, which the function does not take. It should "
             f"take ({', '.join(signature.arguments or ())}), by name or in that order."
@@ -120,9 +120,11 @@ def _match_arguments(
     inputs, scalars = signature.inputs, signature.scalars
     has_args = Parameter.VAR_POSITIONAL in kinds
     positional = [each for each in free.values() if each.kind is not each.KEYWORD_ONLY]
-    needs_others = any(p.default is p.empty and p.name not in inputs for p in positional)
+    needs_others = any(
+        p.default is p.empty and p.name not in {*inputs, *scalars} for p in positional
+    )
     in_kwargs = Parameter.VAR_KEYWORD in kinds and not (has_args or needs_others)
-    by_name = in_kwargs or all(name in free for name in inputs)
+    by_name = in_kwargs or all(name in free for name in _needed(signature))
     given = {name: name for name in free if name in scalars or (by_name and name in inputs)}
     left = [name for name in signature.arguments or () if name not in given]
     waiting = [each for each in positional if each.name not in given]
@@ -143,6 +145,11 @@ def _match_arguments(
         given[parameter.name] = source
         left.remove(source)
     return given, left
+
+
+def _needed(signature: Signature) -> list[str]:
+    """A model's buffer, such as a running mean, may have no part in the result."""
+    return [name for name, each in signature.inputs.items() if not (each.fixed and each.mutable)]
 
 
 def _may_take(parameter: Parameter, scalar: object, signature: Signature) -> bool:

@@ -16,17 +16,17 @@ def blocks(grid: Grid) -> list[Block]:
     if not grid.is_problem_set:
         return []
     against = baselines(grid.report.results)
-    speedups = _SPEEDUPS if against else ()
+    speedups = _SPEEDUPS if against and len(grid.series) > 1 else ()
     rows = []
     for series in grid.series:
         results = list(series.results.values())
         right = [result for result in results if result.status == "ok"]
-        if len(results) and not (series.backend in against and len(grid.series) > 1):
+        if not (speedups and series.backend in against):
             counts = [len(right), *(sum(_is_over(row, p) for row in right) for p in speedups)]
             shares = [figures.share(count / len(results)) for count in counts]
             rows.append([series.name, f"{len(right)} of {len(results)}", *shares])
     headers = ["backend", "right", *(f"fast_{p:g}" for p in (0, *speedups))]
-    versus = f"vs {', '.join(against)}" if against else ""
+    versus = f"vs {', '.join(against)}" if speedups else ""
     return [
         Title("Problem set", versus),
         Table([(header,) for header in headers], rows, labels=1),

@@ -230,8 +230,9 @@ def _check_fits(
     case = max(needs, key=needs.__getitem__)
     if needs[case] > (free := device.free_bytes()):
         fewer = ", or fewer backends" if backends > 1 else ""
+        smaller = "Shrink it with --size" if find_op(case.op).is_problem else "Use a smaller shape"
         raise TooLarge(
             case,
             f"{case} is too large for memory: it needs about {needs[case] / 1e9:,.1f} GB, and "
-            f"{device.record.name} has {free / 1e9:,.1f} GB free. Use a smaller shape{fewer}.",
+            f"{device.record.name} has {free / 1e9:,.1f} GB free. {smaller}{fewer}.",
         )

@@ -46,9 +46,11 @@ class _Watch(TorchDispatchMode):
 
 
 def _storages(tensors: object) -> Iterator[tuple[int, Tensor]]:
-    for tensor in tree_leaves(tensors):
-        if isinstance(tensor, Tensor) and (storage := tensor.untyped_storage()).nbytes():
-            contents = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
+    for leaf in tree_leaves(tensors):
+        storage = leaf.untyped_storage() if isinstance(leaf, Tensor) else leaf
+        storage = storage._untyped_storage if isinstance(storage, torch.TypedStorage) else storage
+        if isinstance(storage, torch.UntypedStorage) and storage.nbytes():
+            contents = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
             yield storage._cdata, contents
 
 
