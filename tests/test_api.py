@@ -6,7 +6,7 @@ from xbench.storage.reports import save
 
 
 def test_the_public_names():
-    assert dir(xbench) == ["Backend", "Op", "__version__", "compare", "load", "op", "run"]
+    assert dir(xbench) == ["Backend", "Op", "__version__", "check", "compare", "load", "op", "run"]
     assert all(getattr(xbench, name) for name in dir(xbench))
 
 

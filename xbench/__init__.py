@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from xbench.version import __version__
 
 if TYPE_CHECKING:
-    from xbench.api import compare, load, op, run
+    from xbench.api import check, compare, load, op, run
     from xbench.backends.base import Backend
     from xbench.ops.rowwise.op import Op
 
-__all__ = ["Backend", "Op", "__version__", "compare", "load", "op", "run"]
+__all__ = ["Backend", "Op", "__version__", "check", "compare", "load", "op", "run"]
 
 _HOMES = {"Backend": "backends.base", "Op": "ops.rowwise.op"} | dict.fromkeys(
-    ("compare", "load", "op", "run"), "api"
+    ("check", "compare", "load", "op", "run"), "api"
 )
 
 

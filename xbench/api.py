@@ -1,19 +1,21 @@
-"""`xbench.compare`, `xbench.run`, `xbench.op` and `xbench.load`: docs/python.md."""
+"""`xbench.compare`, `xbench.check`, `xbench.run`, `xbench.op` and `xbench.load`: docs/python.md."""
 
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from xbench import snapshot
+from xbench import pickling, snapshot
 from xbench.backends.base import Backend
 from xbench.backends.registry import backend_of, find_backend, load_plugin, named_backends
 from xbench.backends.user.function import CallableBackend
-from xbench.cases.selection import Selection, select
+from xbench.cases.selection import Selection, select, select_hard
 from xbench.cases.sweep import Shape, parse_named_sizes, parse_shapes, sizes_of
 from xbench.errors import Failed, OpError, UsageError
 from xbench.ops.interface import Function, Operation
@@ -23,11 +25,15 @@ from xbench.ops.traced.op import TracedOp
 from xbench.protocol.events import Listener
 from xbench.protocol.plan import Entry, Plan, Settings
 from xbench.report.formats import render
+from xbench.report.objections import objections
 from xbench.report.rows import rows
 from xbench.runner import planning
 from xbench.runner.config import load_config
+from xbench.runner.kept_worker import KeptWorker
 from xbench.runner.remote.placement import place
+from xbench.runner.reproducers import add_commands
 from xbench.runner.run import Runner
+from xbench.runner.supervisor import supervise
 from xbench.runner.user_files import bundle_of
 from xbench.schema import report
 from xbench.schema.case import Param, as_list
@@ -40,7 +46,14 @@ if TYPE_CHECKING:
 
 BackendLike = str | Function | Backend
 OpLike = str | os.PathLike[str] | Operation | type[Op]
-_SETTINGS = Settings.model_fields.keys() - {"inputs", "timed", "precision"}
+Backends = Sequence[BackendLike] | Mapping[str, BackendLike] | str | Function
+Shapes = Sequence[int] | Sequence[Sequence[int]] | str
+# These keywords are newer than the plugin interface, so an op's parameter of the name wins.
+_NEWER = (
+    *("output", "resume", "hosts", "ray", "size", "precision", "workloads"),
+    *("suite", "inputs", "explain", "layouts", "save_inputs"),
+)
+_SETTINGS = Settings.model_fields.keys() - {"timed", *_NEWER}
 
 
 class Report(report.Report):
@@ -49,6 +62,20 @@ class Report(report.Report):
     def rows(self) -> list[dict[str, Any]]:
         """One flat dict a result, as for a data frame."""
         return rows(self)
+
+    @property
+    def ok(self) -> bool:
+        """Nothing is wrong, failed or timed out, and every backend that was named has run."""
+        return not objections(self)
+
+    def assert_ok(self, fail_slower: float | str | None = None) -> None:
+        """Raise AssertionError, with the reasons, unless it is `ok`.
+
+        `fail_slower` is as the flag, or a fraction: "5%" or 0.05.
+        """
+        __tracebackhide__ = True
+        if found := objections(self, None if fail_slower is None else _fraction(fail_slower)):
+            raise AssertionError("\n".join(found))
 
     def __repr__(self) -> str:
         return render(self, "table").rstrip("\n")
@@ -82,9 +109,9 @@ def op(
 
 
 def compare(
-    op: OpLike,
-    backends: Sequence[BackendLike] | Mapping[str, BackendLike] | str = (),
-    shape: Sequence[int] | Sequence[Sequence[int]] | str = (),
+    op: OpLike | None = None,
+    backends: Backends = (),
+    shape: Shapes = (),
     dtype: object = (),
     *,
     variants: Mapping[str, Sequence[Param]] | None = None,
@@ -96,27 +123,75 @@ def compare(
     `shape`, `dtype` and each parameter may be a list, to sweep. With a callable, or an op that is
     an object, those run in this process, where nothing isolates a crash.
     """
-    # These keywords are newer than the plugin interface, so an op's parameter of the name wins.
+    return run_request(op, backends, shape, dtype, variants, config, params)
+
+
+def check(
+    op: OpLike | None = None,
+    backends: Backends = (),
+    shape: Shapes = (),
+    dtype: object = (),
+    *,
+    variants: Mapping[str, Sequence[Param]] | None = None,
+    config: str | os.PathLike[str] | None = None,
+    **params: Any,
+) -> Report:
+    """As `compare`, but it looks for wrong answers as `xbench check` does, and times nothing."""
+    return run_request(op, backends, shape, dtype, variants, config, params, timed=False)
+
+
+def run_request(
+    op: OpLike | None,
+    backends: Backends,
+    shape: Shapes,
+    dtype: object,
+    variants: Mapping[str, Sequence[Param]] | None,
+    config: str | os.PathLike[str] | None,
+    params: dict[str, Any],
+    timed: bool = True,
+    worker: tuple[KeptWorker, Path] | None = None,
+) -> Report:
+    """With a `worker` and a folder for their files, Python objects are sent there too."""
     folder = Selection(op=os.fspath(op)).folder if isinstance(op, str | os.PathLike) else None
-    found = None if folder else _op(op)
-    output, resume, hosts, ray, size, precision, workloads = (
-        None if found and name in found.defaults() else params.pop(name, None)
-        for name in ("output", "resume", "hosts", "ray", "size", "precision", "workloads")
-    )
-    given = {k: str(v) if k == "device" and v else v for k, v in params.items() if k in _SETTINGS}
-    settings = planning.make_settings({**given, "precision": precision})
+    found = None if folder or op is None else _op(op)
+    new = {
+        k: params.pop(k) for k in _NEWER if k in params and not (found and k in found.defaults())
+    }
+    if found and worker and is_object(found.name):
+        register(found, str(pickling.save(found, f"the op {found.name}", worker[1] / "op")))
     selection = Selection(
-        op=found.name if found else f"{folder}/",
-        workloads=[Path(each) for each in as_list(workloads or ())],
-        sizes=_sizes(size or {}),
+        op=found.name if found else f"{folder}/" if folder else None,
+        sizes=_sizes(new.get("size") or {}),
         shapes=_shapes(shape),
         dtypes=as_list(dtype),
         params={name: as_list(value) for name, value in params.items() if name not in _SETTINGS},
+        suite=[os.fspath(each) for each in as_list(new.get("suite") or ())],
+        inputs=[Path(each) for each in as_list(new.get("inputs") or ())],
+        workloads=[Path(each) for each in as_list(new.get("workloads") or ())],
     )
-    cases, op_files = select(selection)
+    given = {k: str(v) if k == "device" and v else v for k, v in params.items() if k in _SETTINGS}
+    given |= {name: new.get(name) for name in ("precision", "explain")}
+    given |= {"inputs": selection.input_files} | ({} if timed else {"timed": False, "cache": "hot"})
+    settings, fuzzing = planning.make_settings(given), None
+    if not timed:
+        configs = [] if config is None else [Path(config)]
+        fuzzing = planning.make_fuzzing(
+            selection, configs, new.get("save_inputs"), new.get("layouts")
+        )
+    elif only_for_check := new.keys() & {"layouts", "save_inputs"}:
+        raise UsageError(f"{only_for_check.pop()} is for xbench.check.")
+    cases, op_files = (select if timed else select_hard)(selection)
     tables = load_config(None if config is None else Path(config))
     entries, objects = _entries(backends, variants or {}, tables.backends)
-    plan = planning.make_plan(cases, entries, settings, op_files, tables.backends, None, not found)
+    named = [_by_its_file(entry, objects.get(entry.label)) for entry in entries]
+    if worker is not None:
+        entries = [_sent(e, objects, worker[1] / f"kernel{at}") for at, e in enumerate(named)]
+        objects = {}
+    plan = planning.make_plan(
+        cases, entries, settings, op_files, tables.backends, fuzzing, selection
+    )
+
+    output, resume, hosts, ray = map(new.get, ("output", "resume", "hosts", "ray"))
     in_this_process = bool(objects) or bool(found and is_object(found.name))
     if in_this_process and (hosts or ray or resume):
         raise UsageError(
@@ -127,9 +202,32 @@ def compare(
         raise UsageError(f"output={output!r} is not a path: give one like 'run.json'.")
     placement = place([str(name) for name in as_list(hosts or ())], ray or None, tables.hosts)
     runner = Runner(plan, placement, Path(output) if output else None, bool(resume))
-    if in_this_process:
-        return _displayable(runner.run(run_here=functools.partial(_run_in_this_process, objects)))
-    return _displayable(runner.run())
+    run_here = functools.partial(_run_in_this_process, objects) if in_this_process else supervise
+    finished = runner.run(run_here=worker[0].run if worker else run_here)
+    add_commands(finished, plan.model_copy(update={"entries": named or plan.entries}), placement)
+    return _displayable(finished)
+
+
+def _by_its_file(entry: Entry, backend: Backend | None) -> Entry:
+    """A function that is a global of a file can be named as on the command line."""
+    home = pickling.home_of(backend.target) if isinstance(backend, CallableBackend) else None
+    return entry.model_copy(update={"spec": ":".join(home)}) if home else entry
+
+
+def _sent(entry: Entry, objects: Mapping[str, Backend], stem: Path) -> Entry:
+    if not entry.spec.startswith("<"):
+        return entry
+    if not isinstance(backend := objects[entry.label], CallableBackend):
+        raise UsageError(f"{entry.label} is a Backend object: install it as a plugin, and name it.")
+    return entry.model_copy(update={"spec": str(pickling.save(backend.target, entry.label, stem))})
+
+
+def _fraction(given: float | str) -> float:
+    with suppress(ValueError):
+        number = float(str(given).strip().removesuffix("%"))
+        if 0 <= number < math.inf:
+            return number if number < 1 and "%" not in str(given) else number / 100
+    raise UsageError(f"fail_slower={given!r} is not a percentage: give one like '5%'.")
 
 
 def run(op: OpLike, backend: BackendLike, **tensors_and_params: Any) -> dict[str, Tensor]:
@@ -190,24 +288,23 @@ def _backend(backend: BackendLike) -> Backend:
 
 
 def _entries(
-    backends: Sequence[BackendLike] | Mapping[str, BackendLike] | str,
+    backends: Backends,
     variants: Mapping[str, Sequence[Param]],
     programs: Mapping[str, ProgramConfig],
 ) -> tuple[list[Entry], dict[str, Backend]]:
     """The rows, and by label the backends among them that no text can name."""
     if isinstance(backends, str):
         backends = planning.split_backends(backends)
+    elif callable(backends):
+        backends = [backends]
     labelled = backends.items() if isinstance(backends, Mapping) else [("", b) for b in backends]
     entries: list[Entry] = []
     objects: dict[str, Backend] = {}
     for label, given in labelled:
         if isinstance(given, str | os.PathLike):
             spec = os.fspath(given)
-            entries.append(
-                Entry(label=label, spec=spec, external=programs.get(spec))
-                if label
-                else planning.parse_entry(spec, programs)
-            )
+            own = planning.entry_of(label, spec, programs) if label else None
+            entries += planning.expanded(own or planning.parse_entry(spec, programs))
             continue
         backend = _backend(given)
         # Lambdas, and the closures of one function, share a name.

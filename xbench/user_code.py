@@ -20,7 +20,7 @@ from xbench.errors import UsageError
 
 _XBENCH_ROOT = str(Path(__file__).parent) + "/"
 # A kernel's file is often named after one of these, and never means to replace it.
-_NEVER_SIBLINGS = ("torch", "triton", "xbench")
+NEVER_SIBLINGS = ("torch", "triton", "xbench")
 _numbers = itertools.count(1)
 
 
@@ -87,10 +87,11 @@ class _Finder(MetaPathFinder):
         self.preferred = dict.fromkeys(_imported_siblings(path), path.parent)
         own = [path.parent]
         # A file in a package may import that package by its name.
-        if packages := list(itertools.takewhile(_is_package, path.parents)):
+        if packages := packages_of(path):
             own.append(packages[-1].parent)
-            if packages[-1].name not in _NEVER_SIBLINGS:
+            if packages[-1].name not in NEVER_SIBLINGS:
                 self.preferred[packages[-1].name] = packages[-1].parent
+        own.append(Path.cwd())
         added = [folder for folder in self.folders if folder not in self.path_before]
         self.path_before = [entry for entry in sys.path if entry not in added]
         self.folders = list(dict.fromkeys([*map(str, own), *self.folders]))
@@ -148,12 +149,15 @@ def _hide_namesakes(path: Path) -> dict[str, ModuleType]:
 
 
 def _execute(path: Path) -> ModuleType:
+    if _relative_levels(path):
+        names = path.with_suffix("").relative_to(packages_of(path)[-1].parent).parts
+        return importlib.import_module(".".join(names).removesuffix(".__init__"))
     # Its own name, if that is free, lets other files, pickle and torch.compile import it.
     name = path.stem
     found = sys.modules.get(name)
     if isinstance(loader := _loader_of(found), _Loader) and loader.path == str(path):
         return sys.modules[name]
-    taken = found or not name.isidentifier() or name in _NEVER_SIBLINGS
+    taken = found or not name.isidentifier() or name in NEVER_SIBLINGS
     if taken or getattr(importlib.util.find_spec(name), "origin", None) != str(path):
         name = f"xbench_user_{next(_numbers)}"
     spec = importlib.util.spec_from_file_location(name, path, loader=_Loader(name, str(path)))
@@ -167,17 +171,47 @@ def _execute(path: Path) -> ModuleType:
     return module
 
 
+def _nodes(file: Path) -> Iterable[ast.AST]:
+    # The import itself reports such an error.
+    with suppress(OSError, SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.walk(ast.parse(snapshot.read(str(file))))
+    return ()
+
+
+def _relative_levels(path: Path) -> int:
+    return max((n.level for n in _nodes(path) if isinstance(n, ast.ImportFrom)), default=0)
+
+
+def packages_of(path: Path) -> list[Path]:
+    """The folders above a file that are packages, or that its relative imports take for such."""
+    needed = list(path.parents)[: _relative_levels(path)]
+    return needed + list(itertools.takewhile(_is_package, path.parents[len(needed) :]))
+
+
+def own_module_file(dotted: str) -> Path | None:
+    """A module's file, if it is in the working folder or is not installed. This imports nothing."""
+    top, *inner = dotted.split(".")
+    roots = [Path()]
+    with suppress(ImportError, ValueError):
+        if (spec := importlib.util.find_spec(top)) is not None:
+            places = spec.submodule_search_locations or [spec.origin or ""]
+            roots += [Path(each).parent for each in places if not _is_installed(each)]
+    *folders, name = top, *inner
+    files = (_find(root.joinpath(*folders), name) for root in roots if top not in NEVER_SIBLINGS)
+    return next(filter(None, files), None)
+
+
+def is_users(file: str) -> bool:
+    return file.endswith(".py") and not _is_installed(file)
+
+
 def _imported_siblings(path: Path) -> set[str]:
     """The modules beside a file that it names in an import, or that those name in turn."""
     names: set[str] = set()
     for file in (files := [path]):
-        nodes: Iterable[ast.AST] = ()
-        # The import itself reports such an error.
-        with suppress(OSError, SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            nodes = ast.walk(ast.parse(snapshot.read(str(file))))
-        for top in {name.partition(".")[0] for node in nodes for name in _imported_by(node)}:
-            if top not in {*names, path.stem, *_NEVER_SIBLINGS} and (it := _find(path.parent, top)):
+        for top in {name.partition(".")[0] for n in _nodes(file) for name in _imported_by(n)}:
+            if top not in {*names, path.stem, *NEVER_SIBLINGS} and (it := _find(path.parent, top)):
                 names.add(top)
                 files.append(it)
     return names - set(sys.builtin_module_names)

@@ -141,7 +141,7 @@ def test_a_kernel_may_refuse_inputs_that_the_reference_refuses():
         (lambda x: x * np.random.rand(), "is random"),
         (lambda x: None, "returns no tensor"),
         (lambda x: x.sum().item(), "returns no tensor"),
-        (lambda x: (x, 3), "returns y1 as a int|returns y1 as an int"),
+        (lambda x: (x, 3), "returns y1 with the type int"),
         (lambda x: torch.from_numpy(np.exp(x.numpy())), "cannot be traced"),
         (lambda x, bias: x, "takes bias, but make_inputs returns only x"),
         (lambda x: x.to_sparse(), "torch.sparse_coo"),
@@ -158,7 +158,7 @@ def test_a_bad_reference_is_the_ops_error_and_no_backends(reference, message):
         (lambda n: torch.ones(n), "give make_inputs's n a default"),
         (lambda n=4: torch.ones(-n), "make_inputs fails with n=4"),
         (lambda: {"x": 3}, "returns no tensor"),
-        (lambda: {"x": np.ones(3)}, "returns x as a ndarray"),
+        (lambda: {"x": np.ones(3)}, "returns x with the type ndarray"),
     ],
 )
 def test_a_bad_make_inputs(make_inputs, message):
@@ -292,3 +292,13 @@ def test_a_built_in_op_is_back_after_a_file_of_its_name():
 def test_a_plugin_with_the_default_bound_gets_the_replays(function, status):
     row = row_of(str(ROOT / "examples/swiglu.py"), function, shape=(64, 4096), dtype="float16")
     assert row.status == status, row.reason
+
+
+def test_a_conjugate_is_not_lost():
+    def make_inputs():
+        return [torch.randn(64, dtype=torch.complex64) for _ in range(2)]
+
+    op = xbench.op(lambda a, b: a * b.conj(), make_inputs)
+    kernels = ["torch", lambda a, b: (a.conj() * b).conj(), lambda a, b: a * b]
+    rows = xbench.compare(op, kernels, warmup=0, iters=1, device="cpu").results
+    assert [row.status for row in rows] == ["ok", "ok", "wrong"]

@@ -83,6 +83,24 @@ class Prepared(nn.Module):
         return F.layer_norm(x, x.shape[1:], self.kept, self.second.bias * power)
 
 
+class Folded(nn.Module):
+    """Its norms are in another order. It folds one as it is built, and scales a weight in place."""
+
+    def __init__(self, width, shape):
+        super().__init__()
+        self.linear = nn.Linear(width, width).double()
+        self.post, self.pre = nn.LayerNorm(width), nn.BatchNorm1d(width)
+        self.register_buffer("halved", self.post.weight.detach() / 2)
+        self.bias, self.is_ready = nn.Parameter(torch.randn(shape)), False
+
+    def forward(self, x, power):
+        if not self.is_ready:
+            self.bias.data.mul_(4)
+            self.is_ready = True
+        x = self.pre(self.linear(x.to(self.linear.weight.dtype)).to(x.dtype)).relu() + self.bias / 4
+        return F.layer_norm(x, x.shape[1:], 2 * self.halved, self.post.bias) * power
+
+
 class NoNormWeight(SameNames):
     def forward(self, x, power):
         x = self.first(self.linear(x)).relu() + self.bias
@@ -104,7 +122,7 @@ def on_hard_inputs(path, kind):
     return count
 
 
-@pytest.mark.parametrize("kind", [SameNames, OtherNames, Prepared])
+@pytest.mark.parametrize("kind", [SameNames, OtherNames, Prepared, Folded])
 def test_weights_reach_a_solution_by_name_or_by_seed(tmp_path, kind):
     path = write(tmp_path / "block.py", BLOCK)
     report = xbench.compare(path, ["torch", kind], dtype=["float32", "bfloat16"], **QUICK)
@@ -156,6 +174,16 @@ def test_state_that_a_call_replaces_is_the_same_for_each_call(tmp_path):
     path = write(tmp_path / "cell.py", cell)
     rows = command.compare(path, "--backends", f"torch,{path}", *FAST)["results"]
     assert [(row["status"], row["reason"]) for row in rows] == [("ok", None)] * 2
+
+
+def test_a_recurrent_layer(tmp_path):
+    text = SCALE.replace("return x * 2", "return self.lstm(x)[0]").replace(
+        "def forward",
+        "def __init__(self):\n            super().__init__()\n"
+        "            self.lstm = nn.LSTM(16, 8)\n        def forward",
+    )
+    (row,) = xbench.compare(write(tmp_path / "lstm.py", text), ["torch"], **QUICK).results
+    assert (row.status, row.check.outputs["y"].widened) == ("ok", None)
 
 
 def test_what_the_sets_allclose_lets_through_and_what_a_solution_launched(tmp_path):

@@ -61,11 +61,12 @@ def held_scratch(folder, width):
 
 
 @contextmanager
-def started(*args, cwd, env=None, verb="compare", **options):
-    command = [*COMMAND, verb, *map(str, args), "--json"]
+def started(*args, cwd, env=None, verb="compare", as_table=False, **options):
+    command = [*COMMAND, verb, *map(str, args), *["--json"] * (not as_table)]
     pipe, variables = subprocess.PIPE, environment(**(env or {}))
+    errors = subprocess.STDOUT if as_table else pipe
     with subprocess.Popen(
-        command, cwd=cwd, env=variables, stdout=pipe, stderr=pipe, text=True, **options
+        command, cwd=cwd, env=variables, stdout=pipe, stderr=errors, text=True, **options
     ) as run:
         try:
             yield run

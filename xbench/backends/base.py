@@ -119,6 +119,11 @@ class Backend(BaseModel):
     _takes_views: ClassVar[bool] = True
     """Whether `xbench check` may give its `function` inputs that are not dense."""
 
+    @property
+    def in_process_twin(self) -> str | None:
+        """For a program, the backend that launches the same kernels where a profiler sees them."""
+        return None
+
     def require(self, context: Context) -> None:
         """Raise Unavailable, with the fix, unless it can run here. This builds nothing."""
         self.device(context)

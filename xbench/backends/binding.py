@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Collection
 from inspect import Parameter
 from typing import TYPE_CHECKING
 
+from xbench.backends.calls import Call, constants_of, names_on_offer
+from xbench.backends.signatures import parameters_of
 from xbench.errors import Unsupported
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.interface import Function, Signature, Tensors
@@ -17,12 +18,14 @@ if TYPE_CHECKING:
     from xbench.backends.base import Job
 
 
+class DoesNotFit(Unsupported):
+    """A function's parameters are not those that the op offers."""
+
+
 def kernel_of(function: Function, job: Job, takes_views: bool = False) -> Kernel:
-    parameters, signature = _parameters(function), job.op_case.signature
+    parameters, signature = parameters_of(function), job.op_case.signature
     if parameters is None and signature.arguments is None:
-        raise Unsupported(
-            "The function has no signature to read: wrap it in one that names its inputs."
-        )
+        raise DoesNotFit("The function has no signature to read.")
     parameters = [Parameter("args", Parameter.VAR_POSITIONAL)] if parameters is None else parameters
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     has_kwargs = any(p.kind is p.VAR_KEYWORD for p in parameters)
@@ -37,6 +40,33 @@ def kernel_of(function: Function, job: Job, takes_views: bool = False) -> Kernel
     return dataclasses.replace(kernel, in_place=in_place, takes_views=takes_views)
 
 
+def called_kernel(function: Function, call: Call, job: Job, filled: Collection[str] = ()) -> Kernel:
+    """`filled` are the inputs that reach it in another way, as a module's weights do."""
+    signature, constants, names = job.op_case.signature, constants_of(job), call.names
+    if strange := [name for name in names if name not in names_on_offer(job)]:
+        raise Unsupported(
+            f"The call names {strange[0]}, but {job.op.name} offers only "
+            f"{', '.join(names_on_offer(job))}."
+        )
+    if missing := [name for name in _needed(signature) if name not in {*names, *filled}]:
+        raise Unsupported(f"This case has the input {missing[0]}, which the call does not name.")
+    # `rstd` names a flag and an output. It is the output if the call has other outputs too.
+    has_outputs = any(name in names and name not in job.case.params for name in signature.outputs)
+    buffers = tuple(name for name in signature.outputs if name in names and has_outputs)
+    for name in job.op.optional:
+        if name in job.case.params and (has_outputs or _is_input(job, name)):
+            constants[name] = None
+    more = {name: value for name, value in job.variant.items() if name not in names}
+
+    def bind(operands: Tensors) -> Launch:
+        args, keywords = call.with_values({**constants, **operands})
+        return functools.partial(function, *args, **keywords | more)
+
+    changed = filter(signature.tells, job.op.changed(job.case))
+    ignored = tuple(name for name in changed if name not in {*names, *filled})
+    return Kernel(bind, buffers, bool(getattr(function, "in_place", False)), ignored=ignored)
+
+
 def _by_name(
     function: Function, job: Job, parameters: list[Parameter], named: dict[str, Parameter]
 ) -> Kernel:
@@ -44,9 +74,7 @@ def _by_name(
     has_kwargs = any(p.kind is p.VAR_KEYWORD for p in parameters)
     inputs, outputs = job.op_case.inputs, job.op_case.outputs
     if missing := [name for name in inputs if name not in named and not has_kwargs]:
-        raise Unsupported(
-            f"This case has the input {missing[0]}, which the function does not name."
-        )
+        raise DoesNotFit(f"This case has the input {missing[0]}, which the function does not name.")
 
     # `rstd` names a flag and an output. It is the output if the function takes other outputs too.
     has_outputs = any(name in named and name not in case.params for name in outputs)
@@ -61,7 +89,7 @@ def _by_name(
             constants[name] = case.params[name]
         elif name not in job.variant and named[name].default is Parameter.empty:
             offered = ", ".join(dict.fromkeys([*inputs, *case.params, *outputs]))
-            raise Unsupported(f"The function needs {name!r}, but {op.name} offers only {offered}.")
+            raise DoesNotFit(f"The function needs {name!r}, but {op.name} offers only {offered}.")
     constants.update(job.variant)
     leading = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
 
@@ -89,7 +117,7 @@ def _as_the_reference(
             size = next((each for each in params if each.lower() == name.lower()), None)
             if size is None and not unfilled:
                 offered = ", ".join(dict.fromkeys([*inputs, *signature.scalars, *params, *outputs]))
-                raise Unsupported(
+                raise DoesNotFit(
                     f"The function needs {name!r}, but {job.op.name} offers only {offered}."
                 )
             given[name] = size or unfilled[0]
@@ -97,7 +125,7 @@ def _as_the_reference(
     if not rest and Parameter.VAR_KEYWORD in kinds:
         given |= {name: name for name in left if name not in {*given, *job.variant}}
     if missing := [name for name in _needed(signature) if name not in {*given.values(), *rest}]:
-        raise Unsupported(
+        raise DoesNotFit(
             f"This case has the input {missing[0]}, which the function does not take. It should "
             f"take ({', '.join(signature.arguments or ())}), by name or in that order."
         )
@@ -110,7 +138,9 @@ def _as_the_reference(
         positional = [keywords.pop(each.name, each.default) for each in leading]
         return functools.partial(function, *positional, *(values[k] for k in rest), **keywords)
 
-    return Kernel(bind, tuple(name for name in outputs if name in given.values()))
+    passed = {*given.values(), *rest}
+    ignored = tuple(k for k in job.op.changed(job.case) if signature.tells(k) and k not in passed)
+    return Kernel(bind, tuple(name for name in outputs if name in given.values()), ignored=ignored)
 
 
 def _match_arguments(
@@ -138,7 +168,7 @@ def _match_arguments(
         ):
             continue
         if parameter.name in inputs and parameter.name != source:
-            raise Unsupported(
+            raise DoesNotFit(
                 f"The function names {parameter.name}, but in order that is where {source} goes. "
                 f"Name every input as the reference does: {', '.join(inputs)}."
             )
@@ -163,18 +193,10 @@ def _may_take(parameter: Parameter, scalar: object, signature: Signature) -> boo
 
 def has_parameter(function: Function, name: str) -> bool:
     """`**kwargs` does not count, as it is how a function ignores what it does not know."""
-    return any(parameter.name == name for parameter in _parameters(function) or ())
+    return any(parameter.name == name for parameter in parameters_of(function) or ())
 
 
 def _is_input(job: Job, flag: str) -> bool:
     """Whether turning this boolean parameter on would add an input of the same name."""
     enabled = job.case.model_copy(update={"params": {**job.case.params, flag: True}})
     return flag in job.op.inputs(enabled)
-
-
-def _parameters(function: Function) -> list[Parameter] | None:
-    try:
-        # A torch.nn.Module hides its signature behind *args and **kwargs.
-        return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
-    except (TypeError, ValueError):
-        return None

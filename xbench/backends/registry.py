@@ -4,6 +4,7 @@ import functools
 import importlib
 import os
 import pkgutil
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import entry_points
@@ -12,13 +13,16 @@ from pathlib import Path
 from xbench import snapshot
 from xbench.backends import libraries, own
 from xbench.backends.base import Backend
+from xbench.backends.calls import parse_call
 from xbench.backends.native.launcher import vendor_of
 from xbench.backends.user import plugin
-from xbench.backends.user.function import FunctionInFile
+from xbench.backends.user.extension import ExtensionFunction
+from xbench.backends.user.function import FunctionInFile, FunctionInModule, PickledFunction
 from xbench.backends.user.program import program_backend
 from xbench.backends.user.source import SourceFile
 from xbench.errors import UsageError, unknown
-from xbench.protocol.plan import MODEL_CLASS, Entry, file_of
+from xbench.protocol.plan import MODEL_CLASS, Entry
+from xbench.protocol.spec import EXTENSION_SUFFIXES, PICKLED, parse_spec
 from xbench.schema.config import PLACEHOLDER, ProgramConfig
 
 
@@ -55,16 +59,22 @@ def find_backend(spec: str, configured: Iterable[str] = ()) -> Backend:
         return named_backends()[spec]
     if os.path.isdir(spec):  # noqa: PTH112 (pathlib raises for a name that is too long)
         return SolutionFolder(name=spec)
-    if (path := file_of(spec)) is None:
+    file, module, attribute, call = parse_spec(spec)
+    if call is not None:
+        parse_call(call)
+    if module is not None:
+        return FunctionInModule(name=spec, dotted=module, attribute=str(attribute), call=call)
+    if file is None:
         if os.path.isfile(spec):  # noqa: PTH113 (pathlib raises for a name that is too long)
             raise UsageError(f"unknown backend {spec!r}. To run that file, write ./{spec}.")
         raise unknown("backend", spec, [*named_backends(), *configured])
-    if not os.path.isfile(path):  # noqa: PTH113
+    if not os.path.isfile(path := Path(file)):  # noqa: PTH113
         raise UsageError(f"the backend {spec!r} names the file {path}, which does not exist.")
-    if path != Path(spec):
-        if not (attribute := spec.rpartition(":")[2]).isidentifier():
+    if attribute is not None:
+        if not all(map(str.isidentifier, attribute.split("."))):
             raise UsageError(f"say which function of {path} to run, as in {path}:my_kernel.")
-        return FunctionInFile(name=spec, path=path.absolute(), attribute=attribute)
+        kind = FunctionInFile if path.suffix == ".py" else ExtensionFunction
+        return kind(name=spec, path=path.absolute(), attribute=attribute, call=call)
     return _backend_of_file(spec, path)
 
 
@@ -81,9 +91,12 @@ def load_plugin(backend: Backend) -> Backend:
 
 def _is_model_solution(path: Path, runnable: bool) -> bool:
     """An executable script is a demo. Some file systems mark every file as executable."""
+    return _has(path, MODEL_CLASS.encode()) and not (runnable and _has(path, rb"\A#!"))
+
+
+def _has(path: Path, pattern: bytes) -> bool:
     with suppress(OSError):
-        text = snapshot.kept(path) or path.read_bytes()
-        return MODEL_CLASS.encode() in text and not (runnable and text.startswith(b"#!"))
+        return re.search(pattern, snapshot.kept(path) or path.read_bytes()) is not None
     return False
 
 
@@ -91,13 +104,16 @@ def _backend_of_file(spec: str, path: Path) -> Backend:
     from xbench.toolchain.source import source_target
 
     runnable = os.access(path, os.X_OK)
+    if path.suffix == PICKLED:
+        return PickledFunction(name=spec, path=path.absolute())
     if path.suffix == ".json":
         from xbench.backends.user.solution import SolutionFile
 
         return SolutionFile(name=spec, path=path.absolute())
     if path.suffix == ".py" and _is_model_solution(path, runnable):
         return FunctionInFile(name=spec, path=path.absolute(), attribute=MODEL_CLASS, tunable=False)
-    if path.suffix == ".py" and not runnable:
+    is_extension = path.suffix in EXTENSION_SUFFIXES and _has(path, b"torch/extension.h")
+    if is_extension or (path.suffix == ".py" and not runnable):
         raise UsageError(f"say which function of {path} to run, as in {path}:my_kernel.")
     try:
         target = source_target(path)

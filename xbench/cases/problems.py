@@ -149,7 +149,10 @@ def folder_cases(
         else:
             cases += found
     for name in params.keys() - used:
-        raise UsageError(f"no problem in {folder} has a size or parameter {name}.")
+        text = f"no problem in {folder} has a size or parameter {name}."
+        if not any(isinstance(op, BrokenProblem) for op, _ in kept.values()):
+            raise UsageError(text)
+        warn(f"{text} Some do not load, and their rows say why.")
     if not cases:
         raise UsageError(f"none of the problems in {folder} has the dtype {listed(dtypes)}.")
     return distinct(cases)
@@ -175,7 +178,7 @@ def _problem_files(folder: Path) -> list[Path]:
             text = ""
         if is_solution(path, text):
             continue
-        if '"reference"' in text if path.suffix == ".json" else _PYTHON_PROBLEM.search(text):
+        if '"axes"' in text if path.suffix == ".json" else _PYTHON_PROBLEM.search(text):
             found.append(path)
         # SOL-ExecBench keeps copies of the sources beside each Definition.
         elif not path.with_name("definition.json").exists():

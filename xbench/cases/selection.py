@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from xbench.cases.model import DECODE_TOKENS, PREFILL_TOKENS, read_model
 from xbench.cases.problems import definition_cases, folder_cases, has_workloads, read_workloads
 from xbench.cases.spreadsheet import Flags, read_spreadsheet
-from xbench.cases.suite import find_suites
+from xbench.cases.suite import Suite, find_suites
 from xbench.cases.sweep import Shape, combinations, default_dtypes, distinct, product, sweep
 from xbench.dtypes import DTYPES, parse_dtype
 from xbench.errors import UsageError, listed, unknown, warn
@@ -55,6 +56,12 @@ class Selection:
         is_folder = self.op and self.op not in all_ops() and os.path.isdir(self.op)  # noqa: PTH112
         return Path(str(self.op)) if is_folder else None
 
+    @property
+    def files(self) -> list[Path]:
+        """Those that give the cases."""
+        suites = [Path(name) for text in as_list(self.suite) for name in text.split(",")]
+        return [*suites, *as_list(self.shapes_file), *as_list(self.model), *self.workloads]
+
     def given(self, *flags: str) -> list[str]:
         fields = {"shape": "shapes", "shapes": "shapes_file", "dtype": "dtypes", "size": "sizes"}
         return [f"--{f}" for f in flags if getattr(self, fields.get(f, f.replace("-", "_")))]
@@ -62,12 +69,23 @@ class Selection:
     @property
     def input_files(self) -> str | dict[str, str] | None:
         """As `Settings.inputs` holds them."""
+        if own := {k: v for suite in self._users_suites for k, v in suite.input_files.items()}:
+            return own
         paths = list(dict.fromkeys(self.inputs))
         if len(paths) < 2:
             return str(paths[0]) if paths else None
         # Without its folder if possible, so that rows pair in `diff` wherever the files were.
         short = len({path.name for path in paths}) == len(paths)
         return {path.name if short else str(path): str(path) for path in paths}
+
+    @property
+    def _users_suites(self) -> list[Suite]:
+        texts = (text for text in as_list(self.suite) if "." in text or "/" in text)
+        return [suite for text in texts for suite in find_suites(text)]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict(sum((suite.counts for suite in self._users_suites), Counter[str]()))
 
     @property
     def names_sizes(self) -> bool:

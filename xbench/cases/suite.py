@@ -1,5 +1,6 @@
 """Suites: named sweeps as TOML data, ours and users' in one format."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,8 @@ class _Sweep(BaseModel):
     sizes: Annotated[list[dict[str, Any]], BeforeValidator(as_list), Field(min_length=1)] = []
     dtypes: _OneOrMore = []
     params: dict[str, _OneOrMore] = {}
+    count: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    inputs: str | None = None
 
 
 class _File(BaseModel):
@@ -57,6 +60,10 @@ class Suite:
     op_files: list[str]
     users_file: Path | None
     """None for a standard suite."""
+    counts: Counter[str]
+    """By the key of a case, how often a model calls it."""
+    input_files: dict[str, str]
+    """By the name that their cases have."""
 
 
 def _standard_names() -> dict[str, bool]:
@@ -98,17 +105,30 @@ def load_suite(path: Path) -> Suite:
             "each with op, shapes or sizes, dtypes and params."
         ) from None
     cases: list[Case] = []
-    op_files = []
+    op_files, counts, input_files = [], Counter[str](), {}
     for number, part in enumerate(file.sweeps, 1):
         try:
             name = str(path.parent / part.op) if is_op_file(part.op) else part.op
             op_files += [name] if is_op_file(name) else []
-            cases = distinct([*cases, *_cases(find_op(name), part)])
+            own = list(_cases(op := find_op(name), part))
+            if part.inputs is not None:
+                input_files[part.inputs] = str(path.parent / part.inputs)
+                own = [_with_inputs(op, case, path.parent, part.inputs) for case in own]
+            counts.update({case.key: part.count for case in own if part.count is not None})
+            cases = distinct([*cases, *own])
         except UsageError as error:
             raise UsageError(f"{path}, sweep {number}: {error}") from None
-    return Suite(
-        path.stem, file.description, cases, op_files, None if path.parent == _FOLDER else path
-    )
+    users_file = None if path.parent == _FOLDER else path
+    return Suite(path.stem, file.description, cases, op_files, users_file, counts, input_files)
+
+
+def _with_inputs(op: Operation, case: Case, folder: Path, name: str) -> Case:
+    from xbench.cases.tensors import captured_cases
+
+    (saved,) = captured_cases(op, folder / name, {k: [v] for k, v in case.params.items()})
+    if saved != case:
+        raise UsageError(f"{name} holds the inputs of {saved}, and not of {case}.")
+    return case.model_copy(update={"inputs": name})
 
 
 def _cases(op: Operation, part: _Sweep) -> Iterator[Case]:

@@ -8,7 +8,17 @@ import click
 from xbench.cli.standard_error import ignore_write_errors
 from xbench.version import __version__
 
-_COMMANDS = ("compare", "check", "backends", "suites", "build", "report", "diff", "schema")
+_COMMANDS = (
+    "compare",
+    "check",
+    "capture",
+    "backends",
+    "suites",
+    "build",
+    "report",
+    "diff",
+    "schema",
+)
 
 
 class _BadUsage(click.ClickException):
@@ -49,4 +59,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="xbench")
 def main() -> None:
-    """Check and time RMSNorm, LayerNorm and softmax kernels alike, on any vendor's chip."""
+    """Check and time kernels of any operation alike, on any vendor's chip."""

@@ -23,7 +23,17 @@ if TYPE_CHECKING:
 _PARAMETER = "parameter_"
 _ALIASES = {"residual": ["--add-residual"]}
 # These flags are newer than the plugin interface, so an op's parameter of the same name wins.
-_NEWER_FLAGS = {"--resume", "--hosts", "--ray", "--layouts", "--size", "--precision", "--workloads"}
+_NEWER_FLAGS = {
+    "--resume",
+    "--hosts",
+    "--ray",
+    "--layouts",
+    "--size",
+    "--precision",
+    "--workloads",
+    "--watch",
+    "--explain",
+}
 _FILE = click.Path(path_type=Path)
 
 

@@ -29,20 +29,11 @@ def command(strict: bool, save_inputs: str, layouts: str | None = None, **flags:
     values, and other layouts. A failure is shrunk to a small case, whose inputs are saved.
     """
     from xbench.cli.check_summary import show_check
-    from xbench.cli.running import exit_status, run_command
-    from xbench.protocol.plan import Fuzzing
+    from xbench.cli.running import run_command
+    from xbench.report.gate import exit_status
+    from xbench.runner.planning import make_fuzzing
 
-    selection, config = flags["selection"], flags["config"]
-    files = [("--config", path) for path in config]
-    files += [("--workloads", path) for path in selection.workloads]
-    fuzzing = Fuzzing(
-        folder=save_inputs,
-        flags=[str(word) for pair in files for word in pair]
-        + ["--layouts", "dense"] * (layouts == "dense"),
-        views=layouts != "dense",
-        varied=selection.varied,
-        own_shapes=selection.names_sizes,
-    )
+    fuzzing = make_fuzzing(flags["selection"], flags["config"], save_inputs, layouts)
     report = run_command(
         lambda report: show_check(report, flags["format_name"]),
         fuzzing=fuzzing,

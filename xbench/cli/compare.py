@@ -20,6 +20,7 @@ from xbench.report.formats import FORMATS
 )
 @click.option("--warmup", "--num-warmup-iters", type=int, help="Fix the rounds that are discarded.")
 @click.option("--iters", "--num-iters", type=int, help="Fix the rounds that are kept.")
+@click.option("--explain", is_flag=True, help="Also list what one call launches, and its memory.")
 @click.option("--profile", is_flag=True, help="Also run one launch for an attached profiler.")
 @click.option(
     "--fail-slower",
@@ -34,9 +35,18 @@ def command(strict: bool, fail_slower: float | None, **flags: Any) -> None:
     cross_entropy; or a Python file with the functions `reference` and `make_inputs`; or a problem
     of KernelBench, flashinfer-bench or SOL-ExecBench, or a folder of those.
     """
-    from xbench.cli.running import COULD_NOT_RUN, WRONG, exit_status, run_command
-    from xbench.report.gate import doubts, not_judged, slower_rows
+    from xbench.cli.running import run_command
+    from xbench.report.gate import (
+        COULD_NOT_RUN,
+        WRONG,
+        doubts,
+        exit_status,
+        not_judged,
+        slower_rows,
+    )
 
+    if flags.get("watch") and fail_slower is not None:
+        raise click.UsageError("--watch never ends, so --fail-slower could not fail: drop one.")
     report = run_command(lambda report: show(report, flags["format_name"]), **flags)
     status = exit_status(report, strict)
     if fail_slower is not None:

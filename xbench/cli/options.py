@@ -96,6 +96,7 @@ _OPTIONS = [
         help="Run Ascend kernels on the device, or in CANN's simulator.",
     ),
     click.option("--strict", is_flag=True, help="Exit 3 if anything asked for could not run."),
+    click.option("--watch", is_flag=True, help="Run again whenever a kernel's file is saved."),
     click.option("--dry-run", is_flag=True, help="List the cases, and run none."),
     click.option(
         "--output", type=click.Path(path_type=Path), metavar="FILE", help="Save the report as JSON."

@@ -32,8 +32,8 @@ ONE_OUTPUT = (
     "be too low. Allocate them in the call, or name them as parameters to get buffers for them."
 )
 NEW_INPUTS = (
-    "It is faster on inputs that it has seen before, as when it remembers results. So each sample "
-    "is one launch on new inputs, which adds a few µs. Remove the cache."
+    "It is faster on inputs that it has seen before, as when it remembers results, or a CPU learns "
+    "its branches. So each sample is one launch on new inputs, which adds a few µs."
 )
 ABOVE_PRODUCT = (
     "It is above the roofline: over 5% faster than the best matrix product that was measured on "
@@ -76,6 +76,10 @@ def weights_not_reached(paths: str) -> str:
         f"It has no parameter or buffer for {paths}, whose initial values are constant and so hide "
         "whether it uses them. `xbench check` tries others."
     )
+
+
+def not_explained(cause: str) -> str:
+    return f"--explain has nothing on it ({cause}). For a vendor's profiler, use --profile."
 
 
 def no_producer(cause: str) -> str:

@@ -18,7 +18,7 @@ from xbench.measure.timing.quiet import wait_until_quiet
 from xbench.measure.timing.rotation import Rotation
 from xbench.ops.bits import as_integers, same_bits
 from xbench.ops.interface import Layout, OpCase, Operand, Tensors
-from xbench.schema.result import Cache, LayoutCheck
+from xbench.schema.result import Cache, Explanation, LayoutCheck
 
 # A fault that shows only on some calls needs several calls. Slow kernels get the minimum.
 _MAX_CALLS, _MIN_CALLS, _CALLS_S = 12, 2, 0.01
@@ -29,6 +29,8 @@ class KernelSession(Session):
     def __init__(self, kernel: Kernel, op_case: OpCase, device: LiveDevice, cache: Cache) -> None:
         self.timed = not kernel.emulated
         self.implementation = kernel.implementation
+        self.hint, self.hint_on_truncating = kernel.hint, kernel.hint_on_truncating
+        self._first_call_s = kernel.first_call_s or None
         self._device = device
         self._rotation = Rotation(
             kernel, op_case.inputs, op_case.outputs, device, cache, op_case.overwrites
@@ -145,6 +147,14 @@ class KernelSession(Session):
                 found.append(advice.NO_OWN_KERNEL)
         return found
 
+    def first_call_s(self) -> float | None:
+        return self._first_call_s
+
+    def explain(self) -> Explanation:
+        from xbench.measure.explain.profiling import explain
+
+        return explain(self._rotation, self._device)
+
     def profile(self, name: str) -> None:
         self._rotation.restore()
         if self._rotation.cache == "cold":
@@ -161,8 +171,10 @@ class KernelSession(Session):
         rotation.restore_if_in_place()
         rotation.write_first_copy(other_inputs or {})
         self._device.synchronize()
+        began = time.perf_counter()
         rotation.launch(0)
         self._device.synchronize()
+        self._first_call_s = self._first_call_s or time.perf_counter() - began
         live = rotation.outputs(0)
         if not self._on_cpu:
             return {name: tensor.contiguous() for name, tensor in live.items()}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from xbench.ops.interface import Layout, Tensors
-from xbench.schema.result import Cache, LayoutCheck
+from xbench.schema.result import Cache, Explanation, LayoutCheck
 
 if TYPE_CHECKING:
     from xbench.measure.check.checker import Checker
@@ -38,6 +38,9 @@ class Session(AbstractContextManager["Session"], ABC):
     """False for a program that must take all its samples in one run."""
     implementation: str | None = None
     """Which of its kernels runs, for a library that chooses between several."""
+    hint = ""
+    """The end of the reason if it is wrong."""
+    hint_on_truncating = ""
     own_poison = False
     """True for a program, which may poison its outputs itself, with bytes 0xFF."""
 
@@ -77,6 +80,14 @@ class Session(AbstractContextManager["Session"], ABC):
         """After the last check: what the row should say, beside how it was timed."""
         return []
 
+    def first_call_s(self) -> float | None:
+        """How long its first launch took, with any compiling."""
+        return None
+
+    def explain(self) -> Explanation | None:
+        """After `run`: what one launch does, from a profiler. None for a program."""
+        return None
+
     def profile(self, name: str) -> None:
         """One launch for a profiler, inside a range of this name."""
 
@@ -102,6 +113,11 @@ class Kernel:
     """Parameters that have non-default values in this case, and that it does not take."""
     takes_views: bool = False
     """Whether it may be given inputs that are not dense."""
+    hint: str = ""
+    """The end of the reason if it is wrong."""
+    hint_on_truncating: str = ""
+    first_call_s: float = 0.0
+    """Of a call that has been made already."""
     is_solution: bool = False
     """Of a problem set, whose harness gives it only new allocations."""
     forget_weights: Callable[[], None] | None = None

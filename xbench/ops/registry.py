@@ -20,6 +20,7 @@ from xbench.ops.problems.kernelbench import ModelOp
 from xbench.ops.rowwise.op import Op
 from xbench.ops.traced.op import TracedOp
 from xbench.protocol.problem_formats import Definition, Workload
+from xbench.protocol.spec import PICKLED
 from xbench.user_code import describe, import_file
 
 GROUP = "xbench.ops"
@@ -86,6 +87,11 @@ def prefer_installed(name: str) -> None:
         del _users[name], _files[name]
 
 
+def forget_users_ops() -> None:
+    _users.clear()
+    _files.clear()
+
+
 def defining_file(name: str) -> str | None:
     return _files.get(name)
 
@@ -102,13 +108,13 @@ def name_for(wanted: str) -> str:
 
 
 def is_op_file(text: str) -> bool:
-    return text.endswith((".py", ".json"))
+    return text.endswith((".py", ".json", PICKLED))
 
 
 def find_op(text: str) -> Operation:
     """The op of this name, or the one that this file defines."""
     if is_op_file(text):
-        load = _op_in_file if text.endswith(".py") else _definition_in_file
+        load = {".py": _op_in_file, ".json": _definition_in_file}.get(Path(text).suffix, _pickled)
         return register(load(Path(text)), text)
     if text not in all_ops():
         if text in _plugins()[1]:
@@ -186,6 +192,13 @@ def _traced_op(module: ModuleType, path: Path) -> TracedOp:
         flops=values.get("flops"),
         bytes_moved=values.get("bytes_moved"),
     )
+
+
+def _pickled(path: Path) -> Operation:
+    from xbench.pickling import load
+
+    op: Operation = load(path)
+    return op
 
 
 def _definition_in_file(path: Path) -> Operation:

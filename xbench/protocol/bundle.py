@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from xbench.protocol.plan import Entry, Frozen, Plan, Problem, file_of
+from xbench.protocol.plan import Entry, Frozen, Plan, Problem
 from xbench.protocol.problem_formats import SavedInput, Workload
+from xbench.protocol.spec import parse_spec
 
 _CHUNK_BYTES = 1 << 20
 
@@ -34,6 +35,8 @@ class Request(Frozen):
     origin: str | None = None
     """The sender's working folder, if it is on another machine."""
     files: list[BundledFile] = []
+    serves: bool = False
+    """More Requests follow, each once the worker is Idle. They are from the same machine."""
     silence_s: float | None = None
     """A sender that is silent for this long counts as disconnected, even if no pipe has closed."""
 
@@ -42,11 +45,9 @@ def with_paths(plan: Plan, move: Callable[[str], str]) -> Plan:
     """The Plan with each path of a user's file changed. The rows keep their names."""
 
     def entry(old: Entry) -> Entry:
-        path = None if old.external else file_of(old.spec)
-        if path is None:
+        if old.external or (file := parse_spec(old.spec).file) is None:
             return old
-        function = old.spec[old.spec.rfind(":") :] if Path(old.spec) != path else ""
-        return old.model_copy(update={"spec": move(str(path)) + function})
+        return old.model_copy(update={"spec": move(file) + old.spec.removeprefix(file)})
 
     def workload(old: Workload) -> Workload:
         saved = {k: v for k, v in old.inputs.items() if isinstance(v, SavedInput)}

@@ -59,6 +59,12 @@ class CaseFinished(Frozen):
     left_out: list[LeftOut] = []
 
 
+class Idle(Frozen):
+    """The Plan is done, and a worker that serves waits for the next."""
+
+    event: Literal["idle"] = "idle"
+
+
 class Refused(Frozen):
     """The Plan cannot be carried out on this machine."""
 
@@ -96,6 +102,7 @@ Event = Annotated[
     | DeviceOpened
     | Ready
     | CaseFinished
+    | Idle
     | Refused
     | Crashed
     | Unreachable

@@ -1,6 +1,5 @@
 """What the runner asks a worker to do."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
@@ -41,6 +40,7 @@ class Settings(Frozen):
     tolerance: PositiveFloat = 1.0
     precision: Precision = "float32"
     profile: bool = False
+    explain: bool = False
     inputs: str | dict[str, str] | None = None
     """A file's path; or for several, each path by the name that its cases have."""
     arch: str | None = None
@@ -50,7 +50,9 @@ class Settings(Frozen):
 
     def inputs_of(self, case: Case) -> str | None:
         """The path of the file that holds this case's inputs."""
-        return self.inputs[str(case.inputs_name)] if isinstance(self.inputs, dict) else self.inputs
+        return (
+            self.inputs.get(str(case.inputs_name)) if isinstance(self.inputs, dict) else self.inputs
+        )
 
 
 class Entry(Frozen):
@@ -64,14 +66,6 @@ class Entry(Frozen):
     """One value for each name of `--set`."""
     external: ProgramConfig | None = None
     """The table of xbench.toml that `spec` names."""
-
-
-def file_of(spec: str) -> Path | None:
-    """The file that a spec refers to, unless it is a plain name."""
-    path, colon, attribute = spec.rpartition(":")
-    if colon and path.endswith(".py") and "/" not in attribute:
-        return Path(path)
-    return Path(spec) if Path(spec).suffix or "/" in spec else None
 
 
 class Outcome(Frozen):
@@ -134,6 +128,8 @@ class Plan(Frozen):
     """The labels of the rows that run another file for each problem."""
     not_run: dict[str, str] = {}
     """By the key of a case, why its op stopped an earlier worker."""
+    counts: dict[str, int] = {}
+    """By the key of a case, how often a captured run called it."""
     host: str | None = None
     """What the report calls the worker's machine; by default its own name."""
     excluded: dict[str, Outcome] = {}

@@ -1,4 +1,4 @@
-"""The gate of `compare --fail-slower`: rows against their baseline, within one run."""
+"""Whether one run passes: its statuses, and for `--fail-slower` its rows against the baseline."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,9 +7,19 @@ from typing import NamedTuple
 from xbench.report import figures
 from xbench.report.grid import Grid
 from xbench.schema.report import Report
-from xbench.schema.result import Result, Speedup
+from xbench.schema.result import FAILING, Result, Speedup
 from xbench.stats.rounds import FEWEST_ROUNDS
 from xbench.stats.slowdowns import Finding, Paired, findings
+
+RIGHT, WRONG, COULD_NOT_RUN = 0, 1, 3
+
+
+def exit_status(report: Report, strict: bool) -> int:
+    statuses = {result.status for result in report.results}
+    if statuses & set(FAILING):
+        return WRONG
+    ran, skipped = statuses & {"ok", "unchecked"}, statuses & {"unsupported", "unavailable"}
+    return COULD_NOT_RUN if not ran or (strict and skipped) else RIGHT
 
 
 class _Pair(NamedTuple):

@@ -1,6 +1,15 @@
 """What the terminal and Markdown both show of a Report, in order."""
 
-from xbench.report import notes, problem_set, single, summary, sweep, variants
+from xbench.report import (
+    explanations,
+    notes,
+    problem_set,
+    savings,
+    single,
+    summary,
+    sweep,
+    variants,
+)
 from xbench.report.blocks import Block, Notes
 from xbench.report.grid import Grid
 from xbench.schema.report import Report
@@ -17,9 +26,11 @@ def layout(report: Report) -> list[Block]:
         tables = [*sweep.blocks(grid), *summary.blocks(grid)]
     return [
         *tables,
+        *savings.blocks(grid),
         *variants.blocks(grid),
         Notes(notes.legend(grid)),
         Notes(notes.reasons(grid)),
         Notes([f"warning: {warning}" for warning in notes.warnings(grid)]),
+        *explanations.blocks(grid),
         *problem_set.blocks(grid),
     ]

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from xbench.report import figures, labels, notes, summary
+from xbench.report import figures, labels, notes, problem_set, savings, summary
 from xbench.report.grid import Grid, baselines
 from xbench.schema.report import Report
 from xbench.schema.result import FAILING, Result
@@ -30,6 +30,7 @@ def render(report: Report) -> str:
         statuses=Counter(result.status for result in report.results),
         baselines=baselines(filter(figures.verdict, report.results)),
         summary=summary.speedups(grid),
+        more=[*problem_set.blocks(grid), *savings.blocks(grid)],
         legend=notes.marks(grid),
         warnings=notes.warnings(grid),
         gaps=_gaps(grid),

@@ -13,7 +13,7 @@ _MEANING = (
 
 
 def blocks(grid: Grid) -> list[Block]:
-    if not grid.is_problem_set:
+    if not (grid.is_problem_set and grid.cases):
         return []
     against = baselines(grid.report.results)
     speedups = _SPEEDUPS if against and len(grid.series) > 1 else ()

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from typing import Any
 
 from xbench.report.blocks import printable
@@ -18,6 +19,7 @@ _SPEEDUP = {
     "verdict": "verdict",
 }
 _ROOFLINE = ("flops", "tflop_per_s", "roofline_share", "roofline_limit")
+_SIZES = ("elements", "num_tokens", "hidden")
 _CASE = ("op", "shape", "dtype")
 _OUTCOME = (
     *("backend", "device", "vendor", "host", "status"),
@@ -28,13 +30,15 @@ _OUTCOME = (
     *_ROOFLINE,
     "error_over_torch",
 )
+# A parameter keeps its key if it has one of these names, which are newer.
+_ADDED = ("error_share", "count", *_SIZES)
 
 
 def columns(report: Report) -> list[str]:
     """The keys of every row: the case, a key for each parameter of any op, then the outcome."""
     names = sorted({name for result in report.results for name in result.case.params})
     inputs = ["inputs"] if any(result.case.inputs_name for result in report.results) else []
-    return [*_CASE, *map(_parameter_key, names), *inputs, *_OUTCOME]
+    return list(dict.fromkeys([*_CASE, *map(_parameter_key, names), *inputs, *_OUTCOME, *_ADDED]))
 
 
 def rows(report: Report) -> list[dict[str, Any]]:
@@ -48,7 +52,7 @@ def _parameter_key(name: str) -> str:
 
 
 def _flatten(report: Report, result: Result) -> dict[str, Any]:
-    case = result.case
+    case, errors = result.case, result.check.outputs.values() if result.check else ()
     row: dict[str, Any] = {
         "op": case.op,
         "shape": "x".join(map(str, case.shape)),
@@ -67,6 +71,9 @@ def _flatten(report: Report, result: Result) -> dict[str, Any]:
         **{name: getattr(result, name) for name in _ROOFLINE},
         "error_over_torch": over_torch(result),
     }
+    error_share = max((e.worst_share for e in errors if e.worst_share is not None), default=None)
+    sizes = case.elements, math.prod(case.shape[:-1]), case.shape[-1] if case.shape else None
+    row = dict(zip(_ADDED, (error_share, result.count, *sizes), strict=True)) | row
     if case.inputs_name:
         row["inputs"] = case.inputs_name
     if device := report.devices.get(result.device or ""):

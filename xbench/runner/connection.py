@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from xbench.processes import Tail, describe_exit, kill_tree, with_output
 from xbench.protocol.bundle import FileBundle, Request
-from xbench.protocol.events import Crashed, Event, Unreachable
+from xbench.protocol.events import Crashed, Event, Idle, Unreachable
 from xbench.protocol.plan import Plan
 from xbench.version import __version__
 
@@ -51,7 +51,13 @@ class WorkerConnection(AbstractContextManager["WorkerConnection"]):
     If the reaper is on another machine, no backend is blamed for a disconnect.
     """
 
-    def __init__(self, command: Sequence[str], plan: Plan, bundle: FileBundle) -> None:
+    def __init__(
+        self, command: Sequence[str], plan: Plan, bundle: FileBundle, serves: bool = False
+    ) -> None:
+        """One that `serves` is left running if its worker is idle, for `submit`."""
+        self._serves, self.is_idle = serves, False
+        self._requests: queue.SimpleQueue[tuple[Plan, FileBundle] | None] = queue.SimpleQueue()
+        self.submit(plan, bundle)
         self.remote, self._program = bundle.origin is not None, command[0]
         # A session of its own keeps Ctrl-C from reaching it before we have decided what to do.
         pipe = subprocess.PIPE
@@ -63,24 +69,33 @@ class WorkerConnection(AbstractContextManager["WorkerConnection"]):
         self.output = Tail(process.stderr)
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._started, self._closing = threading.Event(), threading.Event()
-        threading.Thread(target=self._send, args=(plan, bundle), daemon=True).start()
+        threading.Thread(target=self._send, daemon=True).start()
         threading.Thread(target=self._receive, args=(process.stdout,), daemon=True).start()
 
-    def _send(self, plan: Plan, bundle: FileBundle) -> None:
+    def submit(self, plan: Plan, bundle: FileBundle) -> None:
+        self.is_idle = False
+        self._requests.put((plan, bundle))
+
+    def _send(self) -> None:
         """Only this thread touches the pipe, as a write to a stalled machine can block."""
         with suppress(OSError, ValueError), self._stdin as pipe:
             silence_s = _SILENCE_S if self.remote else None
-            request = Request(
-                plan=plan, origin=bundle.origin, files=bundle.files, silence_s=silence_s
-            )
             self._started.wait()
-            if self._closing.is_set():
-                return
-            pipe.write(request.model_dump_json().encode() + b"\n")
-            pipe.writelines(bundle.contents)
-            pipe.flush()
-            while not self._closing.wait(request.silence_s and request.silence_s / 6):
-                pipe.write(b"\n")
+            while not self._closing.is_set():
+                try:
+                    if (waiting := self._requests.get(timeout=silence_s and silence_s / 6)) is None:
+                        return
+                    plan, (origin, files, contents) = waiting
+                    request = Request(
+                        plan=plan,
+                        origin=origin,
+                        files=files,
+                        serves=self._serves,
+                        silence_s=silence_s,
+                    )
+                    pipe.writelines([request.model_dump_json().encode() + b"\n", *contents])
+                except queue.Empty:
+                    pipe.write(b"\n")
                 pipe.flush()
 
     def _receive(self, lines: IO[bytes]) -> None:
@@ -118,13 +133,21 @@ class WorkerConnection(AbstractContextManager["WorkerConnection"]):
     def next_event(self, timeout_s: float) -> Event | None:
         """None if none came in time. The last is always a Crashed or an Unreachable."""
         try:
-            return self._events.get(timeout=timeout_s)
+            event = self._events.get(timeout=timeout_s)
         except queue.Empty:
             return None
+        self.is_idle = isinstance(event, Idle)
+        return event
+
+    @property
+    def can_serve(self) -> bool:
+        """An idle worker says nothing, unless it has died."""
+        return self.is_idle and self._events.empty() and not self._closing.is_set()
 
     def close(self) -> None:
         """Any thread may call it, at any time."""
         self._closing.set()
+        self._requests.put(None)
         if not self._started.is_set():
             self._started.set()
             # Still connecting, or waiting in a batch queue: nothing is reading the pipe.
@@ -137,4 +160,5 @@ class WorkerConnection(AbstractContextManager["WorkerConnection"]):
             kill_tree(self._process)
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        if not self.is_idle:
+            self.close()

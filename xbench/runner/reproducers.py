@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from xbench.ops.registry import find_op
+from xbench.ops.registry import find_op, is_object
 from xbench.ops.traced.op import TracedOp
 from xbench.protocol.events import CaseFinished
 from xbench.protocol.plan import NOT_RUN, Entry, Plan, Settings
+from xbench.protocol.spec import PICKLED
 from xbench.runner.remote.placement import Placement
 from xbench.schema.case import Case, as_flags
 from xbench.schema.report import Report
@@ -82,7 +83,6 @@ def by_backend_and_host(
 
 
 def add_commands(report: Report, plan: Plan, placement: Placement) -> None:
-    assert plan.fuzzing is not None
     entries = {entry.label: entry for entry in plan.entries}
     op_files = {find_op(file).name: file for file in plan.op_files}
     for (label, host), rows in by_backend_and_host(report, report.results).items():
@@ -107,14 +107,18 @@ def add_commands(report: Report, plan: Plan, placement: Placement) -> None:
                     if label in problem.solutions
                     else entry
                 )
-            words = _check_command(op, reproducer, entry, plan.settings)
-            reproducer.command = shlex.join([*words, *plan.fuzzing.flags, *as_flags(where)])
+            # No command can name a Python object.
+            if not (entry.spec[:1] == "<" or is_object(op) or PICKLED in entry.spec + op):
+                words = ["xbench", "compare" if plan.settings.timed else "check"]
+                words += _arguments(op, reproducer, entry, plan.settings)
+                flags = plan.fuzzing.flags if plan.fuzzing else []
+                reproducer.command = shlex.join([*words, *flags, *as_flags(where)])
             reproducer.attach(row)
 
 
-def _check_command(op: str, reproducer: Reproducer, entry: Entry, settings: Settings) -> list[str]:
+def _arguments(op: str, reproducer: Reproducer, entry: Entry, settings: Settings) -> list[str]:
     case = reproducer.case
-    words = ["xbench", "check", op, "--backends", entry.spec]
+    words = [op, "--backends", entry.spec]
     for name, value in entry.variant.items():
         words += ["--set", f"{name}={value}"]
     params = (found := find_op(case.op)).changed(case)

@@ -55,6 +55,8 @@ class Runner:
             self._run.settings["fingerprint"] = digests
         if self._placement.hosts:
             self._run.settings["hosts"] = list(self._placement.hosts)
+        if plan.entries:
+            self._run.settings["named"] = True
         if plan.problem_set:
             self._run.settings["problem_set"] = True
         self._path = path
@@ -124,6 +126,8 @@ class Runner:
                 self._run.left_out += [e for e in event.left_out if e not in self._run.left_out]
             for row in event.results if self._plan.paired else ():
                 _name_solution(row, self._plan)
+            for row in event.results if self._plan.counts else ():
+                row.count = self._plan.counts.get(row.case.key)
             self.report.results += event.results
             self.progressed = True
             if self._output is not None:

@@ -1,6 +1,5 @@
 """Pairing a Plan's problems with the files in its folders of solutions."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from xbench.ops.problems.broken import BrokenProblem
 from xbench.ops.problems.definition import DefinitionOp
 from xbench.ops.registry import defining_file, find_op, name_for
 from xbench.protocol.plan import MAX_ENTRIES, Entry, Plan, Problem
-from xbench.text_files import read_text
+from xbench.text_files import parse_json, read_text
 
 # How KernelBench names the files that it generates.
 _GENERATED = re.compile(r"level_(\d+)_problem_(\d+)_sample_\d+_kernel")
@@ -89,9 +88,17 @@ def _pair(folder: Path, names: Sequence[str], warns: bool) -> dict[str, list[Pat
 def _problem_of(path: Path, text: str, names: Sequence[str]) -> str | None:
     name = name_for(path.stem)
     if path.suffix == ".json":
-        with suppress(ValueError, KeyError, TypeError, RecursionError):
-            document = json.loads(text)
+        try:
+            document = parse_json(text, path)
             name = name_for(document["definition"]) if "spec" in document else ""
+        except (KeyError, TypeError):
+            return None
+        except UsageError as error:
+            # If it still says what it solves, its row has the error.
+            if (said := re.search(r'"definition"\s*:\s*"([^"]*)"', text)) is not None:
+                name = name_for(said[1])
+            elif name not in names:
+                warn(f"{error} It is left out.")
     elif name not in names and (generated := _GENERATED.fullmatch(path.stem)):
         level, number = (int(each) for each in generated.groups())
         fitting = (each for each in names if each.startswith(f"{number}_"))

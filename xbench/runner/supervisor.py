@@ -81,7 +81,8 @@ class _Supervisor:
             if label and not building:
                 self._spent_s[label] += waited_s
             if event is None or (label and self._spent_s[label] > limit_s):
-                reason = f"It did not finish in {limit_s:g} s. If it is only slow, raise --timeout."
+                what = "finish loading" if self._turn.loading else "finish"
+                reason = f"It did not {what} in {limit_s:g} s. If it is only slow, raise --timeout."
                 reason = self._turn.where + reason
                 return Outcome(status="timeout", reason=reason, device=self._turn.device)
             if isinstance(event, Refused | Unreachable):

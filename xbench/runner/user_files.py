@@ -14,6 +14,7 @@ from xbench.protocol.plan import Plan
 from xbench.protocol.problem_formats import Solution
 from xbench.snapshot import MAX_FILE_BYTES, program_file
 from xbench.text_files import read_json
+from xbench.user_code import NEVER_SIBLINGS, packages_of
 
 MOST_FILES = 10_000
 _C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".asc", ".h", ".hpp", ".cuh")
@@ -36,7 +37,7 @@ def with_absolute_paths(plan: Plan) -> Plan:
 def bundle_of(plan: Plan, remote: bool = True) -> FileBundle:
     bundle = FileBundle(str(Path.cwd()) if remote else None, [], [])
     require_utf8(bundle.origin)
-    for path in files_of(plan) + ([] if remote else _programs_of(plan)):
+    for path in files_of(plan) + ([] if remote else programs_of(plan)):
         if not (remote or _can_snapshot(path)):
             continue
         require_utf8(str(path))
@@ -64,7 +65,7 @@ def _can_snapshot(path: Path) -> bool:
     return False
 
 
-def _programs_of(plan: Plan) -> list[Path]:
+def programs_of(plan: Plan) -> list[Path]:
     """Those of xbench.toml. They are built for one machine, and are never sent to another."""
     tables = [entry.external for entry in (*plan.entries, *plan.configured) if entry.external]
     files = (program_file(word, Path(table.folder)) for table in tables for word in table.command)
@@ -123,14 +124,23 @@ def _used_by_python(path: Path, root: Path) -> Iterator[Path]:
             tree = ast.parse(path.read_bytes())
     except (SyntaxError, ValueError, RecursionError):
         return  # The worker says what is wrong with it.
+    packages = packages_of(path)
+
+    def absolutely(dotted: str) -> Iterator[Path]:
+        yield from _modules(root, dotted)
+        if dotted.partition(".")[0] not in NEVER_SIBLINGS:
+            for folder in (*(each.parent for each in packages[-1:]), Path.cwd()):
+                yield from _modules(folder, dotted)
+
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             for alias in node.names:
-                yield from _modules(root, alias.name)
+                yield from absolutely(alias.name)
         elif isinstance(node, ast.ImportFrom):
-            base = path.joinpath(*[".."] * node.level) if node.level else root
-            for alias in node.names:
-                yield from _modules(base, f"{node.module or ''}.{alias.name}")
+            for dotted in (f"{node.module or ''}.{alias.name}" for alias in node.names):
+                base = path.joinpath(*[".."] * node.level)
+                yield from _modules(base, dotted) if node.level else absolutely(dotted)
+            yield from (each / "__init__.py" for each in packages if node.level)
         elif isinstance(node, ast.Constant) and isinstance(text := node.value, str):
             # A source that it compiles itself, as with torch.utils.cpp_extension.
             is_source = text.endswith(_C_FAMILY) and not text.startswith("/")

@@ -95,6 +95,37 @@ class Check(Record):
     """From `xbench check`: whether rows that were run alone gave the same bits as in the batch."""
 
 
+class Step(Record):
+    """What one call launches on a GPU, or on a CPU one of its operators."""
+
+    name: str
+    kind: Literal["kernel", "copy", "memset", "operator"]
+    count: int
+    """In one call."""
+    time_us: float
+    """Of all `count` together."""
+    grid: list[int] | None = None
+    block: list[int] | None = None
+    registers: int | None = None
+    """For each thread."""
+    shared_bytes: int | None = None
+    local_bytes: int | None = None
+    """For each thread: spilled registers, and arrays that do not fit in registers."""
+
+
+class Explanation(Record):
+    """From `--explain`: one call under torch.profiler, outside the timed rounds."""
+
+    steps: list[Step] = []
+    host_waits: int = 0
+    """How often the host waits for the device inside a call."""
+    peak_extra_bytes: int = 0
+    """The most that it takes from PyTorch's allocator at once, beside its outputs."""
+    first_call_s: float | None = None
+    """With any compiling that it does."""
+    summary: str | None = None
+
+
 class Allclose(Record):
     """The test that a problem set's own harness would apply. It decides no status."""
 
@@ -135,7 +166,10 @@ class Result(Record):
     """Which of the two gives that time."""
     speedup: Speedup | None = None
     check: Check | None = None
+    count: NonNegativeInt | None = None
+    """How often the model of a captured suite called this case."""
     allclose: Allclose | None = None
+    explanation: Explanation | None = None
     sensors: dict[str, float] = {}
     """Clocks, temperature and power just after the rounds, where the device gives them."""
 

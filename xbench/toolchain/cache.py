@@ -114,3 +114,14 @@ def cached(
             shutil.rmtree(folder, ignore_errors=True)
             finished.rename(folder)
     return folder
+
+
+def written(name: str, texts: dict[str, str]) -> Path:
+    """The folder that holds these texts, by their relative paths."""
+
+    def write(folder: Path) -> None:
+        for relative, text in texts.items():
+            (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+            (folder / relative).write_text(text, encoding="utf-8", errors="replace")
+
+    return cached(name, lambda: digest(texts), list(texts), write, quiet)

@@ -14,7 +14,8 @@ from xbench import snapshot
 from xbench.backends.base import Context
 from xbench.backends.registry import find_backend
 from xbench.protocol.events import Building, Listener, Turn
-from xbench.protocol.plan import LOADING_S, Plan, Settings, file_of
+from xbench.protocol.plan import LOADING_S, Plan, Settings
+from xbench.protocol.spec import file_of
 from xbench.toolchain import cache
 from xbench.worker.process_state import new_context
 

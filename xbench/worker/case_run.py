@@ -58,6 +58,8 @@ class _Row(BackendSlot):
     layouts: dict[str, LayoutCheck] = field(default_factory=dict)
     facts: Facts = field(default_factory=Facts)
     implementation: str | None = None
+    hints: tuple[str, str] = ("", "")
+    """For any wrong result, and for one that is towards zero."""
     allclose: Allclose | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -74,6 +76,7 @@ class CaseRun:
         self.last_inputs: dict[str, InputSet] = {}
         """By label, the inputs that a backend ran last: those that it failed on, if it did."""
         self.failed_layouts: dict[str, Layout] = {}
+        self.first_calls_s: dict[str, float | None] = {}
 
     def run(
         self, run: str, slots: Sequence[BackendSlot], further: Further | None = None
@@ -130,8 +133,8 @@ class CaseRun:
     def _new_reference(self, device: LiveDevice, input_set: InputSet) -> Reference:
         op_case, settings, place = self._op_case, self._settings, device.torch_device
         blame_op = functools.partial(self._blame.op, self._case)
-        if settings.inputs is not None and input_set is self._first:
-            with safe_open(settings.inputs_of(self._case), framework="pt") as file:
+        if (path := settings.inputs_of(self._case)) is not None and input_set is self._first:
+            with safe_open(path, framework="pt") as file:
                 inputs = {k: file.get_tensor(k).to(place, copy=True) for k in op_case.inputs}
             with blame_op():
                 source, inputs = None, op_case.adopted(inputs)
@@ -168,6 +171,7 @@ class CaseRun:
         if row.session is None:
             return
         row.implementation = row.session.implementation
+        row.hints = row.session.hint, row.session.hint_on_truncating
         row.checker = Checker(self._reference(row, self._first))
         with self._blame.backend(row):
             row.session.check(row.checker)
@@ -225,6 +229,9 @@ class CaseRun:
             if self._op_case.op.is_problem:
                 with self._blame.backend(row):
                     row.warnings = session.warnings()
+            if self._settings.explain:
+                with self._blame.backend(row):
+                    self.first_calls_s[row.entry.label] = session.first_call_s()
             if self._settings.profile and row.measured is not None:
                 with self._blame.backend(row):
                     session.profile(f"xbench {row.entry.label} {self._case.op}")
@@ -284,6 +291,8 @@ class CaseRun:
             result.status, result.reason = row.outcome.status, row.outcome.reason
             if result.status == "wrong":
                 result.check = Check(inputs_digest=self._digest)
+                reason, (hint, on_truncating) = row.outcome.reason, row.hints
+                result.reason = reason + (on_truncating * ("truncating" in reason) or hint)
             return result
         assert row.session is not None and row.checker is not None and row.backend is not None
         if row.session.checked:

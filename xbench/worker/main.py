@@ -3,15 +3,21 @@
 import faulthandler
 import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
+from xbench import snapshot
 from xbench.errors import OpError, TooLarge, UsageError
-from xbench.protocol.events import Crashed, Event, Refused
+from xbench.protocol.bundle import Request, unpack
+from xbench.protocol.events import Crashed, Event, Idle, Refused
 from xbench.protocol.plan import Plan
 from xbench.toolchain.cache import cache_dir
 from xbench.user_code import describe
+
+if TYPE_CHECKING:
+    from xbench.worker.isolation.fork_server import ForkServer
 
 _AUTOLOAD = (
     " If torch_npu is installed without CANN, uninstall it or set TORCH_DEVICE_BACKEND_AUTOLOAD=0."
@@ -28,7 +34,14 @@ def write_event(stream: IO[bytes], event: Event) -> None:
     stream.flush()
 
 
-def run_worker(plan: Plan, events: IO[bytes], scratch: list[Path]) -> None:
+def run_worker(
+    plan: Plan,
+    files: dict[str, bytes],
+    events: IO[bytes],
+    scratch: list[Path],
+    requests: IO[bytes] | None,
+) -> None:
+    """With `requests` it goes on to more Plans, for as long as each ends well."""
     faulthandler.enable()
     # Compilers' temporary files are removed with the scratch folder, but their caches must stay.
     tempfile.tempdir = os.environ["TMPDIR"] = str(scratch[-1])
@@ -45,19 +58,40 @@ def run_worker(plan: Plan, events: IO[bytes], scratch: list[Path]) -> None:
         write_event(events, Crashed(reason=f"PyTorch fails to import: {describe(error)}{advice}"))
         return
 
-    from xbench.worker.blame import DeviceFault
+    from xbench.ops.registry import forget_users_ops
     from xbench.worker.isolation.fork_server import ForkServer
-    from xbench.worker.plan_run import run_plan
 
     (server := ForkServer()).fork_now(closing=events)
+    while True:
+        # Folders of its own, so that no Plan finds what an earlier one has left.
+        own = [Path(tempfile.mkdtemp(dir=each)) for each in scratch]
+        with snapshot.using(files, own[-1] / "snapshot"):
+            if (end := _run(plan, events, own, server)) is not None:
+                write_event(events, end)
+        if end is not None or requests is None:
+            return
+        write_event(events, Idle())
+        forget_users_ops()
+        server.reap()
+        for folder in own:
+            shutil.rmtree(folder, ignore_errors=True)
+        plan, files = unpack(
+            Request.model_validate_json(requests.readline()), requests, scratch[-1]
+        )
+
+
+def _run(plan: Plan, events: IO[bytes], scratch: list[Path], server: "ForkServer") -> Event | None:
+    from xbench.worker.blame import DeviceFault
+    from xbench.worker.plan_run import run_plan
+
     try:
         run_plan(plan, lambda event: write_event(events, event), scratch, server)
     except UsageError as error:
-        case = error.case if isinstance(error, TooLarge) else None
-        write_event(events, Refused(reason=str(error), case=case))
+        return Refused(reason=str(error), case=error.case if isinstance(error, TooLarge) else None)
     except OpError as error:
-        write_event(events, Refused(reason=str(error), fatal=True))
+        return Refused(reason=str(error), fatal=True)
     except DeviceFault as error:
-        write_event(events, Crashed(reason=str(error)))
+        return Crashed(reason=str(error))
     except Exception as error:
-        write_event(events, Crashed(reason=f"the case could not be run: {describe(error)}"))
+        return Crashed(reason=f"the case could not be run: {describe(error)}")
+    return None

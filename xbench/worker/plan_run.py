@@ -21,6 +21,7 @@ from xbench.protocol.plan import NOT_RUN, Entry, Outcome, Plan, Settings
 from xbench.schema.result import FAILING, Result
 from xbench.worker.blame import BackendSlot, Blame
 from xbench.worker.case_run import CaseRun, needed_bytes
+from xbench.worker.explaining import explain_rows
 from xbench.worker.fuzzer import Fuzzer
 from xbench.worker.isolation.fork_server import ForkServer
 from xbench.worker.isolation.proxy import IsolatedBackend
@@ -127,7 +128,12 @@ def _compare(
     results: dict[str, Result] = {}
     for group in groups:
         processes.run_only([slot.entry.label for slot in group if slot.outcome is None])
-        for result in CaseRun(first, context, blame).run(plan.run, group):
+        found = (case_run := CaseRun(first, context, blame)).run(plan.run, group)
+        first_calls_s = case_run.first_calls_s
+        del case_run
+        if plan.settings.explain:
+            explain_rows(found, group, first, first_calls_s, context, blame, processes.another)
+        for result in found:
             if len(groups) > 1 and result.timing is not None:
                 result.warnings.append(advice.in_groups(processes.limit))
             if result.backend not in results or result.status in FAILING:

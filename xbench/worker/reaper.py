@@ -18,7 +18,6 @@ from typing import IO, NoReturn
 
 import psutil
 
-from xbench import snapshot
 from xbench.processes import describe_exit, die_with_parent, kill_descendants
 from xbench.protocol.bundle import Request, unpack
 from xbench.protocol.events import Crashed
@@ -51,11 +50,14 @@ def main() -> None:
             reason = f"your files cannot be written in {scratch[-1].parent}: {error.strerror}"
             write_event(events, Crashed(reason=reason))
             return
+        if request.origin is not None:
+            # The copy of the sender's working folder, from which a kernel may import.
+            sys.path.append(str(scratch[-1] / "files" / request.origin.lstrip("/")))
+        requests, to_worker = os.pipe()
         if (pid := os.fork()) == 0:
-            with snapshot.using(files, scratch[-1] / "snapshot"):
-                _run_child(plan, events, scratch)
+            _run_child(plan, files, events, scratch, requests if request.serves else None)
         try:
-            status = _wait(pid, request.silence_s)
+            status = _wait(pid, request.silence_s, to_worker if request.serves else None)
         finally:
             kill_descendants(os.getpid(), _EXIT_S)
             # LLVM's OpenMP runtime removes its file only at an orderly exit.
@@ -68,7 +70,13 @@ def main() -> None:
             write_event(events, Crashed(reason=f"the worker {describe_exit(status)}"))
 
 
-def _run_child(plan: Plan, events: IO[bytes], scratch: list[Path]) -> NoReturn:
+def _run_child(
+    plan: Plan,
+    files: dict[str, bytes],
+    events: IO[bytes],
+    scratch: list[Path],
+    requests: int | None,
+) -> NoReturn:
     status = 1
     try:
         os.setsid()
@@ -76,7 +84,9 @@ def _run_child(plan: Plan, events: IO[bytes], scratch: list[Path]) -> NoReturn:
         die_with_parent()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        run_worker(plan, events, scratch)
+        run_worker(
+            plan, files, events, scratch, None if requests is None else os.fdopen(requests, "rb")
+        )
         status = 0
     except Exception:
         traceback.print_exc()
@@ -87,8 +97,15 @@ def _run_child(plan: Plan, events: IO[bytes], scratch: list[Path]) -> NoReturn:
         os._exit(status)
 
 
-def _wait(pid: int, silence_s: float | None) -> int | None:
-    """The worker's exit status, or None if we were told to stop it."""
+def _wait(pid: int, silence_s: float | None, to_worker: int | None) -> int | None:
+    """The worker's exit status, or None if we were told to stop it. It gets any later Request."""
+
+    def pass_on() -> bool:
+        data = os.read(0, 1 << 16)
+        if to_worker is not None:
+            os.write(to_worker, data)
+        return bool(data)
+
     signalled, write_end = os.pipe()
     os.set_blocking(write_end, False)
     signal.set_wakeup_fd(write_end)
@@ -98,7 +115,7 @@ def _wait(pid: int, silence_s: float | None) -> int | None:
         readable = select.select([0, signalled], [], [], silence_s)[0]
         if (
             not readable
-            or (0 in readable and not os.read(0, 4096))
+            or (0 in readable and not pass_on())
             or (signalled in readable and set(os.read(signalled, 4096)) & set(_STOPS))
         ):
             # An interrupt first, so that a build in progress removes its folder.

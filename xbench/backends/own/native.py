@@ -27,6 +27,11 @@ class NativeDemo(DemoBackend):
             targets.require(self.target, run_mode=context.settings.run_mode)
             _require_own_kernels(self.target, context)
 
+    @property
+    def in_process_twin(self) -> str | None:
+        twins = (each for each in BACKENDS if isinstance(each, NativeLauncher))
+        return next((each.name for each in twins if each.target == self.target), None)
+
     def program(self, context: Context) -> Program:
         from xbench.toolchain.build import build
 

@@ -1,72 +1,108 @@
-"""A user's function: `FILE.py:NAME`, or a callable given to `xbench.compare`."""
+"""A user's function, module or operator: named in a file or a module, or given as an object."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import gc
+import importlib.util
 import sys
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
+from xbench import snapshot
 from xbench.backends.base import Backend, Context, Job, interpreting
 from xbench.backends.binding import has_parameter
-from xbench.errors import Failed, Unavailable, unknown
+from xbench.backends.calls import Call, parse_call
+from xbench.errors import Failed, Unavailable, UsageError, unknown
 from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
 from xbench.protocol.plan import MODEL_CLASS
-from xbench.user_code import describe, import_file
+from xbench.user_code import describe, import_file, is_users
 
 if TYPE_CHECKING:
     from xbench.measure.devices.base import LiveDevice
 
+_INTERPRETER_TRUNCATES = (
+    ". Triton's interpreter truncates to bfloat16 where a GPU rounds, so that bias is the "
+    "interpreter's: check it in float16, or on a GPU"
+)
+
+
+def _may_use_triton() -> bool:
+    """Triton loads its interpreter when it first wraps a kernel in it, which PyTorch may cause."""
+    if (interpreter := sys.modules.get("triton.runtime.interpreter")) is None:
+        return False
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        with suppress(OSError):
+            if is_users(file) and b"triton" in snapshot.read(file):
+                return True
+    kernels = (each for each in gc.get_objects() if type(each) is interpreter.InterpretedFunction)
+    return any(each.fn.__module__.partition(".")[0] not in ("triton", "torch") for each in kernels)
+
 
 class UserFunction(Backend):
     tunable: bool = True
+    call: str | None = None
+    """As it was typed."""
+    alone: bool = False
+    """Whether it has the process to itself."""
 
     def load(self) -> Function:
         raise NotImplementedError
 
-    def function(self, job: Job) -> Function:
-        return self.load()
+    @property
+    def typed(self) -> str | None:
+        """Its spec, without the call."""
+        return self.name.removesuffix(self.call or "").rstrip()
+
+    @property
+    def parsed_call(self) -> Call | None:
+        return None if self.call is None else parse_call(self.call)
 
     def takes(self, parameter: str) -> bool:
+        if (call := self.parsed_call) is not None:
+            return parameter in call.names
         return has_parameter(self.load(), parameter)
 
     def kernel(self, job: Job) -> Kernel:
         kernel = self._kernel(job)
-        # Triton loads its interpreter when it first wraps a kernel in it.
-        emulated = interpreting() and "triton.runtime.interpreter" in sys.modules
-        return dataclasses.replace(kernel, emulated=emulated)
+        emulated = interpreting() and _may_use_triton()
+        on_bias = _INTERPRETER_TRUNCATES * (emulated and job.case.dtype == "bfloat16")
+        return dataclasses.replace(kernel, emulated=emulated, hint_on_truncating=on_bias)
 
     def _kernel(self, job: Job) -> Kernel:
-        from torch import nn
+        from xbench.backends.user.adapting import adapted
 
-        if not (isinstance(kind := self.load(), type) and issubclass(kind, nn.Module)):
-            return super().kernel(job)
-        from xbench.backends.user.model import model_kernel
-
-        return model_kernel(job, kind)
+        return adapted(self.load(), self.parsed_call, job, self.typed)
 
 
 class CallableBackend(UserFunction):
     target: Function
 
+    @property
+    def typed(self) -> None:
+        return None
+
     def load(self) -> Function:
         return self.target
 
 
-class FunctionInFile(UserFunction):
-    path: Path
-    """Absolute, as the function may change the working folder."""
+class _Imported(UserFunction):
     attribute: str
-    alone: bool = False
-    """Whether it has the process to itself."""
+
+    def imported(self) -> ModuleType:
+        raise NotImplementedError
 
     def device(self, context: Context) -> LiveDevice:
+        from xbench.backends.user import builds
+
         device = super().device(context)
         device.select()
         if self.alone:
-            from xbench.backends.user import builds
-
             builds.manage_extensions(context)
         self.load()
         if self.alone:
@@ -74,19 +110,68 @@ class FunctionInFile(UserFunction):
         return device
 
     def load(self) -> Function:
-        typed = self.name.removesuffix(f":{self.attribute}")
+        place = str(self.typed).removesuffix(f":{self.attribute}")
         try:
-            module = import_file(self.path, self.alone)
+            module = self.imported()
         except (Unavailable, Failed):
             raise
         except (Exception, SystemExit) as error:
-            raise Failed(f"{typed} cannot be loaded: {describe(error)}") from None
-        function: Function | None = getattr(module, self.attribute, None)
-        if not callable(function):
-            known = [k for k, v in vars(module).items() if callable(v) and not k.startswith("_")]
-            raise unknown(
-                f"{'class' if self.attribute == MODEL_CLASS else 'function'} in {typed}:",
-                self.attribute,
-                known,
+            raise Failed(f"{place} cannot be loaded: {describe(error)}") from None
+        is_operator = self.attribute.startswith("torch.ops.")
+        holder = sys.modules["torch"] if is_operator else module
+        names = self.attribute.split(".")[is_operator:]
+        function = functools.reduce(lambda own, name: getattr(own, name, None), names, holder)  # type: ignore[arg-type,return-value]
+        if callable(function):
+            return function
+        if is_operator:
+            raise UsageError(
+                f"{self.attribute} is not registered. Name the file or module that registers it, "
+                f"as in ops.py:{self.attribute}."
             )
+        known = [k for k, v in vars(module).items() if callable(v) and not k.startswith("_")]
+        kind = "class" if self.attribute == MODEL_CLASS else "function"
+        raise unknown(f"{kind} in {place}:", self.attribute, known)
+
+
+class FunctionInFile(_Imported):
+    path: Path
+    """Absolute, as the function may change the working folder."""
+
+    def imported(self) -> ModuleType:
+        return import_file(self.path, self.alone)
+
+
+class FunctionInModule(_Imported):
+    """An installed one. For an operator, that is the package with its namespace's name, if any."""
+
+    dotted: str
+
+    def imported(self) -> ModuleType:
+        name = self.dotted
+        if name == "torch" and self.attribute.startswith("torch.ops."):
+            namespace = self.attribute.split(".")[2]
+            name = namespace if importlib.util.find_spec(namespace) else name
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+            raise Unavailable(
+                f"There is no module {error.name}: install it, or run in the folder that has it."
+            ) from None
+
+
+class PickledFunction(UserFunction):
+    """What the pytest fixture was given."""
+
+    path: Path
+
+    @property
+    def typed(self) -> None:
+        return None
+
+    def load(self) -> Function:
+        from xbench.pickling import load
+
+        function: Function = load(self.path)
         return function

@@ -2,7 +2,8 @@
 
 import difflib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -64,7 +65,7 @@ class _Instance:
 
     def _launch(self, operands: Tensors, arguments: list[object]) -> object:
         if self._call is None:
-            self._call = self._build(operands)
+            return self._first_launch(operands, arguments)
         for tensor, name in self._weights:
             given = operands[name]
             tensor.data = given if given.shape == tensor.shape else given.view_as(tensor)
@@ -72,33 +73,90 @@ class _Instance:
             holder[key] = tensor
         return self._call(*arguments)
 
-    def _build(self, operands: Tensors) -> Function:
-        module, place = self._model.construct(self._kind), self._job.device.torch_device
-        paths = _match(weights_of(module), self._model.weights)
-        if missed := [
-            weight.path
-            for name, weight in self._model.weights.items()
-            if name not in paths.values() and not weight.is_buffer and _is_constant(weight.tensor)
-        ]:
-            self.warnings[:] = [advice.weights_not_reached(listed(missed))]
-        # Also where they are now, for a module that has kept a view of one.
-        for weight in weights_of(module):
-            if weight.path in paths:
-                weight.tensor.data.copy_(operands[paths[weight.path]].view_as(weight.tensor))
-        module.to(place, getattr(torch, self._job.case.dtype))
-        for weight in weights_of(module):
-            if weight.path in paths:
-                self._weights.append((weight.tensor, paths[weight.path]))
-                owner, _, key = weight.path.rpartition(".")
-                if weight.is_buffer and type(held := module.get_submodule(owner)._buffers) is dict:
-                    self._state.append((held, key, weight.tensor))
+    def _first_launch(self, operands: Tensors, arguments: list[object]) -> object:
+        """On the module's own copies. A weight that this call prepares in place is left so."""
+        module, paths = self._build(operands)
+        place, state = self._job.device.torch_device, []
+        # A solution may have chosen narrower weights for a float32 problem.
+        dtype = getattr(torch, self._job.case.dtype)
+        module.to(place, None if dtype == torch.float32 else dtype)
+        own = [
+            (weight, paths[weight.path]) for weight in weights_of(module) if weight.path in paths
+        ]
+        for weight, _ in own:
+            owner, _, key = weight.path.rpartition(".")
+            if weight.is_buffer and type(held := module.get_submodule(owner)._buffers) is dict:
+                state.append((held, key, weight.tensor))
         owners = dict(module.named_modules())
         for path, key in self._model.attributes:
             if isinstance(value := vars(owners.get(path, self)).get(key), Tensor):
-                self._state.append(
-                    (vars(owners[path]), key, value.to(place) if value.dim() else value)
-                )
-        return self._wrap(module)
+                state.append((vars(owners[path]), key, value.to(place) if value.dim() else value))
+        returned = (call := self._wrap(module))(*arguments)
+        self._call, self._state = call, state
+        self._weights = [
+            (weight.tensor, name)
+            for weight, name in own
+            if weight.tensor.dtype == operands[name].dtype
+            and (
+                weight.is_buffer
+                or (weight.tensor.is_contiguous() and _equal(weight.tensor, operands[name]))
+            )
+        ]
+        return returned
+
+    def _build(self, operands: Tensors) -> tuple[nn.Module, dict[str, str]]:
+        """The module with the inputs' values, and by path the input that each weight is."""
+        order: list[Tensor] = []
+        with _on_each_weight(order.append):
+            module = self._model.construct(self._kind)
+        paths, ours = _match(weights_of(module), self._model.weights), self._model.weights
+        if missed := [
+            weight.path
+            for name, weight in ours.items()
+            if name not in paths.values() and not weight.is_buffer and _is_constant(weight.tensor)
+        ]:
+            self.warnings[:] = [advice.weights_not_reached(listed(missed))]
+        moved = {
+            id(weight.tensor): operands[name]
+            for weight in weights_of(module)
+            if (name := paths.get(weight.path))
+            and _is_constant(ours[name].tensor)
+            and not _is_constant(operands[name])
+        }
+        if moved:
+            # Again, with the new values from the start, as it may fold them into other weights.
+            values = (moved.get(id(each)) for each in order)
+            with _on_each_weight(lambda tensor: _fill(tensor, next(values, None))):
+                module = self._model.construct(self._kind)
+        for weight in weights_of(module):
+            _fill(weight.tensor, operands[paths[weight.path]] if weight.path in paths else None)
+        return module, paths
+
+
+def _fill(weight: Tensor, values: Tensor | None) -> None:
+    if values is not None and values.numel() == weight.numel():
+        weight.data.copy_(values.reshape(weight.shape))
+
+
+@contextmanager
+def _on_each_weight(act: Callable[[Tensor], None]) -> Iterator[None]:
+    """As a weight is given to a module, and again as that module is given to another."""
+
+    def on_weight(owner: nn.Module, name: str, tensor: Tensor | None) -> None:
+        if tensor is not None:
+            act(tensor)
+
+    def on_module(owner: nn.Module, name: str, child: nn.Module | None) -> None:
+        for weight in weights_of(child) if child is not None else ():
+            act(weight.tensor)
+
+    hooks = nn.modules.module
+    with (
+        hooks.register_module_parameter_registration_hook(on_weight),
+        hooks.register_module_buffer_registration_hook(on_weight),
+        hooks.register_module_module_registration_hook(on_module),
+    ):
+        yield
 
 
 def _match(theirs: list[Weight], ours: dict[str, Weight]) -> dict[str, str]:

@@ -50,8 +50,7 @@ class SolutionFile(UserFunction):
         (solution, function), signature = self._loaded(job.context), job.op_case.signature
         if (names := signature.arguments) is None:
             raise Unsupported(f"It solves the Definition {solution.definition}: name that file.")
-        if (takes_outputs := solution.spec.destination_passing_style) is None:
-            takes_outputs = True
+        if takes_outputs := solution.spec.destination_passing_style is not False:
             # The first published solutions are older than that field, and return their outputs.
             with suppress(TypeError, ValueError):
                 own = inspect.signature(function).parameters.values()
@@ -77,12 +76,7 @@ def _load(path: Path, context: Context) -> tuple[Solution, Function]:
     if _ON_A_GPU & {spec.language, *spec.languages} and not interpreting():
         builds.require_gpu("It")
 
-    def write(folder: Path) -> None:
-        for relative, text in texts.items():
-            (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-            (folder / relative).write_text(text, encoding="utf-8", errors="replace")
-
-    root = cache.cached("solution", lambda: cache.digest(texts), list(texts), write, cache.quiet)
+    root = cache.written("solution", texts)
     try:
         if file.endswith(".py"):
             builds.manage_extensions(context)

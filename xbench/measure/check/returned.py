@@ -66,6 +66,7 @@ def _conform(
     dtype = name_of(value.dtype)
     if dtype != operand.dtype:
         raise Wrong(f"{name} has dtype {dtype}, expected {operand.dtype}")
+    value = value.resolve_conj()
     # A reduced output may keep its reduced axis, as with keepdim=True.
     if value.shape == (*operand.shape, 1) and len(operand.shape) < axes:
         return value.squeeze(-1)

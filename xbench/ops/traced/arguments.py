@@ -130,8 +130,8 @@ def _named_inputs(op: TracedOp, made: object, params: Mapping[str, Param]) -> Ar
         leaves = tree_leaves(tuple(value) if isinstance(value, torch.Size) else value)
         if not isinstance(value, Tensor) and not all(isinstance(each, _SCALARS) for each in leaves):
             raise UsageError(
-                f"{op.source}: make_inputs returns {name} as a {type(value).__name__}. Return "
-                "each tensor by itself, beside numbers, strings or tuples of those."
+                f"{op.source}: make_inputs returns {name} with the type {type(value).__name__}. "
+                "Return each tensor by itself, beside numbers, strings or tuples of those."
             )
     if not any(isinstance(value, Tensor) for value in found.values()):
         raise UsageError(
@@ -209,8 +209,8 @@ def named_outputs(op: TracedOp, returned: object, arguments: Arguments) -> Tenso
     for name, value in found.items():
         if not isinstance(value, Tensor):
             raise UsageError(
-                f"{op.source}: the reference returns {name} as a {type(value).__name__}. Return "
-                "only tensors."
+                f"{op.source}: the reference returns {name} with the type {type(value).__name__}. "
+                "Return only tensors."
             )
         if not name.isidentifier() or name in arguments:
             raise UsageError(

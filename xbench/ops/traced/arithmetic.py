@@ -90,6 +90,7 @@ class Arithmetic(TorchDispatchMode):
             torch.nn.functional.scaled_dot_product_attention: steps.attention,
             Tensor.tolist: self._read,
             Tensor.data_ptr: no_address,
+            **{each: functools.partial(steps.unfused, each) for each in steps.RECURRENT},
         }
         # The math backend is for a call from inside another of PyTorch's functions.
         with sdpa_kernel(SDPBackend.MATH), steps.Replacing(replacements), self:
@@ -132,6 +133,11 @@ class Arithmetic(TorchDispatchMode):
             torch.set_default_dtype(default)
 
     def _in_smaller_steps(self, op: Any, kind: str, args: Any, kwargs: Any) -> Any:
+        # These two views only set a flag, which no step would read at this depth of the dispatcher.
+        if op is torch.ops.aten._conj.default:
+            return torch.ops.aten._conj_physical(args[0])
+        if op is torch.ops.aten._neg_view.default:
+            return torch.ops.aten.neg(args[0])
         if op.namespace == "prims":
             return op.impl_aten(*args, **kwargs)
         if outs := [each.name for each in op._schema.arguments if each.is_out]:

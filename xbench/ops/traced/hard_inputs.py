@@ -68,14 +68,16 @@ def changed(tensors: Tensors, change: Change, seed: int) -> Tensors:
     return result
 
 
-def with_weights_moved(tensors: Tensors, seed: int) -> Tensors:
+def with_weights_moved(tensors: Tensors, inputs: Mapping[str, Operand], seed: int) -> Tensors:
     """An input that is constant, as a norm's weight and bias begin, hides whether it is used."""
     result = dict(tensors)
     for name, tensor in tensors.items():
         if tensor.is_floating_point() and tensor.numel():
             values = tensor.double()
             if (first := float(values.flatten()[0])) == values.min() == values.max():
-                noise = _noise(tensor, seed, name, "moved") * 0.25
+                # A solution may name equal weights otherwise, so they stay equal.
+                key = first if inputs[name].fixed else name
+                noise = _noise(tensor, seed, key, "moved") * 0.25
                 result[name] = _in_dtype(first * (1 + noise) if first else noise, tensor.dtype)
     return result
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from xbench.dtypes import Precision
-from xbench.errors import Wrong
+from xbench.errors import UsageError, Wrong
 from xbench.ops.interface import Checking, Tensors
 from xbench.ops.traced.arithmetic import Arithmetic
 from xbench.ops.traced.bound import Replays, as_real
@@ -21,6 +21,7 @@ _STAGES = (8, 16, 32, 64)
 _STAGES_WITH_JUMPS = (*_STAGES, 128)
 # No more replays would pass an output with this share of its elements this far outside the bound.
 _GROSS_SHARE, _GROSS_BOUNDS = 0.01, 8.0
+_MOST_WIDENING = 1e5
 
 
 class Judge:
@@ -84,6 +85,12 @@ class Judge:
                 reason = explain(name, outputs[name], limits, comparison, factor, poison)
                 del found, comparison
                 raise Wrong(reason + self._narrower_precision(outputs, checking))
+            if shown > _MOST_WIDENING:
+                raise UsageError(
+                    f"as PyTorch runs the reference, its {name} is {shown:.0e} times the bound "
+                    "away from the result in float64, so nothing can be checked against either. "
+                    "Make it less sensitive to rounding."
+                )
             error, own = comparison.typical, self._of_own(stage)[name][1]
             errors[name] = OutputError(
                 worst_share=round(comparison.worst / factor, 4),

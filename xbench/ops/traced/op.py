@@ -69,6 +69,11 @@ class TracedOp(Operation):
         self.sizes = tuple(key for key, (kind, _) in fields.items() if kind is int)
         self._operands = functools.lru_cache(maxsize=None)(self._find_operands)
 
+    def __reduce__(self) -> tuple[Function, tuple[object, ...]]:
+        """Its `Parameters` and its cache cannot be pickled, and are made again."""
+        counts: dict[str, Any] = {"flops": self.flops, "bytes_moved": self.stated_bytes}
+        return functools.partial(TracedOp, **counts), (self.name, self.reference, self.make_inputs)
+
     @functools.cached_property
     def keyword_dtype(self) -> DType | None:
         """The default of `make_inputs`'s `dtype`, if it has one that a case can have."""

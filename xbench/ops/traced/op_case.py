@@ -127,7 +127,7 @@ class TracedCase(OpCase):
         change, seed = self._changes[input_set.number], input_set.seed
         own = self.make_inputs(InputSet(self, seed), device)
         on_cpu = {name: tensor.cpu() for name, tensor in own.items()}
-        moved = hard_inputs.with_weights_moved(on_cpu, seed)
+        moved = hard_inputs.with_weights_moved(on_cpu, self.inputs, seed)
         made = hard_inputs.changed(moved, change, seed)
         if digest(made) == digest(moved if change.names else on_cpu):
             raise Unsuitable
@@ -176,7 +176,7 @@ class TracedCase(OpCase):
                 f"{self.op.source}: the shapes of the reference's outputs depend on its inputs' "
                 "values. Pad them to a fixed size."
             )
-        return {name: tensor.detach().contiguous() for name, tensor in outputs.items()}
+        return {k: v.detach().resolve_conj().resolve_neg().contiguous() for k, v in outputs.items()}
 
     @functools.cached_property
     def _reference(self) -> Function:

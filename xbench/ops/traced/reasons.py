@@ -26,7 +26,8 @@ def explain(
     index, value = list(place[: output.dim()]), exact.value[place]
     part = ("'s real part", "'s imaginary part")[place[-1]] if output.is_complex() else ""
     digits = "d" if not got.is_floating_point() else ".7g"
-    text = f"{name}{index}{part} is {got[place].item():{digits}}, expected {value.item():{digits}}"
+    element = f"{name}{index or ''}{part}"
+    text = f"{element} is {got[place].item():{digits}}, expected {value.item():{digits}}"
     if not exact.is_discrete and value.isfinite():
         bound = limits.sigma_and_bound(value, limits.spread.sigma[place])[1]
         text += f" ± {float(bound) * factor:.2g}" if bound else " exactly"

@@ -86,6 +86,8 @@ class _Costs(TorchDispatchMode):
             id(t): _distinct_bytes(t) for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)
         }
         tensors = {id(t): t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)}
+        if name.startswith("_embedding_bag"):
+            sizes[id(args[0])] = args[1].numel() * args[0].size(1) * args[0].element_size()
         if name in _GATHERS:
             sizes[id(args[0])] = result.nbytes
         for argument in op._schema.arguments:

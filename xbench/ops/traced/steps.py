@@ -33,7 +33,7 @@ MOVES = SHAPE_ONLY | _names(
     "reflection_pad3d replication_pad1d replication_pad2d replication_pad3d upsample_nearest1d "
     "upsample_nearest2d upsample_nearest3d im2col pixel_shuffle pixel_unshuffle empty "
     "empty_strided empty_permuted zeros ones full eye fill scalar_tensor complex nan_to_num "
-    "_unique2 unique_consecutive lift_fresh_copy"
+    "_unique2 unique_consecutive lift_fresh_copy _conj_physical"
 )
 """Each element of the result is one of the operands', so nothing is rounded."""
 STEPWISE = _names("floor ceil round trunc sign sgn floor_divide remainder fmod heaviside histc")
@@ -130,6 +130,22 @@ def attention(
         weights = scores.softmax(-1) if attn_mask is None else aten._safe_softmax(scores, -1)
         parts.append(weights.to(value.dtype) @ value[..., :seen, :])
     return parts[0] if len(parts) == 1 else torch.cat(parts, -2)
+
+
+RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+
+
+def unfused(layer: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A recurrent layer in PyTorch's own steps, and not as one of oneDNN's or cuDNN's."""
+    libraries: list[Any] = [torch.backends.mkldnn, torch.backends.cudnn]
+    before = [each.enabled for each in libraries]
+    try:
+        for each in libraries:
+            each.enabled = False
+        return layer(*args, **kwargs)
+    finally:
+        for each, enabled in zip(libraries, before, strict=True):
+            each.enabled = enabled
 
 
 def _softmax(x: Tensor, dim: int, half_to_float: bool, *, log: bool = False) -> Tensor:

@@ -15,7 +15,7 @@ import torch
 from xbench import snapshot
 from xbench.backends.base import Job
 from xbench.backends.registry import backend_of, load_plugin
-from xbench.backends.user.function import FunctionInFile
+from xbench.backends.user.function import UserFunction
 from xbench.backends.user.plugin import Plugin
 from xbench.errors import Failed, ProcessDied, Unavailable, UsageError
 from xbench.measure import advice
@@ -113,7 +113,7 @@ class _Row:
                     find_op(file)
             self._timer_functions = tampering.timer_functions()
             self._backend = load_plugin(backend_of(self._start.entry))
-            if isinstance(self._backend, FunctionInFile):
+            if isinstance(self._backend, UserFunction):
                 self._backend = self._backend.model_copy(update={"alone": True})
             return self._backend.model_dump(include={"name", "ops", "vendors"})
 

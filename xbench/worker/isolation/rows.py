@@ -1,9 +1,10 @@
 """Which rows get a process, and how many of those run at once."""
 
+import functools
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 
-from xbench.backends.base import Context
+from xbench.backends.base import Backend, Context
 from xbench.backends.registry import backend_of
 from xbench.backends.user.function import UserFunction
 from xbench.backends.user.plugin import Plugin
@@ -14,7 +15,7 @@ from xbench.ops.registry import is_object
 from xbench.protocol.plan import Entry, Plan
 from xbench.worker.blame import BackendSlot
 from xbench.worker.isolation.fork_server import ForkServer
-from xbench.worker.isolation.proxy import RowProcess
+from xbench.worker.isolation.proxy import IsolatedBackend, RowProcess
 
 MAX_PROCESSES = 32
 # A GPU's context, and the buffer that evicts its cache. Half of the memory is left for the cases.
@@ -30,16 +31,24 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
         # Another process could not load an op that was given as an object.
         if any(is_object(case.op) for case in plan.cases[:1]):
             wanted = []
-        self.by_label = {
-            entry.label: RowProcess(entry, plan, context, server)
-            for entry in filter(_is_users_code, wanted)
-        }
+        self._may_isolate = bool(wanted)
+        self._new = functools.partial(RowProcess, plan=plan, context=context, server=server)
+        self.by_label = {entry.label: self._new(entry) for entry in filter(_is_users_code, wanted)}
         self.limit = MAX_PROCESSES
         with suppress(Unavailable):
             if self.by_label:
                 devices = context.devices.of("cpu"), context.devices.chosen(*KIND_OF_VENDOR)
                 free_bytes = min(device.free_bytes() for device in devices)
                 self.limit = max(min(free_bytes // 2 // _PROCESS_BYTES, MAX_PROCESSES), 2)
+
+    def another(self, entry: Entry, stack: ExitStack) -> Backend | None:
+        """Any backend in a new process, which ends with the stack. None if it cannot have one."""
+        if not self._may_isolate or entry.spec.startswith("<"):
+            return None
+        stack.callback((process := self._new(entry)).stop)
+        if process.call("cannot_open_device") is not None:
+            return None
+        return IsolatedBackend(process=process, **process.call("load"))
 
     def start_from(self, label: str) -> None:
         """While loading: start this row's process and the next ones together, as that is slow."""

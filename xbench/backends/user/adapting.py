@@ -1,0 +1,92 @@
+"""From whatever the user named to a Kernel, and what to say when it does not fit or is wrong."""
+
+import dataclasses
+import time
+from contextlib import suppress
+from inspect import Parameter
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from xbench.backends.base import Job
+from xbench.backends.binding import DoesNotFit, called_kernel, kernel_of
+from xbench.backends.calls import Call, likely_call, likely_meaning, names_on_offer
+from xbench.backends.signatures import parameters_of, schema_of
+from xbench.backends.user.model import model_kernel
+from xbench.backends.user.module import module_kernel
+from xbench.errors import Unsupported
+from xbench.measure.session import Kernel
+from xbench.ops.interface import Function
+from xbench.ops.problems.kernelbench import ModelOp
+
+
+def adapted(target: Function, call: Call | None, job: Job, typed: str | None) -> Kernel:
+    """`typed` is how the user named it, without any call. It is None for a Python object."""
+    is_class = isinstance(target, type) and issubclass(target, nn.Module)
+    if is_class and isinstance(job.op, ModelOp):
+        return model_kernel(job, target)  # type: ignore[arg-type]
+    if is_class or (call is not None and isinstance(target, nn.Module)):
+        kernel = _probed(module_kernel(target, call, job), job)  # type: ignore[arg-type]
+    elif call is not None:
+        kernel = _probed(called_kernel(target, call, job), job)
+    else:
+        kernel = _by_its_signature(target, job, typed)
+    return dataclasses.replace(kernel, takes_views=True, hint=_not_given(target, call, kernel, job))
+
+
+def _by_its_signature(target: Function, job: Job, typed: str | None) -> Kernel:
+    try:
+        kernel = kernel_of(target, job)
+    except DoesNotFit as error:
+        if isinstance(target, nn.Module):
+            return _probed(module_kernel(target, None, job), job)
+        offered = names_on_offer(job)
+        numbers = [name for name, value in job.case.params.items() if type(value) is float]
+        order = job.op_case.signature.arguments or [*job.op_case.inputs, *numbers]
+        parameters = parameters_of(target) or [Parameter("args", Parameter.VAR_POSITIONAL)]
+        call = likely_call(parameters, offered, order)
+        names = ", ".join(dict.fromkeys(name for name in call.names if name in offered))
+        how = f"'{typed}{call}'" if typed else f"lambda {names}: function{call}"
+        on_offer = "" if "offers only" in str(error) else f" On offer are {', '.join(offered)}."
+        raise Unsupported(f"{error}{on_offer} Say how to call it, such as {how}") from None
+    schema = schema_of(target)
+    return _probed(kernel, job) if schema is not None and schema.is_mutable else kernel
+
+
+def _probed(kernel: Kernel, job: Job) -> Kernel:
+    """It works in place if one call on dummy inputs returns nothing, or returns an input."""
+    if kernel.in_place or kernel.buffers or not job.case.elements:
+        return kernel
+    began, in_place = time.perf_counter(), False
+    # The first real call reports any error.
+    with suppress(Exception):
+        dummies = {
+            name: torch.zeros(
+                each.shape, dtype=getattr(torch, each.dtype), device=job.device.torch_device
+            )
+            for name, each in job.op_case.inputs.items()
+        }
+        results = [each for each in tree_leaves(kernel.bind(dummies)()) if each is not None]
+        own = {each.data_ptr() for each in dummies.values()}
+        in_place = not results or any(each.data_ptr() in own for each in results)
+    return dataclasses.replace(kernel, in_place=in_place, first_call_s=time.perf_counter() - began)
+
+
+def _not_given(target: Function, call: Call | None, kernel: Kernel, job: Job) -> str:
+    """The parameters that it did not get, and that differ from the op's default or from its own."""
+    params = job.case.params
+    found = dict.fromkeys(kernel.ignored, "")
+    own = target.__init__ if isinstance(target, type) else target  # type: ignore[misc]
+    parameters = (parameters_of(own) or [])[isinstance(target, type) :]
+    if call is not None:
+        left = [p for p in parameters[len(call.args) :] if p.name not in call.keywords]
+    elif job.op_case.signature.arguments is None and not isinstance(target, type):
+        left = [each for each in parameters if each.name not in params]
+    else:
+        left = []
+    for each in left:
+        name = likely_meaning(each.name, list(params))
+        if name and type(each.default) in (int, float) and each.default != params[name]:
+            found[name] = f", so it used its own {each.name}={each.default}"
+    return "".join(f". It was not given {k}={params[k]}{own}" for k, own in found.items())

@@ -1,0 +1,86 @@
+"""A torch.nn.Module as a kernel: made for each case, with the op's inputs as its weights."""
+
+import copy
+import dataclasses
+import functools
+
+import torch
+from torch import Tensor, nn
+
+from xbench.backends.base import Job
+from xbench.backends.binding import called_kernel
+from xbench.backends.calls import Call, constants_of, likely_call, likely_meaning
+from xbench.backends.signatures import parameters_of
+from xbench.errors import Unsupported
+from xbench.measure.session import Kernel, Launch
+from xbench.ops.interface import Tensors
+
+
+def module_kernel(given: type[nn.Module] | nn.Module, call: Call | None, job: Job) -> Kernel:
+    """`call` is that of a class's constructor, or else of an instance."""
+    named: list[str] = []
+    if isinstance(given, nn.Module):
+        module, forward = copy.deepcopy(given), call
+    else:
+        module, named, forward = *_construct(given, call, job), None
+        job = dataclasses.replace(job, variant={})
+    module.to(job.device.torch_device, getattr(torch, job.case.dtype)).eval()
+    weights = _weights(module, job, forward.names if forward else [])
+    rest = [name for name in job.op_case.inputs if name not in weights]
+    offered = [*rest, *job.case.params, *job.op_case.signature.scalars]
+    forward = forward or likely_call(parameters_of(module) or [], offered, rest)
+    kernel = called_kernel(module, forward, job, [*weights, *named])
+
+    def launch(pairs: list[tuple[Tensor, Tensor]], call_forward: Launch) -> object:
+        for weight, operand in pairs:
+            weight.data = operand
+        return call_forward()
+
+    def bind(operands: Tensors) -> Launch:
+        pairs = [(weight, operands[name].view_as(weight)) for name, weight in weights.items()]
+        return functools.partial(launch, pairs, kernel.bind(operands))
+
+    return dataclasses.replace(kernel, bind=bind)
+
+
+def _construct(kind: type[nn.Module], call: Call | None, job: Job) -> tuple[nn.Module, list[str]]:
+    """The module, and the names that it was given."""
+    constants = constants_of(job)
+    offered = [name for name in constants if name not in job.op.optional]
+    call = call or likely_call(parameters_of(kind.__init__)[1:], offered, ())  # type: ignore[index]
+    if strange := [name for name in call.names if name not in constants]:
+        raise Unsupported(
+            f"{kind.__name__} is made before there are tensors, and {strange[0]} is none of "
+            f"{', '.join(offered)}. Say how to make it, as in {kind.__name__}(hidden, eps)."
+        )
+    args, keywords = call.with_values(constants)
+    more = {name: value for name, value in job.variant.items() if name not in call.names}
+    return kind(*args, **keywords | more), call.names
+
+
+def _weights(module: nn.Module, job: Job, taken: list[str]) -> dict[str, Tensor]:
+    """By input: the parameter that has its name or a usual one for it, or else its shape."""
+    inputs, forward = job.op_case.inputs, [each.name for each in parameters_of(module) or []]
+    free = [name for name in list(inputs)[1:] if name not in {*taken, *forward}]
+    own: dict[str, Tensor] = dict([*module.named_parameters(), *module.named_buffers()])
+    found = {}
+    for path in list(own):
+        name = likely_meaning(path.replace(".", "_"), free)
+        if name := name or likely_meaning(path.rpartition(".")[2], free):
+            found[name] = own.pop(path)
+            free.remove(name)
+    for name in (name for name in free if inputs[name].shared):
+        fitting = (
+            k
+            for k, v in own.items()
+            if isinstance(v, nn.Parameter) and v.shape == inputs[name].shape
+        )
+        if (first := next(fitting, None)) is not None:
+            found[name] = own.pop(first)
+    for name, weight in found.items():
+        if weight.squeeze().shape != tuple(size for size in inputs[name].shape if size != 1):
+            raise Unsupported(
+                f"Its {name} has shape {list(weight.shape)}, and this case's has "
+                f"{list(inputs[name].shape)}. Give its class, so that it is made for each case."
+            )
+    return found

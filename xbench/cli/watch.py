@@ -1,0 +1,83 @@
+"""`--watch`: the same run again whenever one of its files is saved."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import click
+import watchfiles
+
+from xbench.cli.formats import show_text
+from xbench.errors import UsageError
+from xbench.protocol.plan import Plan
+from xbench.report.history import History
+from xbench.report.terminal import as_text
+from xbench.runner.kept_worker import KeptWorker
+from xbench.runner.planning import expanded, parse_entry
+from xbench.runner.remote.placement import Placement
+from xbench.runner.run import Progress, Runner
+from xbench.runner.user_files import files_of, programs_of
+from xbench.schema.report import Report
+from xbench.toolchain.cache import file_digest
+
+# An editor may write a file in several steps.
+_QUIET_MS, _LONGEST_MS = 30, 300
+_START_MS = 100
+State = dict[Path, str]
+
+
+def keep_running(
+    make_plan: Callable[[], tuple[Plan, Placement]],
+    items: Sequence[str],
+    named: Sequence[Path],
+    output: Path | None,
+    progress: Progress,
+    show: Callable[[Report], None],
+    as_table: bool,
+) -> NoReturn:
+    """Until Ctrl-C. `items` are the backends as typed, and `named` any other files to watch."""
+    history, (plan, _) = History(), make_plan()
+
+    def state() -> State:
+        """What a pattern matches and what a file imports may change too."""
+        entries = list(plan.entries)
+        with suppress(UsageError):
+            entries += [each for item in items for each in expanded(parse_entry(item, {}))]
+        files = {*files_of(plan.model_copy(update={"entries": entries})), *programs_of(plan)}
+        files |= {path.absolute() for path in named}
+        return {path: digest for path in files if (digest := file_digest(path))}
+
+    with KeptWorker() as worker:
+        while True:
+            # Before the run reads the files, so that a save during it is not missed.
+            before = state()
+            try:
+                plan, placement = make_plan()
+                show(report := Runner(plan, placement, output).run(progress, worker.run))
+                if changes := as_text(history.add(report)).strip():
+                    show_text(f"\n{changes}\n", "table") if as_table else click.echo(
+                        changes, err=True
+                    )
+            except UsageError as error:
+                click.echo(f"Error: {error}", err=True)
+            count = f"{len(before)} file{'s' * (len(before) != 1)}"
+            click.echo(f"\nWatching {count}. Press Ctrl-C to stop.\n", err=True)
+            _wait_for_change(before, state)
+
+
+def _wait_for_change(before: State, state: Callable[[], State]) -> None:
+    """Folders are watched, as many editors save by renaming a new file over the old."""
+    folders = {Path.cwd(), *(each.parent for path in before for each in (path, path.resolve()))}
+    events = watchfiles.watch(
+        *filter(Path.is_dir, folders),
+        watch_filter=None,
+        recursive=False,
+        step=_QUIET_MS,
+        debounce=_LONGEST_MS,
+        rust_timeout=_START_MS,
+        yield_on_timeout=True,
+    )
+    for number, changes in enumerate(events):
+        if (changes or not number) and state() != before:
+            return

@@ -1,0 +1,1 @@
+"""`--explain`: what one call does, and what that says about its time."""
