@@ -7,6 +7,9 @@ import torch
 
 from xbench.ops import registry
 
+# With xdist every core has a process already, and more threads would only wait for each other.
+torch.set_num_threads(1)
+
 
 @pytest.fixture(autouse=True)
 def seeded():

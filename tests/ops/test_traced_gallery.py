@@ -35,12 +35,8 @@ def device(request):
 
 
 @pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    """The tensors are so small that more threads would only wait for each other."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
+def references_are_freed():
     yield
-    torch.set_num_threads(before)
     references_for.cache_clear()
 
 

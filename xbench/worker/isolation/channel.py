@@ -4,6 +4,7 @@ import io
 import mmap
 import os
 import pickle
+import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
@@ -29,7 +30,9 @@ class SharedMemory:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        os.ftruncate(descriptor, _WINDOW_BYTES)
+        # `ulimit -f` applies to it too.
+        limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        os.ftruncate(descriptor, limit if 0 < limit < _WINDOW_BYTES else _WINDOW_BYTES)
         self.window = torch.frombuffer(mmap.mmap(descriptor, 0), dtype=torch.uint8)
 
     def pieces(self, tensors: list[Tensor]) -> Iterator[list[tuple[Tensor, Tensor]]]:
