@@ -17,9 +17,10 @@ TESTS = """import pytest
 from mine import kernel
 @pytest.mark.parametrize("hidden", range(64, 64 * 21, 64))
 def test_norm(xbenchmark, hidden):
-    xbenchmark.compare("rmsnorm", ["torch", kernel], shape=(64, hidden), iters=20)
+    xbenchmark.compare("rmsnorm", ["torch", kernel], shape=(8, hidden), iters=6, warmup=0)
 """
-FLAGS = ("rmsnorm", "--shape", "64x1024", "--backends", "torch,mine.py:kernel", "--iters", 20)
+FLAGS = ("rmsnorm", "--shape", "64x1024", "--backends", "torch,mine.py:kernel")
+SMALL = ("rmsnorm", "--shape", "8x640", *FLAGS[3:], "--iters", 6, "--warmup", 0)
 SAVES = 7
 
 
@@ -65,6 +66,7 @@ def measure(bench: Bench) -> None:
     save_s, on_gpu = statistics.median(_after_saves_s(bench)), torch.cuda.is_available()
     text = f"a verdict {save_s:.2f} s after a save, and {fresh_s:.2f} s for a fresh command"
     bench.target(save_s <= (1.5 if on_gpu else fresh_s / 3), text)
+    fresh_s = statistics.median(_seconds(bench, command("compare", *SMALL)) for _ in range(3))
     tests_s = _seconds(bench, [sys.executable, "-m", "pytest", "test_mine.py"])
     text = f"20 tests take {tests_s:.1f} s, as long as {tests_s / fresh_s:.1f} fresh commands"
     bench.target(tests_s < 4 * fresh_s, text)

@@ -1,11 +1,12 @@
 """The ceilings of each device, as samplers in a case's rounds."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from xbench.backends.base import Context
 from xbench.backends.native.demo import DemoBackend
 from xbench.backends.native.demo_session import optional_flags, take_samples
-from xbench.measure.ceilings.copy import CopyCeiling, Traffic
+from xbench.measure.ceilings.copy import CopyCeiling, Ranking, Traffic
 from xbench.measure.ceilings.product import peak_for
 from xbench.measure.devices.base import DemoDevice, LiveDevice
 from xbench.measure.timing.results import Ceilings
@@ -16,6 +17,8 @@ from xbench.worker.blame import BackendSlot
 
 # An op that moves this share of its bytes in one direction can outrun a copy, which has both.
 _ONE_WAY = 0.75
+# They outlast a Plan, for a worker that runs many.
+_rankings: defaultdict[tuple[str, int | None], Ranking] = defaultdict(dict)
 
 
 def ceilings_for(slot: BackendSlot, op_case: OpCase, context: Context) -> Ceilings:
@@ -43,7 +46,8 @@ def ceilings_for(slot: BackendSlot, op_case: OpCase, context: Context) -> Ceilin
             functions = _of_demo(slot, device, moved_bytes, context)
         else:
             device.select()
-            ceiling = context.kept((CopyCeiling, device.id), lambda: CopyCeiling(device))
+            ranking = _rankings[device.id, device.record.threads]
+            ceiling = context.kept((CopyCeiling, device.id), lambda: CopyCeiling(device, ranking))
             copy = ceiling.copy(moved_bytes, context.settings.cache)
             functions = [copy.sample, ceiling.empty.sample]
         if functions:

@@ -26,6 +26,7 @@ from xbench.toolchain.target import sources_root
 
 Copy = Callable[[Tensor, Tensor], object]
 Traffic = Literal["copy", "read", "write"]
+Ranking = dict[tuple[int, Cache, Traffic], list[Copy]]
 # Whole 64-byte lines, so that no candidate falls back to narrow accesses for a partial line.
 _LINE_WORDS = 16
 _TUNING_SAMPLES = 3
@@ -34,9 +35,8 @@ _TUNING_SAMPLES = 3
 class CopyCeiling:
     """For one device. The ways to copy are ranked once for each power of two in size."""
 
-    def __init__(self, device: LiveDevice) -> None:
-        self._device = device
-        self._ranked: dict[tuple[int, Cache, Traffic], list[Copy]] = {}
+    def __init__(self, device: LiveDevice, ranking: Ranking | None = None) -> None:
+        self._device, self._ranked = device, {} if ranking is None else ranking
 
     def copy(self, moved_bytes: int, cache: Cache, traffic: Traffic = "copy") -> Timer:
         """A started timer. A copy reads half of `moved_bytes`, and writes the other half."""
