@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from xbench.api import Backends, OpLike, Report, Shapes
+    from xbench.api import Report
+    from xbench.python_request import Backends, OpLike, Shapes
     from xbench.runner.kept_worker import KeptWorker
 
 _REPORTS = pytest.StashKey[list[str]]()
@@ -61,7 +62,8 @@ class XBenchmark:
     ) -> Report:
         import filelock
 
-        from xbench.api import run_request
+        from xbench.api import displayable
+        from xbench.python_request import run_request
         from xbench.toolchain.cache import cache_dir
 
         folder = self._request.getfixturevalue("tmp_path_factory").mktemp("xbench")
@@ -71,9 +73,11 @@ class XBenchmark:
         index = str(keywords.get("device")).partition(":")[2] or "0"
         with filelock.FileLock(cache_dir() / f"device-{index}.lock"):
             worker = self._worker, folder
-            return run_request(
+            report = run_request(
                 op, backends, shape, dtype, variants, config, keywords, timed, worker
             )
+
+        return displayable(report)
 
     def _judged(self, report: Report, fail_slower: float | str | None) -> Report:
         __tracebackhide__ = True

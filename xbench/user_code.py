@@ -64,6 +64,8 @@ class _Finder(MetaPathFinder):
 
     def __init__(self) -> None:
         self.folders: list[str] = []
+        self.working = "/nowhere"
+        """The working folder, once a file has been loaded."""
         self.preferred: dict[str, Path] = {}
         """By module name, the folder to search before the installed modules."""
         self.path_before: list[str] = []
@@ -77,7 +79,10 @@ class _Finder(MetaPathFinder):
         if spec is None or type(spec.loader) is not SourceFileLoader:
             return spec
         file = spec.loader.path
-        if file.startswith(tuple(f"{each}/" for each in self.folders)) and not _is_installed(file):
+        # The working folder may be a home, with other projects far inside it.
+        top = f"{self.working}/{name.partition('.')[0]}"
+        own = (*(f"{each}/" for each in self.folders), f"{top}/", f"{top}.py")
+        if file.startswith(own) and not _is_installed(file):
             spec.loader = _Loader(name, file)
         return spec
 
@@ -91,11 +96,11 @@ class _Finder(MetaPathFinder):
             own.append(packages[-1].parent)
             if packages[-1].name not in NEVER_SIBLINGS:
                 self.preferred[packages[-1].name] = packages[-1].parent
-        own.append(Path.cwd())
-        added = [folder for folder in self.folders if folder not in self.path_before]
+        added = [each for each in (*self.folders, self.working) if each not in self.path_before]
+        self.working = str(Path.cwd())
         self.path_before = [entry for entry in sys.path if entry not in added]
         self.folders = list(dict.fromkeys([*map(str, own), *self.folders]))
-        sys.path[:] = list(dict.fromkeys([*self.path_before, *self.folders]))
+        sys.path[:] = list(dict.fromkeys([*self.path_before, *self.folders, self.working]))
         importlib.invalidate_caches()
 
 

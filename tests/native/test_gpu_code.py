@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.command import strict_json, xbench
 from tests.support.needs import needs
+from xbench.measure.explain.local_memory import of_library
 
 # ptxas spills a few addresses in some of the kernels that use all 64 registers. A register array
 # that had moved to local memory would take more.
@@ -38,6 +39,12 @@ def test_rows_stay_in_registers(library):
     stacks = dict(re.findall(r"Function (\S+):\n.*STACK:(\d+)", cuobjdump("-res-usage", library)))
     assert len(stacks) > 200
     assert [name for name, size in stacks.items() if int(size) > MOST_STACK_BYTES] == []
+
+
+def test_explain_reads_each_kernels_local_memory(library):
+    found = of_library(library)
+    assert len(found) > 200 and 0 <= max(found.values()) <= MOST_STACK_BYTES
+    assert all(name.startswith("void ") for name in found if "InRegisters" in name)
 
 
 def test_a_short_row_waits_for_memory_once(library):

@@ -1,6 +1,6 @@
 """For a captured suite: each backend's time over all the calls that the model made."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from xbench.report import figures
 from xbench.report.blocks import GAP, Block, Notes, Table, Title
@@ -14,7 +14,9 @@ def blocks(grid: Grid) -> list[Block]:
     counted = [row for row in grid.report.results if row.count is not None]
     if not counted or grid.checks_only:
         return []
-    calls = {row.case.key: row.count or 0 for row in counted}
+    calls = Counter[str]()
+    for row in {row.case.key: row for row in counted}.values():
+        calls.update(dict.fromkeys((row.case.op, "all"), row.count or 0))
     rows = []
     for series in grid.series:
         by_op: dict[str, list[Result]] = defaultdict(list)
@@ -23,13 +25,7 @@ def blocks(grid: Grid) -> list[Block]:
                 by_op[row.case.op].append(row)
         if len(by_op) > 1:
             by_op["all"] = [row for own in by_op.values() for row in own]
-        for op, own in by_op.items():
-            possible = sum(
-                {
-                    r.case.key: calls[r.case.key] for r in counted if op in (r.case.op, "all")
-                }.values()
-            )
-            rows.append([series.name, op, *_figures(own, possible)])
+        rows += [[series.name, op, *_figures(own, calls[op])] for op, own in by_op.items()]
     against = baselines(counted)
     headers = [(each,) for each in ("backend", "op", "calls", "time (ms)", "saves (ms)")]
     title = Title("In the captured run", f"vs {', '.join(against)}" if against else "")

@@ -61,6 +61,8 @@ class Runner:
             self._run.settings["problem_set"] = True
         self._path = path
         self._output = None if path is None else Output(path, self.report)
+        self.repeated_as = plan if plan.fuzzing else None
+        """With this, failing rows get commands, which name its backends."""
         self.progressed = False
         """Whether it has finished a case, or the whole run."""
 
@@ -135,8 +137,8 @@ class Runner:
 
     def _save(self) -> None:
         with _uninterrupted():
-            if self._plan.fuzzing is not None:
-                reproducers.add_commands(self.report, self._plan, self._placement)
+            if self.repeated_as is not None:
+                reproducers.add_commands(self.report, self.repeated_as, self._placement)
             if self._output is not None:
                 self._output.close()
 

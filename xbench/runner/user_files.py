@@ -17,6 +17,7 @@ from xbench.text_files import read_json
 from xbench.user_code import NEVER_SIBLINGS, packages_of
 
 MOST_FILES = 10_000
+_MOST_IMPORTED = 300
 _C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".asc", ".h", ".hpp", ".cuh")
 _INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n\0]+)[">]', re.M)
 
@@ -74,6 +75,12 @@ def programs_of(plan: Plan) -> list[Path]:
 
 def files_of(plan: Plan) -> list[Path]:
     """Absolute paths, in an order that depends only on the Plan and the files' contents."""
+    return _files_of(plan, wide=True) or _files_of(plan, wide=False)
+
+
+def _files_of(plan: Plan, wide: bool) -> list[Path]:
+    """`wide` also follows imports from the working folder and a file's own package, unless those
+    are so many that they are a library, which each machine should have installed."""
     waiting: list[tuple[Path, Path]] = []
 
     def collect(text: str) -> str:
@@ -83,17 +90,20 @@ def files_of(plan: Plan) -> list[Path]:
 
     with_paths(plan, collect)
     found: dict[Path, None] = {}
+    named = len(waiting)
     for path, root in waiting:
         if path in found or not _is_file(path):
             continue
         found[path] = None
+        if wide and len(found) > named + _MOST_IMPORTED:
+            return []
         if len(found) > MOST_FILES:
             raise UsageError(
                 f"the kernels use over {MOST_FILES} files in {root}, the most that can be sent. "
                 "Install them as a package."
             )
         with suppress(OSError):
-            waiting += [(Path(os.path.normpath(each)), root) for each in _used_by(path, root)]
+            waiting += [(Path(os.path.normpath(each)), root) for each in _used_by(path, root, wide)]
     return list(found)
 
 
@@ -103,10 +113,10 @@ def _is_file(path: Path) -> bool:
     return False
 
 
-def _used_by(path: Path, root: Path) -> Iterator[Path]:
+def _used_by(path: Path, root: Path, wide: bool) -> Iterator[Path]:
     """Candidates, most of which do not exist. `root` holds the file that the user named."""
     if path.suffix == ".py":
-        yield from _used_by_python(path, root)
+        yield from _used_by_python(path, root, wide)
     elif path.suffix == ".json":
         with suppress(UsageError):
             sources = read_json(path, Solution).sources
@@ -117,7 +127,7 @@ def _used_by(path: Path, root: Path) -> Iterator[Path]:
                 yield path.parent / name
 
 
-def _used_by_python(path: Path, root: Path) -> Iterator[Path]:
+def _used_by_python(path: Path, root: Path, wide: bool) -> Iterator[Path]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -128,7 +138,7 @@ def _used_by_python(path: Path, root: Path) -> Iterator[Path]:
 
     def absolutely(dotted: str) -> Iterator[Path]:
         yield from _modules(root, dotted)
-        if dotted.partition(".")[0] not in NEVER_SIBLINGS:
+        if wide and dotted.partition(".")[0] not in NEVER_SIBLINGS:
             for folder in (*(each.parent for each in packages[-1:]), Path.cwd()):
                 yield from _modules(folder, dotted)
 

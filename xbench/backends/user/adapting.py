@@ -49,7 +49,9 @@ def _by_its_signature(target: Function, job: Job, typed: str | None) -> Kernel:
         names = ", ".join(dict.fromkeys(name for name in call.names if name in offered))
         how = f"'{typed}{call}'" if typed else f"lambda {names}: function{call}"
         on_offer = "" if "offers only" in str(error) else f" On offer are {', '.join(offered)}."
-        raise Unsupported(f"{error}{on_offer} Say how to call it, such as {how}") from None
+        helps = all(name in call.names for name in job.op_case.inputs)
+        advice = f"{on_offer} Say how to call it, such as {how}" if helps else on_offer
+        raise Unsupported(f"{error}{advice}") from None
     schema = schema_of(target)
     return _probed(kernel, job) if schema is not None and schema.is_mutable else kernel
 

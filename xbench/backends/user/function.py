@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import gc
 import importlib.util
 import sys
@@ -118,11 +117,11 @@ class _Imported(UserFunction):
         except (Exception, SystemExit) as error:
             raise Failed(f"{place} cannot be loaded: {describe(error)}") from None
         is_operator = self.attribute.startswith("torch.ops.")
-        holder = sys.modules["torch"] if is_operator else module
-        names = self.attribute.split(".")[is_operator:]
-        function = functools.reduce(lambda own, name: getattr(own, name, None), names, holder)  # type: ignore[arg-type,return-value]
-        if callable(function):
-            return function
+        found: object = sys.modules["torch"] if is_operator else module
+        for name in self.attribute.split(".")[is_operator:]:
+            found = getattr(found, name, None)
+        if callable(found):
+            return found
         if is_operator:
             raise UsageError(
                 f"{self.attribute} is not registered. Name the file or module that registers it, "

@@ -1,7 +1,9 @@
 """Each GPU kernel's local memory, which a profiler's trace lacks, from its compiler."""
 
 import gc
+import importlib.util
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -30,9 +32,11 @@ def local_bytes() -> dict[str, int]:
 
 
 def of_library(library: Path) -> dict[str, int]:
-    """Empty without the CUDA toolkit's cuobjdump."""
+    """Empty without cuobjdump, which the CUDA toolkit has, and so has Triton."""
+    triton = getattr(importlib.util.find_spec("triton"), "origin", None) or ""
+    program = shutil.which("cuobjdump") or Path(triton).parent / "backends/nvidia/bin/cuobjdump"
     with suppress(OSError, subprocess.SubprocessError):
-        command = ["cuobjdump", "--dump-resource-usage", str(library)]
+        command = [program, "--dump-resource-usage", library]
         text = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
         usage = re.findall(r"Function (\S+):\s+REG:\d+ STACK:(\d+) SHARED:\d+ LOCAL:(\d+)", text)
         return {torch._C._demangle(name): int(stack) + int(local) for name, stack, local in usage}
