@@ -95,8 +95,8 @@ def test_stopping_keeps_the_finished_rows_and_leaves_nothing_behind(folder, stop
         time.sleep(0.05)
     # Its tensor files are the only ones of this very size.
     shared = [
-        path.parents[1]
-        for path in Path("/dev/shm").glob("xbench-*/inputs/x.bin")
+        path.parents[2]
+        for path in Path("/dev/shm").glob("xbench-*/*/inputs/x.bin")
         if _holds(path, 384)
     ]
     assert shared
