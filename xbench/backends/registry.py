@@ -106,7 +106,7 @@ def _backend_of_file(spec: str, path: Path) -> Backend:
     runnable = os.access(path, os.X_OK)
     if path.suffix == PICKLED:
         return PickledFunction(name=spec, path=path.absolute())
-    if path.suffix == ".json":
+    if path.suffix.lower() == ".json":
         from xbench.backends.user.solution import SolutionFile
 
         return SolutionFile(name=spec, path=path.absolute())

@@ -108,13 +108,15 @@ def name_for(wanted: str) -> str:
 
 
 def is_op_file(text: str) -> bool:
-    return text.endswith((".py", ".json", PICKLED))
+    return text.endswith((".py", PICKLED)) or text.lower().endswith(".json")
 
 
 def find_op(text: str) -> Operation:
     """The op of this name, or the one that this file defines."""
     if is_op_file(text):
-        load = {".py": _op_in_file, ".json": _definition_in_file}.get(Path(text).suffix, _pickled)
+        load = {".py": _op_in_file, ".json": _definition_in_file}.get(
+            Path(text).suffix.lower(), _pickled
+        )
         return register(load(Path(text)), text)
     if text not in all_ops():
         if text in _plugins()[1]:
