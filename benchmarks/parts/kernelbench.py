@@ -13,8 +13,9 @@ class ModelNew(Model):
 """
 
 
-def _is_widened(row: Result) -> bool:
-    return row.check is not None and any(each.widened for each in row.check.outputs.values())
+def _widening(row: Result) -> float:
+    errors = row.check.outputs.values() if row.check else ()
+    return max((each.widened or 1.0 for each in errors), default=1.0)
 
 
 def _can_tell(row: Result) -> bool:
@@ -37,7 +38,8 @@ def measure(bench: Bench) -> None:
         bench.target(len(right) >= 0.95 * len(rows), text)
         for row in (each["torch"] for each in rows if each not in right):
             bench.note(f"{row.case.op}: {row.status}: {row.reason}")
-        widened = [each["torch"].case.op for each in right if _is_widened(each["torch"])]
+        factors = {each["torch"].case.op: _widening(each["torch"]) for each in right}
+        widened = [f"{name} ({factor:.3g}x)" for name, factor in factors.items() if factor > 1]
         text = f"{dtype}: {len(widened)} need a wider bound: {' '.join(widened)}"
         bench.target(len(widened) <= 0.05 * len(rows), text)
         telling = [each["off"] for each in right if _can_tell(each["torch"])]

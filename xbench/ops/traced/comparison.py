@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,6 +28,17 @@ NEVER = 1e9
 """The share of its bound that stands for an error which no wider bound would pass."""
 
 
+class Factors(NamedTuple):
+    """How far the limits are widened."""
+
+    element: float = 1.0
+    average: float = 1.0
+    """For the tests that average over many elements: of the slices, and of the bias."""
+
+    def times(self, tolerance: float) -> "Factors":
+        return Factors(self.element * tolerance, self.average * tolerance)
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Each figure is a share of its limit, so over 1 fails."""
@@ -42,8 +54,16 @@ class Comparison:
     """The root-mean-square error, in spreads."""
 
     @property
+    def needs(self) -> Factors:
+        """The least with which it passes."""
+        return Factors(self.worst, max(self.slice, abs(self.bias)))
+
+    @property
     def share(self) -> float:
-        return max(self.worst, self.slice, abs(self.bias))
+        return max(self.needs)
+
+    def exceeds(self, factors: Factors) -> bool:
+        return self.needs.element > factors.element or self.needs.average > factors.average
 
 
 class Limits:

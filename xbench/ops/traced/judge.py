@@ -11,7 +11,7 @@ from xbench.errors import UsageError, Wrong
 from xbench.ops.interface import Checking, Tensors
 from xbench.ops.traced.arithmetic import Arithmetic
 from xbench.ops.traced.bound import Replays, as_real
-from xbench.ops.traced.comparison import Comparison, Limits
+from xbench.ops.traced.comparison import Comparison, Factors, Limits
 from xbench.ops.traced.reasons import explain
 from xbench.ops.traced.widening import Widened, widen
 from xbench.schema.result import OutputError
@@ -48,7 +48,7 @@ class Judge:
                 raise RuntimeError(f"in float64 its output {name} has another shape or dtype")
         self._stages = _STAGES_WITH_JUMPS if self._replays.jumps else _STAGES
         self._limits: dict[int, list[Limits]] = {}
-        self._own_errors: dict[int, dict[str, tuple[float, float]]] = {}
+        self._own_errors: dict[int, dict[str, tuple[Factors, float]]] = {}
         self.keeps_stages = True
         """False saves memory, and it then judges only once."""
 
@@ -63,7 +63,7 @@ class Judge:
         outputs, tolerance = self._in_exact_order(outputs), checking.tolerance
         for stage in self._stages:
             found = dict(self._compare(outputs, stage))
-            bounds = {k: Widened(v, 1.0, 1.0) for k, v in zip(found, self._at(stage), strict=False)}
+            bounds = {k: Widened(v) for k, v in zip(found, self._at(stage), strict=False)}
             if not (failing := [name for name in found if found[name].share > tolerance]):
                 break
             # It is widened only if the last stage fails too, but is needed to tell a gross error.
@@ -73,16 +73,16 @@ class Judge:
                 if bounds[name].limits not in self._at(stage):
                     again = bounds[name].limits.compare(outputs[name], self._own[name])
                     found[name] = dataclasses.replace(again, typical=typical[name])
-            gross = (_is_gross(found[name], bounds[name].factor * tolerance) for name in failing)
+            gross = (_is_gross(found[k], bounds[k].factors.element * tolerance) for k in failing)
             if not self._replays.jumps and any(gross):
                 break
 
         errors = {}
         for name, (limits, widening, shown) in bounds.items():
-            comparison, factor = found[name], widening * tolerance
-            if comparison.share > factor:
+            comparison, factors = found[name], widening.times(tolerance)
+            if comparison.exceeds(factors):
                 poison = checking.own_poison
-                reason = explain(name, outputs[name], limits, comparison, factor, poison)
+                reason = explain(name, outputs[name], limits, comparison, factors, poison)
                 del found, comparison
                 raise Wrong(reason + self._narrower_precision(outputs, checking))
             if shown > _MOST_WIDENING:
@@ -93,8 +93,8 @@ class Judge:
                 )
             error, own = comparison.typical, self._of_own(stage)[name][1]
             errors[name] = OutputError(
-                worst_share=round(comparison.worst / factor, 4),
-                bias_share=round(comparison.bias / factor, 4),
+                worst_share=round(comparison.worst / factors.element, 4),
+                bias_share=round(comparison.bias / factors.average, 4),
                 over_torch=round(error / own, 3) if own else None if error else 1.0,
                 widened=max(round(shown, 2), 1.01) if shown > 1 else None,
             )
@@ -105,8 +105,10 @@ class Judge:
 
     def cannot_tell(self, errors: dict[str, OutputError]) -> Iterator[tuple[str, str]]:
         """The outputs that would pass whatever the inputs were, and why."""
-        for name, limits in zip(self._own, next(iter(self._limits.values())), strict=False):
-            if (why := limits.cannot_tell(errors[name].widened or 1.0)) is not None:
+        stage, all_limits = next(iter(self._limits.items()))
+        for name, limits in zip(self._own, all_limits, strict=False):
+            bound = self._widened(name, limits, stage) if errors[name].widened else Widened(limits)
+            if (why := bound.limits.cannot_tell(bound.factors.element)) is not None:
                 yield name, why
 
     @property
@@ -129,11 +131,11 @@ class Judge:
             else:
                 yield name, limits.compare_choice(outputs[name], own, all_limits[scores_at])
 
-    def _of_own(self, stage: int) -> dict[str, tuple[float, float]]:
-        """By output, the reference's own share of the bound, and its typical error."""
+    def _of_own(self, stage: int) -> dict[str, tuple[Factors, float]]:
+        """By output, the reference's own shares of the limits, and its typical error."""
         if stage not in self._own_errors:
             found = self._compare(self._in_exact_order(self._own), stage)
-            self._own_errors[stage] = {name: (each.share, each.typical) for name, each in found}
+            self._own_errors[stage] = {name: (each.needs, each.typical) for name, each in found}
         return self._own_errors[stage]
 
     def _in_exact_order(self, outputs: Tensors) -> Tensors:

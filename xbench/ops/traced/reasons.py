@@ -9,7 +9,7 @@ from torch import Tensor
 from xbench.ops.bits import MAYBE_UNWRITTEN, has_poison, left_unwritten
 from xbench.ops.diagnosis import Mismatch, bias_cause, likely_causes
 from xbench.ops.traced.bound import as_real
-from xbench.ops.traced.comparison import Comparison, Limits
+from xbench.ops.traced.comparison import Comparison, Factors, Limits
 
 # The patterns that need float64 work are looked for in about this many elements.
 _WINDOW_ELEMENTS = 1 << 20
@@ -17,9 +17,9 @@ _LOSES_PRECISION = "as when a step loses precision, such as a sum that is kept i
 
 
 def explain(
-    name: str, output: Tensor, limits: Limits, found: Comparison, factor: float, own_poison: bool
+    name: str, output: Tensor, limits: Limits, found: Comparison, factors: Factors, own_poison: bool
 ) -> str:
-    """`factor` is how far the bound has been widened."""
+    factor = factors.element
     got, exact, shares = as_real(output), limits.exact, found.shares / factor
     position = int(shares.argmax())
     place = tuple(int(at) for at in np.unravel_index(position, shares.shape))
@@ -33,7 +33,7 @@ def explain(
         text += f" ± {float(bound) * factor:.2g}" if bound else " exactly"
 
     if found.worst <= factor:
-        pattern = _small_errors(name, limits, found, factor)
+        pattern = _small_errors(name, limits, found, factors.average)
         return f"{pattern}. No element is outside its own bound, and at worst {text}"
     hints = []
     if has_poison(output, index, own_poison):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from xbench.ops.traced.bound import as_real
-from xbench.ops.traced.comparison import Limits
+from xbench.ops.traced.comparison import Factors, Limits
 
 # Room for a reference whose own error changes from call to call, as with atomic adds.
 _ROOM = 1.5
@@ -16,33 +16,43 @@ _SAMPLE_ELEMENTS = 1 << 16
 
 class Widened(NamedTuple):
     limits: Limits
-    factor: float
+    factors: Factors = Factors()
     """On those limits."""
-    typical: float
-    """The geometric mean, over the elements, of the new bound over the old."""
+    typical: float = 1.0
+    """The geometric mean of the new bound over the old, where the reference is not exact."""
 
 
-def widen(limits: Limits, own: Tensor, own_share: float) -> Widened:
-    """By a factor, or by the size of the reference's own errors: whichever is stricter.
+def widen(limits: Limits, own: Tensor, own_needs: Factors) -> Widened:
+    """By factors, or by the size of the reference's own errors: whichever is stricter.
 
     A sum that PyTorch keeps in 16 bits is far outside the bound only where it happens to be near
     zero. The factor that passes those elements would pass anything.
     """
-    scaled = Widened(limits, max(_ROOM * own_share, 1.0), max(_ROOM * own_share, 1.0))
-    if own_share <= 1 or limits.exact.is_discrete:
+    factors = _with_room(own_needs)
+    scaled = Widened(limits, factors, max(factors))
+    if max(own_needs) <= 1 or limits.exact.is_discrete:
         return scaled
     value, spread = limits.exact.value, limits.spread
     errors = (as_real(own) - value).nan_to_num_(0.0, 0.0, 0.0)
+    # A strided transposed convolution can be nearly all exact zeros, whose bound is next to
+    # nothing. They would make any floor look like a huge widening.
+    inexact = errors.flatten().nonzero().flatten()
+    some = inexact[:: len(inexact) // _SAMPLE_ELEMENTS | 1].clone()
+    del inexact
     floor = errors.square().mean().sqrt().to(spread.sigma.dtype)
     net = math.hypot(spread.net, float(errors.mul_(value.sign()).nansum()))
     raised = Limits(
         limits.exact, dataclasses.replace(spread, sigma=spread.sigma.hypot(floor), net=net)
     )
-    factor = max(_ROOM * raised.compare(own, own).share, 1.0)
+    factors = _with_room(raised.compare(own, own).needs)
 
     def bounds(each: Limits) -> Tensor:
-        some = slice(None, None, value.numel() // _SAMPLE_ELEMENTS | 1)
         return each.sigma_and_bound(value.flatten()[some], each.spread.sigma.flatten()[some])[1]
 
-    typical = factor * float((bounds(raised) / bounds(limits)).log_().nanmean().exp())
-    return Widened(raised, factor, typical) if typical < scaled.typical else scaled
+    typical = max(factors) * float((bounds(raised) / bounds(limits)).log_().nanmean().exp())
+    return Widened(raised, factors, typical) if typical < scaled.typical else scaled
+
+
+def _with_room(needs: Factors) -> Factors:
+    """Each by itself: a few elements that are far off must not excuse an error in all of them."""
+    return Factors(*(max(_ROOM * each, 1.0) for each in needs))
