@@ -1,4 +1,4 @@
-# Builds xbench_<target>_demo and libxbench_<target>.so in the build root: docs/building.md.
+# Builds xbench_<target>_demo and libxbench_<target>.so in the build root: docs/backends.md.
 cmake_minimum_required(VERSION 3.25)
 project(xbench LANGUAGES CXX)
 

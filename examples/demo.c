@@ -1,4 +1,4 @@
-/* A whole demo, for float32 rmsnorm: docs/demos.md has the contract.
+/* A whole demo, for float32 rmsnorm: docs/own-programs.md has the contract.
  *
  *   cc -O2 examples/demo.c -o demo -lm
  *   xbench compare rmsnorm --dtype float32 --cache hot --backends torch,./demo

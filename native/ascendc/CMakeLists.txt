@@ -1,4 +1,4 @@
-# The Ascend demo, built with CANN 9's CMake language ASC: docs/ascend.md.
+# The Ascend demo, built with CANN 9's CMake language ASC: docs/backends.md.
 set(SOC_VERSION Ascend910B4 CACHE STRING "The Ascend chip")
 set(CMAKE_ASC_RUN_MODE npu CACHE STRING "npu for the device, or sim for CANN's simulator")
 if(NOT SOC_VERSION MATCHES "^Ascend910(B[1-4]|_93)")

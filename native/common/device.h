@@ -1,6 +1,6 @@
 // The interface that a vendor implements to get a demo, besides xbench_launch: vendor(),
 // open_device(), and one subclass of Accelerator (or CpuDevice). main() and the rest of
-// docs/demos.md are shared by all vendors.
+// docs/own-programs.md are shared by all vendors.
 //
 // Any method reports a failure by throwing std::runtime_error, whose text the user sees.
 #pragma once

@@ -1,4 +1,4 @@
-// Every demo's entry point: docs/demos.md.
+// Every demo's entry point: docs/own-programs.md.
 #include <unistd.h>
 
 #include <cstdio>

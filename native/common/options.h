@@ -1,4 +1,4 @@
-// The flags of docs/demos.md.
+// The flags of the demo contract: docs/own-programs.md.
 #pragma once
 
 #include <string>

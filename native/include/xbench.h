@@ -1,4 +1,4 @@
-/* The C interface between xbench and a kernel: docs/launchers.md.
+/* The C interface between xbench and a kernel: docs/own-kernels.md.
  *
  * A launcher is a shared library that defines xbench_launch. Fields are only ever added at the end
  * of xbench_args, so a launcher built against an older header keeps working.

@@ -1,4 +1,4 @@
-"""docs/demos.md, through the real CPU demo."""
+"""The demo contract of docs/own-programs.md, through the real CPU demo."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""The tables of xbench.toml: docs/own-programs.md and docs/machines.md."""
+"""The tables of xbench.toml: docs/own-programs.md and docs/commands.md."""
 
 import re
 from typing import Annotated, Any, ClassVar, Literal

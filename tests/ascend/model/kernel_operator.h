@@ -1,4 +1,4 @@
-// A strict host model of the Ascend C calls that our kernels use, for the Atlas A2: docs/ascend.md.
+// A strict host model of the Atlas A2's Ascend C calls that our kernels use: docs/kernels.md.
 //
 // A call that is not here does not compile. Counts and strides are taken as wide integers, so that
 // one which the real parameter would silently truncate is refused instead.

@@ -1,1 +1,1 @@
-"""The launcher ABI and the demo contract: docs/launchers.md and docs/demos.md."""
+"""The launcher ABI and the demo contract: docs/own-kernels.md and docs/own-programs.md."""

@@ -1,1 +1,1 @@
-"""Ops from the files of public problem sets: docs/problem-sets.md."""
+"""Ops from the files of public problem sets: docs/operations.md."""

@@ -1,1 +1,1 @@
-"""Where workers run: here, on hosts, or on a Ray cluster. docs/machines.md."""
+"""Where workers run: here, on hosts, or on a Ray cluster. docs/commands.md."""
