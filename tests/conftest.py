@@ -1,5 +1,6 @@
 import functools
 import importlib.util
+import os
 import random
 
 import pytest
@@ -9,6 +10,8 @@ from xbench.ops import registry
 
 # With xdist every core has a process already, and more threads would only wait for each other.
 torch.set_num_threads(1)
+# Or tables would wrap by the terminal that the tests were started in.
+os.environ["COLUMNS"] = "100"
 
 
 @pytest.fixture(autouse=True)

@@ -30,8 +30,9 @@ def first_run(tmp_path_factory):
 
 def test_the_table_says_where_and_how_and_why_not(first_run):
     table, _ = first_run
-    assert table.startswith("rmsnorm  32×512  bfloat16")
-    assert "cold cache" in table.splitlines()[0]
+    lead, title = table.split("\n\n")[:2]
+    assert "fastest" in lead or lead.startswith("No winner")
+    assert title.startswith("rmsnorm  32×512  bfloat16") and "cold cache" in title
     assert "ascendc: unavailable." in table
     assert "ASCEND_HOME_PATH" in table
     assert max(map(len, table.splitlines())) <= 100

@@ -74,9 +74,12 @@ def test_a_name_is_not_markdown(name):
     text = render(report(untimed(name, "failed", reason), timed("cuda_native", 1)), "markdown")
     page = MarkdownIt().enable(["table", "strikethrough"]).render(text).replace("<!-- -->", "")
     tags = {"h3", "p", "table", "thead", "tbody", "tr", "th", "td", "ul", "li", "pre", "code"}
+    tags.add("strong")  # The status.
     assert set(re.findall(r"<(\w+)", page)) == tags and page.count("<li>") == 1
+    assert page.count("<strong>") == 1
     page = html.unescape(page)
     assert f">{name}</td>" in page and f"<li>{name}: failed. {name}" in page
+    assert f"Not ranked: {name} (failed)." in page
     assert f"<code>```\n{name}\n</code>" in page
     assert "| cuda_native |" in text
 

@@ -7,8 +7,13 @@ from selenium import webdriver
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 from tests.support.needs import needs
-from tests.support.reports import case, report, timed, untimed, varied
+from tests.support.reports import case, report, scattered, sweep, timed, untimed, varied
+from xbench.report import summary
 from xbench.report.formats import render
+from xbench.report.grid import Grid
+from xbench.report.page import _data
+from xbench.report.ranking import Ranks
+from xbench.schema.result import Check, Explanation, OutputError, Step
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +33,11 @@ def browser():
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    def open_page(whole):
+    def open_page(whole, width=1300, theme="light"):
+        screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": width < 500}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        scheme = {"name": "prefers-color-scheme", "value": theme}
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [scheme]})
         (tmp_path / "page.html").write_text(render(whole, "html"), encoding="utf-8")
         browser.get((tmp_path / "page.html").as_uri())
         settle(browser)
@@ -40,7 +49,7 @@ def visit(browser, tmp_path):
 
 
 def settle(page):
-    WebDriverWait(page, 60, 0.05).until(lambda _: texts(page, "body[aria-busy=false] h1"))
+    WebDriverWait(page, 60, 0.02).until(lambda _: texts(page, "body[aria-busy=false] h1"))
 
 
 def texts(page, selector):
@@ -48,38 +57,200 @@ def texts(page, selector):
     return page.execute_script(script, selector)
 
 
-def column(page, number):
-    return texts(page, f"#results td:nth-child({number})")
+def column(page, header, section="results"):
+    return texts(page, f"#{section} td[data-label='{header}']")
+
+
+def pick(page, name, choice):
+    Select(page.find_element("name", name)).select_by_visible_text(choice)
+    settle(page)
+
+
+def press(page, name, choice):
+    page.find_element("xpath", f"//button[@name='{name}' and .='{choice}']").click()
+    settle(page)
+
+
+def traces(page, section):
+    script = "return [...document.querySelectorAll(arguments[0])].map((chart) => chart.data)"
+    return page.execute_script(script, f"#{section} .js-plotly-plot")
+
+
+def everything():
+    """`varied`, with a matrix product that was explained."""
+    whole = varied()
+    whole.devices["gpu"].peak_tflop_per_s = {"bfloat16": 800}
+    steps = [Step(name="gemm<128, 64>" * 9, kind="kernel", count=1, time_us=30, registers=96)]
+    steps.append(Step(name="reduce", kind="kernel", count=2, time_us=10))
+    for size, backend in ((256, "torch"), (4096, "kernels/a_long_folder_name/matmul.py:kernel")):
+        row = timed(backend, 40, case(size, 4096, op="matmul"), copy_us=5, flops=size * 10**6)
+        row.tflop_per_s, row.roofline_share = row.flops / 40e6, 0.5
+        row.explanation = Explanation(steps=steps, summary="It spills.")
+        row.check = Check(outputs={"y": OutputError(worst_share=0.31, over_torch=1.5)})
+        whole.results.append(row)
+    return whole
 
 
 def test_charts_table_gaps_and_environment(visit):
-    page = visit(varied())
-    assert texts(page, "#bandwidth .gtitle") == ["NVIDIA H200", "AMD Instinct MI300X"]
-    assert texts(page, "#bandwidth .legendtext").count("copy (ceiling)") == 2
+    whole = varied()
+    whole.runs["r"].settings |= {"profile": False, "run_mode": "npu", "inputs": {"a": "a.st"}}
+    page = visit(whole)
+    assert texts(page, "#bandwidth h3") == [
+        f"{op} on {device}"
+        for op in ("rmsnorm", "softmax")
+        for device in ("NVIDIA H200", "AMD Instinct MI300X")
+    ]
     assert len(texts(page, "#bandwidth .scatterlayer .point")) == 56
-    assert sum("×" in text for text in texts(page, "#speedups .heatmap-label")) == 36
+    assert sum("×" in text for text in texts(page, "#speedups .heat")) == 56
     assert len(texts(page, "#spread path.box")) == 6
     assert "y[3, 512] is 0, but 0.0012 was expected." in texts(page, "#gaps .notes")
-    assert {"three", "2.11", "0.1.0"} <= set(texts(page, "#environment dd"))
+    assert {"three", "2.11", "0.1.0", "a: a.st"} <= set(texts(page, "#environment dd"))
+    assert {"profile", "run mode", "threads"}.isdisjoint(texts(page, "#environment dt"))
+    hover = traces(page, "bandwidth")[0][1]["hovertext"][0]
+    assert "rmsnorm 16×4096 bfloat16" in hover and "µs" in hover and "GB/s" in hover
 
-    header = page.find_element("xpath", "//th[button='time (µs)']")
     for descending in (False, True):
-        header.click()
-        cells = column(page, 4)
-        times = [float(cell.lstrip("*").split()[0]) for cell in cells[:56]]
+        page.find_element("xpath", "//th[button='time (µs)']").click()
+        cells = column(page, "time (µs)")
+        times = [float(cell.lstrip("*•").split()[0]) for cell in cells[:56]]
         assert times == pytest.approx(sorted(times, reverse=descending), rel=0.03)
         assert cells[56:] == ["–"] * 14
 
     page.find_element("css selector", "#results input").send_keys("WRONG 512x656")
-    assert column(page, 2) == ["mine.py:norm"]
+    assert column(page, "backend") == ["mine.py:norm"]
 
-    for name, choice in (("op", "softmax"), ("shape", "512×656")):
-        Select(page.find_element("name", name)).select_by_visible_text(choice)
-        settle(page)
-    assert texts(page, "#spread .xtitle") == ["time (µs)"]
-    ceiling = page.execute_script("return document.querySelector('.js-plotly-plot').data.at(-1).y")
+    pick(page, "op", "softmax")
+    pick(page, "shape", "512×656")
+    assert set(texts(page, "#spread .xtitle")) == {"time (µs)"}
     moved = 4 * 512 * 656
+    ceiling = traces(page, "bandwidth")[0][0]["y"]
     assert ceiling == [pytest.approx(moved / (1.3 + moved / 4e6) / 1e3)]
+
+
+def test_the_summary_follows_exact_filters_and_the_baseline_and_they_survive_a_reload(visit):
+    page = visit(sweep({"torch": [8, 8], "torch_compile": [2, 16], "mine": [4, 4]}))
+    shade = "return document.querySelector('#speedups td[data-label=mine]').style.background"
+    colour = page.execute_script(shade)
+    assert texts(page, ".lead") == ["mine is fastest over 2 cases, 1.41× as fast as torch_compile."]
+    pick(page, "shape", "1×64")
+    assert texts(page, ".lead") == ["torch_compile is fastest, 2.00× as fast as mine."]
+    assert colour and page.execute_script(shade) == colour
+
+    press(page, "backend", "torch")
+    assert column(page, "backend") == ["torch"]
+    press(page, "backend", "mine")
+    pick(page, "baseline", "mine")
+    for _ in range(2):
+        assert texts(page, ".lead") == ["mine is fastest, 2.00× as fast as torch."]
+        assert column(page, "vs mine", "summary") == ["1.00×", "0.50×"]
+        assert column(page, "speedup") == ["0.50×", "1.00×"]
+        page.refresh()
+        settle(page)
+
+
+def test_the_count_of_wrong_rows_links_to_them_and_no_filter_gives_them_a_rank(visit):
+    page = visit(sweep({"torch": [8, 8], "a": [4, 4], "mine": [2, "wrong"]}))
+    page.find_element("link text", "1 wrong").click()
+    settle(page)
+    assert (column(page, "backend"), column(page, "case")) == (["mine"], ["rmsnorm 2×64 bfloat16"])
+    press(page, "status", "wrong")
+    press(page, "status", "ok")
+    pick(page, "shape", "1×64")
+    assert column(page, "rank", "summary") == ["1", "2", "wrong"]
+    assert column(page, "note", "summary")[-1] == "wrong in 1 of 2"
+
+
+def test_the_page_and_the_terminal_give_the_same_verdicts(visit):
+    """Each report's data goes through the page's own functions, as loading a page is slow."""
+    page = visit(varied())
+    script = """
+        const {cases, series, rows} = arguments[0];
+        series.forEach((one, place) => Object.assign(one, {place}));
+        for (const row of rows) [row.case, row.series] = [cases[row.case], series[row.series]];
+        const groups = groupsOf(rows, rows);
+        return [
+          groups.map((group) => leadOf(group, cases.length > 1)).filter(Boolean),
+          groups.flatMap((g) => g.rankings.flatMap((r) => r.entries.map((e) => e.series.name))),
+          rows.map((row) => row.best),
+        ];
+    """
+    for seed in range(100):
+        ranks = Ranks(grid := Grid(scattered(seed)))
+        rankings = [ranking for group in ranks.groups for ranking in group.rankings]
+        assert page.execute_script(script, _data(grid)) == [
+            summary.lead(ranks),
+            [s.name for r in rankings for s in dict.fromkeys([*r.tied, *r.behind])],
+            [ranks.is_best(s, key) for key in grid.cases for s in grid.series if key in s.results],
+        ], seed
+
+
+def test_the_roofline_the_accuracy_and_what_a_call_runs(visit):
+    page = visit(everything())
+    pick(page, "op", "matmul")
+    ((roof, small, large),) = traces(page, "roofline")
+    assert roof["y"][1:] == [800, 800]
+    assert (small["x"], small["y"]) == ([pytest.approx(256e6 / (4 * 256 * 4096))], [6.4])
+    assert small["marker"]["color"] != large["marker"]["color"]
+    assert column(page, "error / bound") == ["31%"] * 2
+    assert column(page, "error vs PyTorch") == ["1.50×"] * 2
+    assert column(page, "registers", "explanations")[:2] == ["96", "–"]
+    script = "return [...document.querySelector('.bar').children].map((e) => e.style.width)"
+    assert page.execute_script(script) == ["75%", "25%"]
+    assert texts(page, "#explanations article > p")[0].endswith("It spills.")
+
+
+def test_no_two_series_look_alike_and_a_row_above_the_ceiling_is_marked(visit):
+    page = visit(sweep({f"b{n}": [0.5 + n] for n in range(32)}))
+    ((_, *curves),) = traces(page, "bandwidth")
+    assert len({curve["marker"]["color"] for curve in curves}) == 32
+    assert [curve["marker"]["symbol"][0].endswith("open") for curve in curves[:2]] == [True, False]
+    assert [cell[0] for cell in column(page, "time (µs)")[:2]] == ["^", "•"]
+    assert texts(page, "#speedups td.heat")[0].startswith("^")
+
+
+# Each line of each text that is drawn, with its box.
+BOXES = """
+    const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), found = [];
+    while (walker.nextNode()) {
+      const node = walker.currentNode, parent = node.parentElement, range = new Range();
+      if (!node.data.trim() || !parent.checkVisibility()) continue;
+      if (parent.matches("details:not([open]), #js-plotly-tester *")) continue;
+      range.selectNode(node);
+      for (const {left, top, right, bottom} of range.getClientRects()) {
+        found.push([node.data, left, top, right, bottom]);
+      }
+    }
+    return found;
+"""
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_on_a_phone_no_labels_overlap_or_hide_and_a_swipe_scrolls(visit, theme):
+    page = visit(everything(), 390, theme)
+    boxes = sorted(page.execute_script(BOXES), key=lambda box: box[2])
+    assert len(boxes) > 400
+    assert [text for text, left, _, right, _ in boxes if left < 0 or right > 390] == []
+    for place, (text, left, _, right, bottom) in enumerate(boxes):
+        for other, other_left, top, other_right, _ in boxes[place + 1 :]:
+            if top >= bottom - 1:
+                break
+            assert min(right, other_right) - max(left, other_left) < 1, (text, other)
+
+    script = "return getComputedStyle(document.querySelector(arguments[0])).backgroundColor"
+    for selector in ("#results", "#bandwidth .main-svg"):
+        red = int(page.execute_script(script, selector).removeprefix("rgb(").split(",")[0])
+        assert (red < 64) == (theme == "dark")
+
+    page.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    page.execute_script("document.querySelector('.js-plotly-plot').scrollIntoView()")
+    state = "return [scrollY, document.querySelector('.js-plotly-plot').layout.yaxis.range]"
+    top, span = page.execute_script(state)
+    for kind, heights in [("Start", [250]), *(("Move", [y]) for y in (220, 150, 60)), ("End", [])]:
+        touch = {"type": f"touch{kind}", "touchPoints": [{"x": 200, "y": y} for y in heights]}
+        page.execute_cdp_cmd("Input.dispatchTouchEvent", touch)
+    WebDriverWait(page, 30, 0.02).until(lambda _: page.execute_script(state)[0] > top + 50)
+    page.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": False})
+    assert page.execute_script(state)[1] == span
 
 
 def test_names_stay_text(visit):
@@ -94,14 +265,15 @@ def test_names_stay_text(visit):
     whole = report(*rows, **{name: name})
     whole.devices["gpu"].name = name
     page = visit(whole)
-    assert texts(page, "img, a[href], svg a") == []
-    for place in ("#results td", ".legendtext", ".gtitle", "#speedups .xtick", "#gaps td", "dd"):
+    assert texts(page, "img, a[href]:not(.status), svg a") == []
+    places = ("#results td", "#spread h3", ".annotation-text", "#speedups th", "#gaps td", "dd")
+    for place in (*places, "#summary td", "#filters button"):
         assert name in texts(page, place)
 
 
 def test_a_long_report_with_no_times_has_no_charts_and_shows_more_on_request(visit):
     page = visit(report(*(untimed("a", "ok", None, case(n, 8)) for n in range(250)), timed=False))
     assert not page.find_element("id", "bandwidth").is_displayed()
-    assert texts(page, ".tally") == ["200 of 250 rows"]
-    page.find_element("css selector", ".more").click()
-    assert len(column(page, 1)) == 250
+    assert texts(page, "#results .tally") == ["200 of 250 rows"]
+    page.find_element("css selector", "#results .more").click()
+    assert len(column(page, "case")) == 250

@@ -124,3 +124,40 @@ def varied():
                 )
         results.append(untimed("ascendc", "unavailable", "No CANN toolkit.", on))
     return report(*results, cache="cold", seed=0, baseline="torch")
+
+
+def sweep(times_us):
+    """By backend, each case's time or status, or None for no row. The first is the baseline."""
+    rows = []
+    for size, column in enumerate(zip(*times_us.values(), strict=True), 1):
+        on, base = case(size, 64), None
+        for place, (backend, time_us) in enumerate(zip(times_us, column, strict=True)):
+            if isinstance(time_us, str):
+                rows.append(untimed(backend, time_us, "Because.", on, device="gpu"))
+            elif time_us:
+                rows.append(
+                    timed(backend, time_us, on, against=base if place else "self", copy_us=1)
+                )
+                base = base if place else rows[-1]
+    return report(*rows)
+
+
+def scattered(seed):
+    """A sweep with random gaps, failures, ties, noise, devices, runs and impossible times."""
+    rng = random.Random(seed)
+    devices = rng.choice([["gpu"], ["gpu"], ["gpu", "amd"]])
+    counted, rows = rng.random() < 0.3, []
+    gaps = {f"b{n}": rng.choice([0, 0, 0.3, 0.8]) for n in range(rng.randint(1, 7))}
+    for size in range(rng.choice([1, 3, 8])):
+        on, calls = case(size + 1, 64), rng.randint(1, 50) if counted else None
+        for device in devices:
+            for backend, chance in gaps.items():
+                where = {"device": device, "run": "later" if backend == "b3" else "r"}
+                if rng.random() < chance:
+                    status = rng.choice(["unsupported"] * 8 + ["wrong", "timeout"])
+                    rows.append(untimed(backend, status, "Because.", on, **where))
+                    continue
+                centre, noise = rng.choice([0.5, 2, 2, 2, 2, 3]), rng.choice([0.001, 0.001, 0.1])
+                rounds = [centre * rng.gauss(1, noise) for _ in range(rng.choice([7, 12, 30]))]
+                rows.append(timed(backend, rounds, on, copy_us=1, count=calls, **where))
+    return report(*rows)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from xbench.cli.formats import format_options, show_json, show_table
+from xbench.cli.formats import format_options, show_json, show_table, wrapped
 from xbench.cli.options import Command, config_option
 
 _VERIFIED = (
@@ -16,8 +16,6 @@ _VERIFIED = (
 @format_options(["table", "json"])
 def command(config: tuple[Path, ...], format_name: str) -> None:
     """List the backends, which can run here, and why not."""
-    import textwrap
-
     from xbench.protocol.plan import Settings
     from xbench.runner.availability import availability
     from xbench.runner.config import load_config
@@ -31,5 +29,5 @@ def command(config: tuple[Path, ...], format_name: str) -> None:
         runs_here = "yes" if each["available"] else "no"
         rows.append((each["name"], runs_here, each["verified"] or "–", ", ".join(each["ops"])))
     notes = [f"{each['name']}: {each['reason']}" for each in found if each["reason"]]
-    wrapped = [textwrap.fill(note, 100, subsequent_indent="  ") for note in [*notes, "", _VERIFIED]]
-    show_table(rows, ["backend", "runs here", "verified", "ops"], *wrapped)
+    after = map(wrapped, [*notes, "", _VERIFIED])
+    show_table(rows, ["backend", "runs here", "verified", "ops"], *after)

@@ -1,15 +1,13 @@
 """What `xbench check` prints: each backend's counts, and the commands that repeat its failures."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
-from xbench.cli.formats import show, show_table
+from xbench.cli.formats import show, show_table, wrapped
 from xbench.ops.registry import find_op
 from xbench.protocol.plan import NOT_RUN
-from xbench.report.blocks import printable
 from xbench.report.grid import Grid
 from xbench.report.problem_set import counts_of
 from xbench.runner.reproducers import Row, by_backend_and_host
@@ -38,7 +36,7 @@ def show_check(report: Report, format_name: str) -> None:
             *_layouts(rows),
             *_left_out(rows, left_out.get((backend, host), [])),
         ]
-        paragraphs += [_wrapped(f"{label}: {note}") for note in notes]
+        paragraphs += [wrapped(f"{label}: {note}") for note in notes]
         paragraphs += _gaps(label, rows)
         failures += _failures(label, rows)
     paragraphs += failures
@@ -69,7 +67,7 @@ def _failures(label: str, rows: list[Result]) -> Iterator[str]:
             continue
         seen.add((row.case.op, symptom(found.reason)))
         after = f", only after {_some(found.after)}" if found.after else ""
-        text = _wrapped(f"{label}: {row.status} on {_name(found.case)}{after}. {found.reason}")
+        text = wrapped(f"{label}: {row.status} on {_name(found.case)}{after}. {found.reason}")
         if found.reason.startswith("on a view"):
             text += "\n  If it takes no views, raise an exception on one, or use --layouts dense."
         if not found.fails_again:
@@ -84,9 +82,9 @@ def _gaps(label: str, rows: list[Result]) -> Iterator[str]:
         row, cases = alike[0], [each.case for each in alike]
         status = "not run" if row.reason == NOT_RUN else row.status
         which = "" if len(alike) == len(rows) else f" on {_some(cases)}"
-        yield _wrapped(f"{label}: {status}{which}. {row.reason}")
+        yield wrapped(f"{label}: {status}{which}. {row.reason}")
     for warning in dict.fromkeys(warning for row in rows for warning in row.warnings):
-        yield _wrapped(f"warning: {label}: {warning}")
+        yield wrapped(f"warning: {label}: {warning}")
 
 
 def _facts(rows: list[Result]) -> Iterator[str]:
@@ -138,8 +136,3 @@ def _some(cases: Sequence[Case]) -> str:
 def _name(case: Case) -> str:
     op = find_op(case.op)
     return " ".join([str(case), *op.flags_of(op.changed(case))])
-
-
-def _wrapped(text: str) -> str:
-    first, *rest = map(printable, text.splitlines())
-    return "\n  ".join([textwrap.fill(first, 100, subsequent_indent="  "), *rest])

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from xbench.schema.report import Report
 
 # Each replacement is one character, so that columns stay aligned.
-_PLAIN = str.maketrans({"×": "x", "–": "-", "−": "-", "µ": "u", "μ": "u", "·": "*"})
+_PLAIN = str.maketrans(
+    {"×": "x", "–": "-", "−": "-", "µ": "u", "μ": "u", "·": "*", "•": "+", "…": "~"}
+)
 
 
 def format_options(choices: Sequence[str]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -48,7 +50,17 @@ def format_options(choices: Sequence[str]) -> Callable[[Callable[..., Any]], Cal
 
 
 def show(report: Report, format_name: str) -> None:
-    show_text(render(report, format_name), format_name)
+    if format_name == "table" and _takes_colour():
+        from xbench.report import terminal
+
+        show_text(terminal.render(report, colour=True), format_name)
+    else:
+        show_text(render(report, format_name), format_name)
+
+
+def _takes_colour() -> bool:
+    is_terminal = sys.stdout is not None and sys.stdout.isatty()
+    return is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def show_text(text: str, format_name: str) -> None:
@@ -94,10 +106,22 @@ def show_json(data: object) -> None:
 
 
 def show_table(rows: Sequence[Sequence[object]], headers: Sequence[str], *after: str) -> None:
-    from tabulate import tabulate
+    """A list whose first column names each row. The lines of `after` are printed as they are."""
+    from xbench.report.blocks import Table
+    from xbench.report.terminal import as_text
 
-    lines = [tabulate(rows, headers, disable_numparse=True), *([""] if after else []), *after]
-    show_text("\n".join(lines) + "\n", "table")
+    cells = [list(map(str, row)) for row in rows]
+    table = Table([(header,) for header in headers], cells, labels=1, remarks=len(headers) - 1)
+    show_text(as_text([table]) + "".join(f"{line}\n" for line in ("", *after) if after), "table")
+
+
+def wrapped(text: str) -> str:
+    """A paragraph for the terminal. Lines after its first, such as a compiler's, stay whole."""
+    from xbench.report.blocks import Notes, printable
+    from xbench.report.terminal import as_text
+
+    first, *rest = text.splitlines() or [""]
+    return "\n  ".join([as_text([Notes([first])]).rstrip(), *map(printable, rest)])
 
 
 def show_cases(cases: Sequence[Case], format_name: str) -> None:

@@ -1,6 +1,12 @@
 """Every warning that a row can carry. Each names the likely cause and what helps."""
 
-from xbench.schema.result import CPUS_IN_USE, DEVICE_IN_USE, ONLY_PYTORCH
+from xbench.schema.result import (
+    ABOVE_CEILING,
+    ABOVE_ROOFLINE,
+    CPUS_IN_USE,
+    DEVICE_IN_USE,
+    ONLY_PYTORCH,
+)
 
 GATE = (
     "A graph could not capture and replay it (does it launch on the default stream?), so it was "
@@ -36,7 +42,7 @@ NEW_INPUTS = (
     "its branches. So each sample is one launch on new inputs, which adds a few µs."
 )
 ABOVE_PRODUCT = (
-    "It is above the roofline: over 5% faster than the best matrix product that was measured on "
+    f"{ABOVE_ROOFLINE}: over 5% faster than the best matrix product that was measured on "
     "this device. It may do fewer FLOPs than were counted, as Winograd's method or a sparse mask "
     "allows: state `flops`. Or the device was busy when that product was measured."
 )
@@ -61,7 +67,7 @@ def few_rounds(rounds: int, confidence: float) -> str:
 
 def above_ceiling(cache: str | None) -> str:
     cause = "Use --cache cold" if cache == "hot" else "Its data may stay in a cache, or go unread"
-    return f"It is above the ceiling: over 10% faster than a copy of as many bytes. {cause}."
+    return f"{ABOVE_CEILING}: over 10% faster than a copy of as many bytes. {cause}."
 
 
 def widened(output: str, factor: float) -> str:

@@ -2,8 +2,24 @@
 
 import unicodedata
 from dataclasses import dataclass
+from typing import Literal
 
 GAP = "–"
+Style = Literal["best", "failing", "doubtful"]
+
+
+class Styled(str):
+    """A cell or a note that stands out. Its text says as much, for readers with no colour."""
+
+    style: Style
+
+
+def styled(text: str, style: Style | None) -> str:
+    if style is None:
+        return text
+    marked = Styled(text)
+    marked.style = style
+    return marked
 
 
 @dataclass(frozen=True)
@@ -21,8 +37,8 @@ class Table:
     """How many columns at the left name the row."""
     remarks: int = 0
     """How many columns at the right hold words."""
-    splits: bool = False
-    """Whether the figures may go on in further tables that repeat the labels."""
+    turned: "Table | None" = None
+    """The same cells with rows and columns exchanged, for where this one is too wide."""
 
     def holds_words(self, column: int) -> bool:
         return column < self.labels or column >= len(self.headers) - self.remarks
@@ -32,6 +48,8 @@ class Table:
 class Notes:
     items: list[str]
     """Sentences. Lines after an item's first, such as a compiler's, keep their layout."""
+    leads: bool = False
+    """Whether they are the conclusion, and so paragraphs rather than a list."""
 
 
 Block = Title | Table | Notes

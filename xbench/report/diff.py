@@ -222,6 +222,10 @@ def _report_warnings(report: Report, latest: _Latest, side: str) -> Iterator[str
         yield f"the {side} report is incomplete: a run in it was interrupted."
     if sum(map(len, latest.values())) < len(report.results):
         yield f"the {side} report holds some rows several times: the latest of each was compared."
+    if above := [row.backend for row in report.results if figures.above_ceiling(row)]:
+        names = figures.some(list(dict.fromkeys(above)))
+        rows = figures.count(len(above), "row")
+        yield f"the {side} report has {rows} above the ceiling: {names}."
 
 
 def _differences(old: Report, before: Result, new: Report, after: Result) -> Iterator[str]:

@@ -16,12 +16,16 @@ def blocks(grid: Grid) -> list[Block]:
             if (row := series.results.get(key)) is None or (own := row.explanation) is None:
                 continue
             found.append(Title(series.name, grid.labels.full(case) * (len(grid.cases) > 1)))
-            found += [_table(own.steps)] if own.steps else []
-            found.append(Notes([*_facts(own), *filter(None, [own.summary])]))
+            found += [table(own.steps)] if own.steps else []
+            found.append(Notes(sentences(own)))
     return found
 
 
-def _table(steps: list[Step]) -> Table:
+def sentences(found: Explanation) -> list[str]:
+    return [*_facts(found), *filter(None, [found.summary])]
+
+
+def table(steps: list[Step]) -> Table:
     longest = sorted(steps, key=lambda step: -step.time_us)[:_MOST_STEPS]
     shown = [step for step in steps if step in longest]
 

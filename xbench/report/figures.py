@@ -3,8 +3,16 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from xbench.report.blocks import GAP
-from xbench.schema.result import Result, Timing, Verdict
+from xbench.report.blocks import GAP, Style
+from xbench.schema.result import (
+    ABOVE_CEILING,
+    ABOVE_ROOFLINE,
+    CEILING_MARGIN,
+    FAILING,
+    Result,
+    Timing,
+    Verdict,
+)
 from xbench.stats.intervals import CONFIDENCE, Interval
 from xbench.stats.verdicts import verdict_of
 
@@ -18,11 +26,40 @@ METHODS = {
 VERDICT_MARKS: dict[Verdict | None, str] = {"same": "=", "noisy": "?"}
 OWN_METHOD_MARK = "*"
 UNCHECKED_MARK = "!"
+CEILING_MARK = "^"
+BEST_MARK = "•"
+_MOST_NAMES = 3
 
 
 def ranked_timing(result: Result) -> Timing | None:
     """The timing of a row that may be ranked. A wrong row has none, however fast it was."""
     return result.timing if result.status in ("ok", "unchecked") else None
+
+
+def above_ceiling(result: Result) -> bool:
+    """Whether its time is shorter than the device allows, so that it may not be the kernel's."""
+    return ranked_timing(result) is not None and (
+        (limit_share(result) or 0) > CEILING_MARGIN
+        or any(text.startswith((ABOVE_CEILING, ABOVE_ROOFLINE)) for text in result.warnings)
+    )
+
+
+def trusted_timing(result: Result) -> Timing | None:
+    """The timing of a row that may be called the fastest."""
+    return None if above_ceiling(result) else ranked_timing(result)
+
+
+def time_marks(result: Result, best: bool = False) -> str:
+    own_method = result.timing is not None and result.timing.method not in METHODS
+    return BEST_MARK * best + CEILING_MARK * above_ceiling(result) + OWN_METHOD_MARK * own_method
+
+
+def style(result: Result, best: bool = False) -> Style | None:
+    if result.status in FAILING:
+        return "failing"
+    if result.status == "unchecked" or above_ceiling(result):
+        return "doubtful"
+    return "best" if best else None
 
 
 def verdict(result: Result) -> Verdict | None:
@@ -144,3 +181,10 @@ def over_torch(result: Result) -> float | None:
 
 def count(amount: int, noun: str) -> str:
     return f"{amount} {noun}{'' if amount == 1 else 's'}"
+
+
+def some(names: Sequence[str], noun: str = "backend") -> str:
+    """A few names in full, and many as a count."""
+    if len(names) > _MOST_NAMES:
+        return f"{count(len(names), noun)}, such as {names[0]}"
+    return ", ".join(names)

@@ -48,6 +48,11 @@ def _name(backend: str, result: Result) -> str:
 
 def _entries(name: str, result: Result, timing: Timing) -> Iterator[dict[str, Any]]:
     samples = timing.samples_us or [timing.median_us]
+    doubts = {
+        "unchecked": result.status != "ok",
+        "above the ceiling": figures.above_ceiling(result),
+    }
+    label = ", ".join(doubt for doubt, holds in doubts.items() if holds)
 
     def entry(time_us: float, has_rate: bool = True, **fields: object) -> dict[str, Any]:
         rate = has_rate and result.bytes is not None and time_us > 0
@@ -62,7 +67,7 @@ def _entries(name: str, result: Result, timing: Timing) -> Iterator[dict[str, An
             "time_unit": "us",
             **({"bytes_per_second": (result.bytes or 0) / time_us * 1e6} if rate else {}),
             **({"FLOPS": result.flops / time_us * 1e6} if rate and result.flops else {}),
-            **({"label": result.status} if result.status != "ok" else {}),
+            **({"label": label} if label else {}),
         }
 
     for index, sample in enumerate(samples):

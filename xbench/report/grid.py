@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from xbench.report.labels import CaseLabels, device_labels, run_labels
+from xbench.report.labels import CaseLabels, backend_labels, device_labels, run_labels
 from xbench.schema.case import Case
 from xbench.schema.report import Report, defaults_of
 from xbench.schema.result import Result
@@ -22,6 +22,12 @@ class Series:
     """By the key of their case."""
     name: str = ""
     """The backend, with whatever else it takes to tell this series from the others."""
+    short_backend: str = ""
+    """Without the part that similar backends share."""
+
+    def shortened(self, name: str) -> str:
+        """`name` begins with the backend."""
+        return self.short_backend + name.removeprefix(self.backend)
 
     @property
     def backend_and_run(self) -> str:
@@ -36,12 +42,15 @@ class Grid:
         defaults = defaults_of(report)
         keyed = [(result.case.key_with(defaults), result) for result in report.results]
         self.cases: dict[str, Case] = {key: result.case for key, result in keyed}
+        self.ops = list(dict.fromkeys(case.op for case in self.cases.values()))
         problems = {r.case.op for r in report.results if r.allclose or self.is_problem_set}
         implied = {op: values for op, values in defaults.items() if op in problems}
         self.labels = CaseLabels(list(self.cases.values()), implied)
         self.series = self._arrange(keyed)
         backends = Counter(backend for backend, _ in {(s.backend, s.device) for s in self.series})
+        short, self.shared_parts = backend_labels(series.backend for series in self.series)
         for series in self.series:
+            series.short_backend = short[series.backend]
             where = f" on {series.device}" if series.device and backends[series.backend] > 1 else ""
             series.name = series.backend_and_run + where
 
@@ -51,7 +60,7 @@ class Grid:
 
     @property
     def checks_only(self) -> bool:
-        """Whether nothing was timed, though something was checked or no timing was order for."""
+        """Whether nothing was timed, though something was checked or no timing was asked for."""
         results, runs = self.report.results, self.report.runs.values()
         return not any(result.timing for result in results) and (
             any(result.status == "ok" for result in results)

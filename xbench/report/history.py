@@ -23,13 +23,16 @@ class History:
                 last, best = self._last.get(key), self._best.get(key)
                 if last is not None and (timing or last.status != row.status):
                     was = figures.ranked_timing(last)
-                    now = figures.time_and_error(timing)[0] + " µs" if timing else row.status
+                    now: str = row.status
+                    if timing:
+                        now = f"{figures.time_marks(row)}{figures.time_and_error(timing)[0]} µs"
                     since = _change(timing, was) if timing and was else f"was {last.status}"
                     where = [grid.labels.full(row.case)] * (len(grid.cases) > 1)
                     rows.append([series.name, *where, now, since, _change(timing, best)])
                 self._last[key] = row
-                if timing and (best is None or timing.median_us < best.median_us):
-                    self._best[key] = timing
+                trusted = figures.trusted_timing(row)
+                if trusted and (best is None or trusted.median_us < best.median_us):
+                    self._best[key] = trusted
         labels = ["backend", *["case"] * (len(grid.cases) > 1)]
         headers = [(each,) for each in (*labels, "now", "vs last run", "vs best so far")]
         return [Table(list(headers), rows, labels=len(labels))] if rows else []

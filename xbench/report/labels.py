@@ -1,13 +1,18 @@
-"""The shortest names that tell a report's cases, devices and runs apart."""
+"""The shortest names that tell a report's cases, backends, devices and runs apart."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from xbench.schema.case import Case, Defaults, Param
 from xbench.schema.report import Report
 
 _BOILERPLATE = re.compile(r"\((?:R|TM)\)| CPU(?= @)| @ [\d.]+ ?GHz| \d+-Cores?| Processor", re.I)
+VARIANT = re.compile(r"(.+)\[(\w+=.*)\]")
+"""A row of `--set`: the kernel, and its settings."""
+_PART = re.compile(r"[^/:]*[/:]")
+_END = re.compile(r":[^/:]*\Z")
 
 
 def shape(case: Case) -> str:
@@ -66,6 +71,37 @@ class CaseLabels:
         return " ".join([str(case), *self.shared(case), *self.own(case)])
 
 
+def backend_labels(backends: Iterable[str]) -> tuple[dict[str, str], list[str]]:
+    """Each backend's label without what it shares with its like, and the patterns of those parts.
+
+    The variants of one kernel are alike, and so are all files. A name such as `torch` stays whole.
+    """
+    names = list(dict.fromkeys(backends))
+    variants = [found for name in names if (found := VARIANT.fullmatch(name))]
+    short, patterns = {}, []
+    if len(variants) > 1 and len({found[1] for found in variants}) == 1:
+        settings = {found[0]: found[2].split(",") for found in variants}
+        same = [
+            each for each in variants[0][2].split(",") if all(each in s for s in settings.values())
+        ]
+        short = {n: ",".join(each for each in s if each not in same) for n, s in settings.items()}
+        patterns.append(f"{variants[0][1]}[{','.join([*same, '…'])}]")
+    files = [name for name in names if name not in short and re.search("[/:]", name)]
+    if len(files) > 1:
+        parts = [_PART.findall(re.split(r"[(\[]", name)[0]) for name in files]
+        alike = takewhile(lambda same: len(set(same)) == 1, zip(*parts, strict=False))
+        start = "".join(same[0] for same in alike)
+        ends = {found[0] if (found := _END.search(name)) else "" for name in files}
+        end = ends.pop() if len(ends) == 1 else ""
+        if start or end:
+            short |= {name: name.removeprefix(start).removesuffix(end) for name in files}
+            patterns.append(f"{start}…{end}")
+    labels = {name: short.get(name, name) for name in names}
+    if not all(labels.values()) or len(set(labels.values())) < len(names):
+        return {name: name for name in names}, []
+    return labels, patterns
+
+
 def device_labels(report: Report) -> dict[str, str]:
     """By ID: the name; with the host where names repeat; with the ID where that is not enough."""
     choices = {}
@@ -81,7 +117,16 @@ def device_labels(report: Report) -> dict[str, str]:
 
 
 def run_labels(report: Report) -> dict[str, str]:
-    """By ID: `run 1`, `run 2` and so on, oldest first."""
+    """By ID: `run 1`, `run 2` and so on, oldest first; or the name of the test that made it."""
     dated = sorted(report.runs, key=lambda key: report.runs[key].created)
     keys = dict.fromkeys([*dated, *(result.run for result in report.results)])
-    return {key: f"run {number}" for number, key in enumerate(keys, 1)}
+    tests = {
+        key: str(run.settings["test"]).split("::", 1)[-1]
+        for key, run in report.runs.items()
+        if run.settings.get("test")
+    }
+    uses = Counter(tests.values())
+    return {
+        key: tests[key] if key in tests and uses[tests[key]] == 1 else f"run {number}"
+        for number, key in enumerate(keys, 1)
+    }

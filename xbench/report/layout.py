@@ -12,23 +12,30 @@ from xbench.report import (
 )
 from xbench.report.blocks import Block, Notes
 from xbench.report.grid import Grid
+from xbench.report.ranking import Ranks
 from xbench.schema.report import Report
+
+_CASES_ON_A_SCREEN = 10
 
 
 def layout(report: Report) -> list[Block]:
     grid = Grid(report)
+    ranks = Ranks(grid)
+    lead = Notes(summary.lead(ranks), leads=True)
     tables: list[Block]
     if not grid.cases:
         tables = [Notes(["This report has no results."])]
     elif len(grid.cases) == 1:
-        tables = single.blocks(grid)
+        tables = single.blocks(ranks)
     else:
-        tables = [*sweep.blocks(grid), *summary.blocks(grid)]
+        tables = [*sweep.blocks(ranks), *summary.blocks(ranks)]
+        tables += [lead] * (len(grid.cases) > _CASES_ON_A_SCREEN)
     return [
+        lead,
         *tables,
         *savings.blocks(grid),
         *variants.blocks(grid),
-        Notes(notes.legend(grid)),
+        Notes(notes.legend(ranks)),
         Notes(notes.reasons(grid)),
         Notes([f"warning: {warning}" for warning in notes.warnings(grid)]),
         *explanations.blocks(grid),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from xbench.report.blocks import Block, Notes, Table, Title, note_lines, printable
+from xbench.report.blocks import Block, Notes, Styled, Table, Title, note_lines, printable
 from xbench.report.layout import layout
 from xbench.schema.report import Report
 
@@ -23,6 +23,8 @@ def as_markdown(blocks: Iterable[Block]) -> str:
     for block in blocks:
         if isinstance(block, Title):
             parts += [f"### {_escape(block.subject)}", _escape(block.remark)]
+        elif isinstance(block, Notes) and block.leads:
+            parts += [_LIST_MARKER.sub(r"\1\\\2", _escape(item)) for item in block.items]
         elif isinstance(block, Notes):
             parts.append("\n".join(map(_note, block.items)))
         else:
@@ -34,10 +36,15 @@ def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split())).translate(_ENTITIES)
 
 
+def _cell(text: str) -> str:
+    bold = isinstance(text, Styled) and text.style != "doubtful"
+    return f"**{_escape(text)}**" if bold else _escape(text)
+
+
 def _table(table: Table) -> str:
     headers = [_escape(", ".join(header)) for header in table.headers]
     rule = [":--" if table.holds_words(i) else "--:" for i in range(len(headers))]
-    rows = [[_escape(cell) for cell in row] for row in table.rows]
+    rows = [[_cell(cell) for cell in row] for row in table.rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (headers, rule, *rows))
 
 

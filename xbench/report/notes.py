@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from xbench.report import figures
 from xbench.report.grid import Grid
+from xbench.report.ranking import Ranks
 from xbench.schema.result import Result
 
 _FIGURE = re.compile(r"-?\d[\d.]*(?:e[-+]?\d+)?(?:(?:×|x|, )\d+)*")
@@ -27,13 +28,17 @@ def how_timed(results: Iterable[Result]) -> str:
     return ", ".join([f"{caches} cache", *methods] if caches else methods)
 
 
-def marks(grid: Grid) -> list[str]:
+def marks(ranks: Ranks) -> list[str]:
     """The meaning of each mark that the tables use."""
+    grid = ranks.grid
+    contested = any(any(group.behind.values()) for group in ranks.groups)
     results = [result for result in grid.report.results if figures.ranked_timing(result)]
     verdicts = set(map(figures.verdict, results))
     own = any(row.timing and row.timing.method not in figures.METHODS for row in results)
     unchecked = len(grid.cases) > 1 and any(row.status == "unchecked" for row in results)
     meanings = (
+        (contested, figures.BEST_MARK, "the fastest of its case, or tied with it"),
+        (any(map(figures.above_ceiling, results)), figures.CEILING_MARK, "above the ceiling"),
         ("same" in verdicts, figures.VERDICT_MARKS["same"], "the same as the baseline"),
         ("noisy" in verdicts, figures.VERDICT_MARKS["noisy"], "too noisy to call"),
         (own, figures.OWN_METHOD_MARK, "timed by the program's own method"),
@@ -43,9 +48,11 @@ def marks(grid: Grid) -> list[str]:
     return [f"Marks: {used}."] if used else []
 
 
-def legend(grid: Grid) -> list[str]:
+def legend(ranks: Ranks) -> list[str]:
     """The marks, and what `wall`, `error` and `run 1` stand for."""
-    lines = marks(grid)
+    grid, lines = ranks.grid, marks(ranks)
+    if grid.shared_parts:
+        lines.append(f"The tables leave out what labels share: {' and '.join(grid.shared_parts)}")
     if len(grid.cases) == 1 and any(map(figures.slow_caller_us, grid.report.results)):
         lines.append("wall: what a caller's loop sees per call, where that is over twice the time.")
     if len(grid.cases) == 1 and any(figures.over_torch(r) is not None for r in grid.report.results):
@@ -53,7 +60,8 @@ def legend(grid: Grid) -> list[str]:
     if any(series.run for series in grid.series):
         for key, label in grid.runs.items():
             run = grid.report.runs.get(key)
-            lines.append(f"{label}: {key}, {run.created}" if run else f"{label}: {key}")
+            origin = (run.settings.get("test") or f"{key}, {run.created}") if run else key
+            lines.append(f"{label}: {origin}")
     return lines
 
 
@@ -101,24 +109,27 @@ def _once_each(grid: Grid, remarks: Callable[[Result], Iterable[_Remark]]) -> li
                 kinds[heading, _FIGURE.sub("#", text)][text].append((series.name, key))
     notes = []
     for (heading, _), texts in kinds.items():
-        if len(texts) <= _MOST_VARIANTS or len(grid.cases) == 1:
-            notes += [_note(grid, heading, text, rows) for text, rows in texts.items()]
-            continue
         by_name: dict[str, dict[str, str]] = defaultdict(dict)
         for text, rows in texts.items():
             for name, key in rows:
                 by_name[name].setdefault(key, text)
-        for name, said in by_name.items():
-            rows = [(name, key) for key in said]
-            alike = len(set(said.values())) == 1
-            notes.append(_note(grid, heading, said[rows[0][1]], rows, example=not alike))
+        if len(texts) <= _MOST_VARIANTS:
+            notes += [_note(grid, heading, text, rows) for text, rows in texts.items()]
+        elif len(by_name) > _MOST_VARIANTS:
+            every = [row for rows in texts.values() for row in rows]
+            notes.append(_note(grid, heading, next(iter(texts)), every, example=True))
+        else:
+            for name, said in by_name.items():
+                rows = [(name, key) for key in said]
+                alike = len(set(said.values())) == 1
+                notes.append(_note(grid, heading, said[rows[0][1]], rows, example=not alike))
     return notes
 
 
 def _note(
     grid: Grid, heading: str, text: str, rows: list[tuple[str, str]], example: bool = False
 ) -> str:
-    names = ", ".join(dict.fromkeys(name for name, _ in rows))
+    names = figures.some(list(dict.fromkeys(name for name, _ in rows)))
     keys = list(dict.fromkeys(key for _, key in rows))
     first = grid.labels.full(grid.cases[keys[0]])
     where = ""
@@ -131,13 +142,21 @@ def _note(
 
 
 def _slow_callers(grid: Grid) -> list[str]:
+    slow = [
+        (series.name, key, us)
+        for series in grid.series
+        for key, row in series.results.items()
+        if (us := figures.slow_caller_us(row))
+    ]
+    names = list(dict.fromkeys(name for name, _, _ in slow))
     notes = []
-    for series in grid.series:
-        if walls := [us for row in series.results.values() if (us := figures.slow_caller_us(row))]:
-            notes.append(
-                f"{series.name}: a caller's loop sees {figures.span(walls)} µs a call (wall time), "
-                f"over twice the time shown, in {figures.count(len(walls), 'case')}."
-            )
+    for some in [names] if len(names) > _MOST_VARIANTS else [[name] for name in names]:
+        own = [(key, us) for name, key, us in slow if name in some]
+        notes.append(
+            f"{figures.some(some)}: a caller's loop sees {figures.span([us for _, us in own])} µs "
+            "a call (wall time), over twice the time shown, in "
+            f"{figures.count(len(dict(own)), 'case')}."
+        )
     return notes
 
 
@@ -172,7 +191,7 @@ def _mixed_timers(grid: Grid) -> list[str]:
     return [
         f"rows on {device or 'one device'} were timed by different methods, so small differences "
         "may be the timers': "
-        + "; ".join(f"{', '.join(names)} ({way})" for way, names in ways.items())
+        + "; ".join(f"{figures.some(list(names))} ({way})" for way, names in ways.items())
         + "."
         for device, ways in used.items()
         if len(ways) > 1

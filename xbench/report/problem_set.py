@@ -52,6 +52,8 @@ def counts_of(grid: Grid) -> list[str]:
     lines = []
     if harnesses:
         lines.append(f"Solutions that pass {harnesses}'s own allclose, but are wrong: {fooling}.")
+    if above := sum(map(figures.above_ceiling, results)):
+        lines.append(f"Rows that are counted, though they are above the ceiling: {above}.")
     if plain:
         lines.append(f"Solutions that are right, but launch only PyTorch's kernels: {len(plain)}.")
     return lines

@@ -6,7 +6,9 @@ import math
 from typing import Any
 
 from xbench.report.blocks import printable
-from xbench.report.figures import over_torch
+from xbench.report.figures import above_ceiling, over_torch
+from xbench.report.grid import Grid
+from xbench.report.ranking import Ranks
 from xbench.schema.report import Report
 from xbench.schema.result import Result
 
@@ -31,7 +33,7 @@ _OUTCOME = (
     "error_over_torch",
 )
 # A parameter keeps its key if it has one of these names, which are newer.
-_ADDED = ("error_share", "count", *_SIZES)
+_ADDED = ("error_share", "count", *_SIZES, "best", "above_ceiling")
 
 
 def columns(report: Report) -> list[str]:
@@ -44,14 +46,17 @@ def columns(report: Report) -> list[str]:
 def rows(report: Report) -> list[dict[str, Any]]:
     """One dict per result, all with the same keys and scalar values. None means not measured."""
     blank = dict.fromkeys(columns(report))
-    return [blank | _flatten(report, result) for result in report.results]
+    ranks = Ranks(Grid(report))
+    places = ((series, key) for series in ranks.grid.series for key in series.results)
+    best = {id(series.results[key]) for series, key in places if ranks.is_best(series, key)}
+    return [blank | _flatten(report, result, id(result) in best) for result in report.results]
 
 
 def _parameter_key(name: str) -> str:
     return f"params.{name}" if name in _CASE or name in _OUTCOME else name
 
 
-def _flatten(report: Report, result: Result) -> dict[str, Any]:
+def _flatten(report: Report, result: Result, best: bool) -> dict[str, Any]:
     case, errors = result.case, result.check.outputs.values() if result.check else ()
     row: dict[str, Any] = {
         "op": case.op,
@@ -73,7 +78,8 @@ def _flatten(report: Report, result: Result) -> dict[str, Any]:
     }
     error_share = max((e.worst_share for e in errors if e.worst_share is not None), default=None)
     sizes = case.elements, math.prod(case.shape[:-1]), case.shape[-1] if case.shape else None
-    row = dict(zip(_ADDED, (error_share, result.count, *sizes), strict=True)) | row
+    added = error_share, result.count, *sizes, best, above_ceiling(result)
+    row = dict(zip(_ADDED, added, strict=True)) | row
     if case.inputs_name:
         row["inputs"] = case.inputs_name
     if device := report.devices.get(result.device or ""):

@@ -37,9 +37,11 @@ def _figures(rows: list[Result], possible: int) -> list[str]:
     saved = [
         ms * (row.speedup.ratio - 1) for row, ms in times_ms if row.speedup and figures.verdict(row)
     ]
+    noisy = any(figures.verdict(row) == "noisy" for row in rows)
     calls = sum(row.count or 0 for row in rows)
     return [
         str(calls) if calls == possible else f"{calls} of {possible}",
-        figures.number(sum(ms for _, ms in times_ms)),
-        figures.number(sum(saved), 2) if saved else GAP,
+        figures.CEILING_MARK * any(map(figures.above_ceiling, rows))
+        + figures.number(sum(ms for _, ms in times_ms)),
+        figures.VERDICT_MARKS["noisy"] * noisy + figures.number(sum(saved), 2) if saved else GAP,
     ]

@@ -1,52 +1,163 @@
-"""The end of a sweep: how each backend did over all of its cases."""
+"""The sentence that names the fastest backend, and how each backend did over all of its cases."""
 
-import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 
 from xbench.report import figures
-from xbench.report.blocks import Block, Table, Title
-from xbench.report.grid import Grid, baselines
-from xbench.schema.result import Result
+from xbench.report.blocks import GAP, Block, Notes, Table, Title, styled
+from xbench.report.grid import Grid, Series
+from xbench.report.ranking import Group, Ranking, Ranks, failure
+from xbench.schema.result import FAILING
+from xbench.stats.intervals import Interval
+from xbench.stats.verdicts import geometric_mean, verdict_of
+
+_MOST_TIED = 4
 
 
-def blocks(grid: Grid) -> list[Block]:
-    if grid.checks_only:
-        return [Title("Summary"), _checks(grid)]
-    table = speedups(grid)
-    if not table.rows:
-        return []
-    against = baselines(filter(figures.verdict, grid.report.results))
-    subject = f"Speedup vs {against[0]}" if len(against) == 1 else "Speedup"
-    return [Title(subject, "over the cases that both ran"), table]
+def lead(ranks: Ranks) -> list[str]:
+    """A sentence for each ranking, and one for the backends whose times do not count."""
+    sentences = []
+    for group in ranks.groups:
+        where = f"On {group.device}: " if group.device else ""
+        said = [_winner(ranks.grid, group, ranking) for ranking in group.rankings]
+        if not said and len(group.unranked) > 1 and not all(map(failure, group.unranked)):
+            doubted = any(map(_doubts, group.unranked))
+            said = ["No winner." if doubted else "No winner, as no two backends ran the same case."]
+        said += _not_ranked(group) if said else []
+        sentences += [where + " ".join(said)] if said else []
+    return sentences
 
 
-def speedups(grid: Grid) -> Table:
-    """Best first. A win is a case that was faster than the baseline, with 95% confidence."""
-    groups: dict[tuple[str, str], list[tuple[float, Result]]] = defaultdict(list)
-    for series in grid.series:
-        for result in series.results.values():
-            if figures.verdict(result) and result.speedup and result.speedup.ratio > 0:
-                groups[series.name, result.speedup.baseline].append((result.speedup.ratio, result))
-    several = len({baseline for _, baseline in groups}) > 1
-    one_op = len({case.op for case in grid.cases.values()}) == 1
-    scored = []
-    for (name, baseline), found in groups.items():
-        mean = statistics.geometric_mean(ratio for ratio, _ in found)
-        _, worst = min(found, key=lambda pair: pair[0])
-        wins = sum(figures.verdict(result) == "faster" for _, result in found)
-        mark = figures.UNCHECKED_MARK * any(result.status == "unchecked" for _, result in found)
-        where = grid.labels.full(worst.case)
-        row = [
-            f"{name} vs {baseline}" if several else name,
-            mark + figures.ratio(mean),
-            f"{wins} of {len(found)}",
-            figures.speedup(worst),
-            where.removeprefix(f"{worst.case.op} ") if one_op else where,
-        ]
-        scored.append((mean, row))
-    rows = [row for _, row in sorted(scored, key=lambda pair: -pair[0])]
-    headers = ("backend", "geomean", "wins", "worst", "worst case")
-    return Table([(header,) for header in headers], rows, labels=1, remarks=1)
+def _name(group: Group, series: Series) -> str:
+    return series.backend_and_run if group.device else series.name
+
+
+def _winner(grid: Grid, group: Group, ranking: Ranking) -> str:
+    def name(series: Series) -> str:
+        unchecked = any(series.results[key].status == "unchecked" for key in ranking.cases)
+        return _name(group, series) + " (unchecked)" * unchecked
+
+    # One that is right, but has no rank, may well be faster.
+    fastest = "fastest" if all(map(failure, group.unranked)) else "fastest of those ranked"
+    names = [name(series) for series in ranking.tied]
+    if len(names) > _MOST_TIED:
+        names[1:] = [f"{len(names) - 1} others"]
+    who = f"{names[0]} is {fastest}"
+    if names[1:]:
+        who = f"{', '.join(names[:-1])} and {names[-1]} are tied for {fastest}"
+        if any(verdict_of(ranking.behind[series]) == "noisy" for series in ranking.tied):
+            who += " (too noisy to tell apart)"
+    if len(grid.cases) > 1:
+        common, every = len(ranking.cases), len(group.cases)
+        some = f"the {common} of {every} cases in common"
+        who += f" over {figures.count(every, 'case') if common == every else some}"
+    slower = [series for series in ranking.behind if series not in ranking.tied]
+    if not slower:
+        return f"{who}."
+    margin = figures.ratio(ranking.behind[slower[0]].median)
+    return f"{who}, {margin} as fast as {name(slower[0])}."
+
+
+def _not_ranked(group: Group) -> list[str]:
+    by_cause: dict[str, list[str]] = {}
+    for series in group.unranked:
+        if cause := next(iter(_doubts(series)), "too few cases" if group.rankings else None):
+            by_cause.setdefault(cause, []).append(_name(group, series))
+    parts = [f"{figures.some(names)} ({cause})" for cause, names in by_cause.items()]
+    return [f"Not ranked: {'; '.join(parts)}."] if parts else []
+
+
+def _doubts(series: Series) -> dict[str, int]:
+    """How many of its cases do not count, by cause, gravest first."""
+    counts: Counter[str] = Counter(row.status for row in series.results.values())
+    found = {str(status): counts[status] for status in FAILING}
+    found["above the ceiling"] = sum(map(figures.above_ceiling, series.results.values()))
+    return {cause: amount for cause, amount in found.items() if amount}
+
+
+def blocks(ranks: Ranks) -> list[Block]:
+    if ranks.grid.checks_only:
+        return [Title("Summary"), _checks(ranks.grid)]
+    found: list[Block] = []
+    for group in ranks.groups:
+        unranked = group.unranked
+        subject = f"Summary for {group.device}" if group.device else "Summary"
+        for ranking in group.rankings:
+            over = f"geometric mean over {figures.count(len(ranking.cases), 'case')}"
+            over += ", weighted by time in the model" * (set(ranking.weights) != {1})
+            found += [Title(subject, over), _table(ranks.grid, group, ranking, unranked)]
+            unranked = []
+        if len(unranked) > 1:
+            found += [Title(subject), _table(ranks.grid, group, None, unranked)]
+    meaning = "worst: its lowest speed in any case, as a multiple of the fastest there."
+    return [*found, Notes([meaning] * any(group.rankings for group in ranks.groups))]
+
+
+def _table(grid: Grid, group: Group, ranking: Ranking | None, unranked: list[Series]) -> Table:
+    rows: list[dict[str, str]] = []
+    if ranking:
+        against, means = _speedups(group, ranking)
+        tied = ranking.tied
+        for place, series in enumerate([*tied, *(s for s in ranking.behind if s not in tied)], 1):
+            unchecked = any(series.results[key].status == "unchecked" for key in ranking.cases)
+            row = {
+                "rank": "1" if series in tied else str(place),
+                "backend": styled(_label(group, series), "best" if series in tied else None),
+                f"vs {against}": figures.UNCHECKED_MARK * unchecked + figures.ratio(means[series]),
+            }
+            rows.append(row | _by_case(grid, group, series) | _note(series, ""))
+    for series in unranked:
+        row = {"rank": GAP, "backend": _label(group, series)}
+        if status := failure(series):
+            row["rank"] = styled(status, "failing")
+        else:
+            row |= _by_case(grid, group, series)
+        rows.append(row | _note(series, f"ran {len(group.times_us[series])} of {len(group.cases)}"))
+    words = [name for name in ("worst case", "note") if any(name in row for row in rows)]
+    headers = [*dict.fromkeys(name for row in rows for name in row if name not in words), *words]
+    cells = [[row.get(name, "" if name in words else GAP) for name in headers] for row in rows]
+    return Table([(header,) for header in headers], cells, labels=2, remarks=len(words))
+
+
+def _label(group: Group, series: Series) -> str:
+    return series.shortened(_name(group, series))
+
+
+def _speedups(group: Group, ranking: Ranking) -> tuple[str, dict[Series, float]]:
+    """Against the baseline if every row has the same one, and otherwise against the first."""
+    found = {s: [s.results[key].speedup for key in ranking.cases] for s in ranking.behind}
+    against = {e.baseline if e and e.ratio > 0 else None for own in found.values() for e in own}
+    if len(against) > 1 or (baseline := against.pop()) is None or any(s.run for s in found):
+        means = {series: 1 / ratio.median for series, ratio in ranking.behind.items()}
+        return _label(group, next(iter(means))), means
+    exact = {
+        s: [Interval(e.ratio, e.ratio, e.ratio, 1) for e in own if e] for s, own in found.items()
+    }
+    short = next((s.short_backend for s in group.series if s.backend == baseline), baseline)
+    return short, {s: geometric_mean(own, ranking.weights).median for s, own in exact.items()}
+
+
+def _by_case(grid: Grid, group: Group, series: Series) -> dict[str, str]:
+    if not (behind := group.behind[series]):
+        return {}
+    losses = [key for key in behind if not group.is_best(series, key)]
+    cells = {"best in": f"{len(behind) - len(losses)} of {len(behind)}"}
+    if losses:
+        worst = max(losses, key=lambda key: behind[key].median)
+        case = grid.cases[worst]
+        where = grid.labels.full(case)
+        cells["worst"] = figures.ratio(1 / behind[worst].median)
+        cells["worst case"] = where.removeprefix(f"{case.op} ") if len(grid.ops) == 1 else where
+    return cells
+
+
+def _note(series: Series, otherwise: str) -> dict[str, str]:
+    if not (doubts := _doubts(series)):
+        return {"note": otherwise} if otherwise else {}
+    text = ", ".join(f"{cause} in {amount}" for cause, amount in doubts.items())
+    failing = failure(series)
+    return {
+        "note": styled(f"{text} of {len(series.results)}", "failing" if failing else "doubtful")
+    }
 
 
 def _checks(grid: Grid) -> Table:
@@ -56,6 +167,6 @@ def _checks(grid: Grid) -> Table:
         results = list(series.results.values())
         counts: Counter[str] = Counter(result.status for result in results)
         tally = [str(counts[status]) for status in statuses]
-        rows.append([series.name, *tally, figures.worst_error(results)])
+        rows.append([series.shortened(series.name), *tally, figures.worst_error(results)])
     headers = ["backend", *statuses, "error / bound"]
-    return Table([(header,) for header in headers], rows, labels=1, splits=True)
+    return Table([(header,) for header in headers], rows, labels=1)

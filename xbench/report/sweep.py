@@ -1,25 +1,32 @@
-"""The tables of many cases: one for each op, with a row a case and a column a backend."""
+"""The tables of many cases: one for each op, with a cell for each case and backend."""
 
 from collections import defaultdict
 
 from xbench.report import figures, labels
-from xbench.report.blocks import GAP, Block, Notes, Table, Title
-from xbench.report.grid import Grid, baselines
+from xbench.report.blocks import GAP, Block, Notes, Table, Title, styled
+from xbench.report.grid import Series, baselines
 from xbench.report.notes import how_timed
+from xbench.report.ranking import Ranks
 from xbench.schema.case import Case
 from xbench.schema.result import Result
 
+_MOST_BACKEND_COLUMNS = 8
+_Place = tuple[Series, str]
+"""A series, and the key of a case."""
 
-def blocks(grid: Grid) -> list[Block]:
+
+def blocks(ranks: Ranks) -> list[Block]:
+    grid = ranks.grid
     if grid.is_problem_set:
-        return _op_blocks(grid, grid.cases)
+        return _op_blocks(ranks, grid.cases)
     by_op: dict[str, dict[str, Case]] = defaultdict(dict)
     for key, case in grid.cases.items():
         by_op[case.op][key] = case
-    return [block for cases in by_op.values() for block in _op_blocks(grid, cases)]
+    return [block for cases in by_op.values() for block in _op_blocks(ranks, cases)]
 
 
-def _op_blocks(grid: Grid, cases: dict[str, Case]) -> list[Block]:
+def _op_blocks(ranks: Ranks, cases: dict[str, Case]) -> list[Block]:
+    grid = ranks.grid
     shown = [series for series in grid.series if not series.results.keys().isdisjoint(cases)]
     results = [series.results[key] for series in shown for key in cases if key in series.results]
     devices = list(dict.fromkeys(series.device for series in shown if series.device))
@@ -43,18 +50,38 @@ def _op_blocks(grid: Grid, cases: dict[str, Case]) -> list[Block]:
     if any(own := [" ".join(grid.labels.own(case)) for case in cases.values()]):
         named["parameters"] = own
 
-    columns = [_column([series.results.get(key) for key in cases], with_share) for series in shown]
-    headers: list[tuple[str, ...]] = [(header,) for header in named]
-    for series in shown:
-        device = series.device if len(devices) > 1 else None
-        headers.append((series.backend, *filter(None, (device, series.run))))
-    rows = [list(cells) for cells in zip(*named.values(), *columns, strict=True)]
+    backends = {"backend": [series.shortened(series.backend_and_run) for series in shown]}
+    if len(devices) > 1:
+        backends["device"] = [series.device or "" for series in shown]
+
+    def by_backend() -> Table:
+        columns = [_column(ranks, [(s, key) for s in shown], with_share) for key in cases]
+        return _table(backends, named, columns)
+
+    if len(shown) > _MOST_BACKEND_COLUMNS:
+        table = by_backend()
+    else:
+        columns = [_column(ranks, [(s, key) for key in cases], with_share) for s in shown]
+        table = _table(named, backends, columns, by_backend() if len(shown) > len(cases) else None)
     remarks = [*(devices if len(devices) == 1 else ()), how_timed(results)]
     return [
         Title("  ".join(subject + shared), ", ".join(filter(None, remarks))),
-        Table(headers, rows, labels=len(named), splits=True),
+        table,
         Notes([_cell_legend(ranked, against, with_share)] if ranked else []),
     ]
+
+
+def _table(
+    down: dict[str, list[str]],
+    across: dict[str, list[str]],
+    columns: list[list[str]],
+    turned: Table | None = None,
+) -> Table:
+    """`down` and `across` hold the parts of each row's label, and of each column's."""
+    headers: list[tuple[str, ...]] = [(header,) for header in down]
+    headers += [tuple(filter(None, parts)) for parts in zip(*across.values(), strict=True)]
+    rows = [list(cells) for cells in zip(*down.values(), *columns, strict=True)]
+    return Table(headers, rows, labels=len(down), turned=turned)
 
 
 def _cell_legend(ranked: list[Result], against: list[str], with_share: bool) -> str:
@@ -68,10 +95,12 @@ def _cell_legend(ranked: list[Result], against: list[str], with_share: bool) -> 
     return f"Each cell: {', '.join(parts)}."
 
 
-def _column(results: list[Result | None], with_share: bool) -> list[str]:
+def _column(ranks: Ranks, places: list[_Place], with_share: bool) -> list[str]:
     """Cells whose parts line up down the column. A part that no cell has takes no room."""
+    results = [series.results.get(key) for series, key in places]
+    best = [ranks.is_best(*place) for place in places]
     parts = {
-        row: _parts(result, with_share)
+        row: _parts(result, best[row], with_share)
         for row, result in enumerate(results)
         if result and figures.ranked_timing(result)
     }
@@ -81,7 +110,7 @@ def _column(results: list[Result | None], with_share: bool) -> list[str]:
     for row, (time, *rest) in parts.items():
         parts[row] = (time + " " * (longest - tails[row]), *rest)
     widths = [max(map(len, part)) for part in zip(*parts.values(), strict=True)]
-    return [
+    texts = [
         "  ".join(
             (part or GAP).rjust(width)
             for part, width in zip(parts[row], widths, strict=True)
@@ -91,12 +120,16 @@ def _column(results: list[Result | None], with_share: bool) -> list[str]:
         else _outcome(result)
         for row, result in enumerate(results)
     ]
+    return [
+        styled(text, figures.style(result, is_best) if result else None)
+        for text, result, is_best in zip(texts, results, best, strict=True)
+    ]
 
 
-def _parts(result: Result, with_share: bool) -> tuple[str, ...]:
+def _parts(result: Result, best: bool, with_share: bool) -> tuple[str, ...]:
     assert result.timing
     marks = figures.UNCHECKED_MARK * (result.status == "unchecked")
-    marks += figures.OWN_METHOD_MARK * (result.timing.method not in figures.METHODS)
+    marks += figures.time_marks(result, best)
     has_share = with_share and figures.limit_share(result) is not None
     return (
         marks + figures.time_and_error(result.timing)[0],

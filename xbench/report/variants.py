@@ -1,26 +1,24 @@
 """The winner of each case among the rows that `--set` made of one kernel."""
 
-import re
 from collections import defaultdict
 
 from xbench.report import figures
 from xbench.report.blocks import Block, Notes
 from xbench.report.grid import Grid
+from xbench.report.labels import VARIANT
 from xbench.schema.result import Result, Timing
 from xbench.stats.verdicts import speedup
-
-_VARIANT = re.compile(r"(.+)\[(\w+=.*)\]")
 
 
 def blocks(grid: Grid) -> list[Block]:
     """A win needs the same evidence as a speedup, so variants that may be as fast are named."""
     groups: defaultdict[tuple[object, ...], dict[str, Result]] = defaultdict(dict)
     for row in grid.report.results:
-        if named := _VARIANT.fullmatch(row.backend):
+        if named := VARIANT.fullmatch(row.backend):
             groups[named[1], row.run, row.device, row.case.key][named[2]] = row
     lines = []
     for (kernel, *_), rows in groups.items():
-        timings = {name: t for name, row in rows.items() if (t := figures.ranked_timing(row))}
+        timings = {name: t for name, row in rows.items() if (t := figures.trusted_timing(row))}
         if len(rows) > 1 and timings:
             best = min(timings, key=lambda name: timings[name].median_us)
             where = f" on {grid.labels.full(rows[best].case)}" if len(grid.cases) > 1 else ""
@@ -35,7 +33,7 @@ def _margin(best: str, timings: dict[str, Timing]) -> str:
         if name != best
     }
     if not over:
-        return ", the only one that ran and was right"
+        return ", the only one that ran, was right and is not above the ceiling"
     if close := [name for name, found in over.items() if found.verdict != "faster"]:
         more = f" and {len(close) - 3} more" if len(close) > 3 else ""
         return f", but not clearly ahead of {'; '.join(close[:3])}{more}"

@@ -11,10 +11,14 @@ Status = Literal["ok", "wrong", "unchecked", "unsupported", "unavailable", "fail
 FAILING: tuple[Status, ...] = ("wrong", "failed", "timeout")
 Cache = Literal["cold", "hot"]
 Verdict = Literal["faster", "slower", "same", "noisy"]
-# How three warnings begin. Saved reports are searched for these words, so they cannot change.
+# How some warnings begin. Saved reports are searched for these words, so they cannot change.
 CPUS_IN_USE = "Other processes were using the CPUs."
 DEVICE_IN_USE = "Another process was using the device."
 ONLY_PYTORCH = "It launched only PyTorch's own kernels."
+ABOVE_CEILING = "It is above the ceiling"
+ABOVE_ROOFLINE = "It is above the roofline"
+CEILING_MARGIN = 1.1
+"""How many times as fast as the copy a row may be before it is above the ceiling."""
 
 
 class Timing(Record):

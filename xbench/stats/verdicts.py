@@ -1,21 +1,38 @@
 """Whether two rows of one run differ."""
 
+import math
 from collections.abc import Sequence
 
 from xbench.schema.result import Speedup, Verdict
 from xbench.stats.intervals import CONFIDENCE, Interval, median_interval
 from xbench.stats.rounds import PRECISION
 
-_LEAST_RATIO = 1.01
+LEAST_RATIO = 1.01
 """Rows closer than this are not told apart, however tight the interval."""
+SAME_RATIO = LEAST_RATIO + PRECISION
 
 
-def speedup(baseline: str, baseline_us: Sequence[float], row_us: Sequence[float]) -> Speedup:
+def paired_ratio(baseline_us: Sequence[float], row_us: Sequence[float]) -> Interval:
     """The baseline's time over the row's, round by round, so that what drifts for both cancels.
 
     Rounds that only one of the two ran have no pair, and are left out.
     """
-    ratios = median_interval([base / row for base, row in zip(baseline_us, row_us, strict=False)])
+    return median_interval([base / row for base, row in zip(baseline_us, row_us, strict=False)])
+
+
+def geometric_mean(ratios: Sequence[Interval], weights: Sequence[float]) -> Interval:
+    """Of several cases' ratios. Their errors are independent, so they add as squares."""
+    total = sum(weights)
+    shares = [(each, weight / total) for each, weight in zip(ratios, weights, strict=True)]
+    mean = sum(share * math.log(each.median) for each, share in shares)
+    below = math.hypot(*(share * math.log(each.median / each.low) for each, share in shares))
+    above = math.hypot(*(share * math.log(each.high / each.median) for each, share in shares))
+    confidence = min(each.confidence for each in ratios)
+    return Interval(math.exp(mean), math.exp(mean - below), math.exp(mean + above), confidence)
+
+
+def speedup(baseline: str, baseline_us: Sequence[float], row_us: Sequence[float]) -> Speedup:
+    ratios = paired_ratio(baseline_us, row_us)
     return Speedup(
         baseline=baseline,
         ratio=ratios.median,
@@ -29,9 +46,8 @@ def verdict_of(ratios: Interval) -> Verdict:
     """`same` needs evidence too: a wide interval around 1 is only `noisy`."""
     if ratios.confidence < CONFIDENCE:
         return "noisy"
-    if ratios.low > 1 and ratios.median > _LEAST_RATIO:
+    if ratios.low > 1 and ratios.median > LEAST_RATIO:
         return "faster"
-    if ratios.high < 1 and ratios.median < 1 / _LEAST_RATIO:
+    if ratios.high < 1 and ratios.median < 1 / LEAST_RATIO:
         return "slower"
-    near = _LEAST_RATIO + PRECISION
-    return "same" if 1 / near <= ratios.low and ratios.high <= near else "noisy"
+    return "same" if ratios.low >= 1 / SAME_RATIO and ratios.high <= SAME_RATIO else "noisy"

@@ -8,12 +8,12 @@ from xbench.measure.devices.base import Conditions
 from xbench.measure.session import Method
 from xbench.measure.timing.rounds import Sampler
 from xbench.protocol.plan import Settings
-from xbench.schema.result import Result, Timing
+from xbench.schema.result import CEILING_MARGIN, Result, Timing
 from xbench.stats.intervals import median_interval
 from xbench.stats.verdicts import speedup
 
 _NOISY = 0.02
-_ABOVE_CEILING, _ABOVE_ROOFLINE = 1.1, 1.05
+_ROOFLINE_MARGIN = 1.05
 
 
 @dataclass
@@ -88,9 +88,9 @@ def add_timing(result: Result, measured: Measured, settings: Settings) -> None:
         warnings.append(advice.few_rounds(len(samples_us), interval.confidence))
     elif interval.high - interval.low > 2 * _NOISY * interval.median:
         warnings.append(advice.noisy(settings.iters is not None))
-    if result.roofline_limit == "compute" and (result.roofline_share or 0) > _ABOVE_ROOFLINE:
+    if result.roofline_limit == "compute" and (result.roofline_share or 0) > _ROOFLINE_MARGIN:
         warnings.append(advice.ABOVE_PRODUCT)
-    if memory_us > _ABOVE_CEILING * timing.median_us:
+    if memory_us > CEILING_MARGIN * timing.median_us:
         warnings.append(advice.above_ceiling(method.cache))
     warnings += map(advice.no_ceiling, measured.ceilings.problems[:1])
     if settings.profile:

@@ -1,226 +1,334 @@
 "use strict";
-// The three charts. Each function takes the timed rows to show, and returns Plotly figures.
+// The charts. Each maker takes the timed rows to show, and returns Plotly figures with a title and
+// a legend. Those two are HTML, which wraps on a narrow screen.
 
 // Okabe and Ito's colours, which stay apart under colour blindness.
-const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b"];
-const SYMBOLS = ["circle", "diamond", "square", "triangle-up"];
-const MOST_LABELLED_CASES = 60;
+const COLOURS = ["#0a84d0", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8e6bd1"];
+const SYMBOLS = {
+  circle: "●",
+  diamond: "◆",
+  square: "■",
+  "triangle-up": "▲",
+  "triangle-down": "▼",
+  star: "★",
+};
+const DASHES = ["", "7,3", "2,3", "12,3,2,3", "12,7", "5,3,2,3,2,3"];
+const MOST_JOINED_CASES = 60;
 const MOST_POINTS = 300;
-const AXIS = { automargin: true, gridcolor: "#e9ecf0", zerolinecolor: "#c5ccd5" };
+const CHARTS_AT_FIRST = 8;
+const GOLDEN_ANGLE = 137.508;
 
 // Plotly reads a subset of HTML in every label, links included.
 const literal = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
-const colour = (series) => COLOURS[series.style % COLOURS.length];
+const colour = (index) =>
+  COLOURS[index] ?? `hsl(${Math.round(index * GOLDEN_ANGLE) % 360}, 60%, ${index % 2 ? 42 : 58}%)`;
+const symbol = (index) => Object.keys(SYMBOLS)[index % Object.keys(SYMBOLS).length];
+const themed = (name) => getComputedStyle(document.body).getPropertyValue(name).trim();
+const hover = (row, baseline) => describe(row, baseline).map(literal).join("<br>");
 
-function groupBy(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (!groups.has(key)) groups.set(key, []);
-    groups.get(key).push(item);
-  }
-  return groups;
+function seriesKey(series) {
+  const mark = element("b", {}, SYMBOLS[symbol(series.style)]);
+  mark.style.color = colour(series.style);
+  return element("span", {}, mark, ` ${series.short}`);
 }
 
-const bySeries = (rows) =>
-  [...groupBy(rows, (row) => row.series)].sort(([one], [other]) => one.place - other.place);
-
-function describe(row) {
-  const lines = [
-    row.series.name,
-    row.case.label,
-    `${row.text.us} µs, ${row.text.gbPerS} GB/s, ${row.text.share} of the copy`,
-  ];
-  if (row.verdict) lines.push(`${row.text.ratio} vs ${row.baseline}: ${row.verdict}`);
-  if (row.status !== "ok") lines.push(row.status);
-  return lines.map(literal).join("<br>");
+function lineKey(dashes, text, className = "") {
+  const make = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
+  const [picture, line] = [make("svg"), make("path")];
+  line.setAttribute("d", "M0 5H32");
+  line.setAttribute("stroke-dasharray", dashes || "none");
+  picture.append(line);
+  return element("span", { className }, picture, ` ${text}`);
 }
 
-// A line joins only cases that differ in nothing but shape: a null breaks it.
-function curve(rows) {
-  const kinds = groupBy(rows, (row) => [row.case.op, row.case.dtype, row.case.parameters].join());
-  const points = [...kinds.values()].flatMap((kind) => [
-    ...kind.sort((one, other) => one.bytes - other.bytes),
-    null,
-  ]);
+function points(series, rows, x, y, baseline) {
+  const shape = symbol(series.style);
   return {
-    x: points.map((row) => row && row.bytes),
-    y: points.map((row) => row && row.gbPerS),
-    hovertext: points.map((row) => row && describe(row)),
+    x: rows.map(x),
+    y: rows.map(y),
+    hovertext: rows.map((row) => hover(row, baseline)),
     hoverinfo: "text",
+    mode: "markers",
+    marker: {
+      color: colour(series.style),
+      symbol: rows.map((row) => (row.aboveCeiling ? `${shape}-open` : shape)),
+      size: rows.length > MOST_JOINED_CASES ? 4 : 8,
+    },
   };
+}
+
+const limitLine = (x, y, hovertext) => ({
+  x,
+  y,
+  hovertext,
+  hoverinfo: "text",
+  mode: x.length > 1 ? "lines" : "markers",
+  line: { color: themed("--limit"), width: 5 },
+  marker: { color: themed("--faint"), symbol: "line-ew-open", size: 40 },
+});
+
+function logAxis(text, values) {
+  const span = most(values) / least(values);
+  const decades = Math.ceil(Math.log10(span) / (isNarrow() ? 3 : 7));
+  const dtick = span > (isNarrow() ? 12 : 50) ? Math.max(1, decades) : span > 3 ? "D2" : undefined;
+  return {
+    type: "log",
+    title: { text, standoff: 8 },
+    exponentformat: "SI",
+    dtick,
+    nticks: 4,
+    minorloglabels: "complete",
+  };
+}
+
+// The problems of a set have a case each, so they share a chart.
+function byDeviceAndOp(rows) {
+  const titleOf = (row) =>
+    [!DATA.isProblemSet && row.case.op, row.series.device].filter(Boolean).join(" on ");
+  return [...groupBy(rows, titleOf)];
 }
 
 // A copy depends on its size alone, so the cases of one size give one point: the middle one.
-function ceiling(rows) {
-  const sizes = [...groupBy(rows.filter((row) => row.copyUs > 0), (row) => row.bytes)];
-  sizes.sort(([one], [other]) => one - other);
+function copyRates(rows) {
+  const sizes = [
+    ...groupBy(
+      rows.filter((row) => row.copyUs > 0 && row.bytes > 0),
+      (row) => row.bytes,
+    ),
+  ];
   const middle = (values) => values.sort((one, other) => one - other)[values.length >> 1];
-  return {
-    x: sizes.map(([bytes]) => bytes),
-    y: sizes.map(([bytes, own]) => bytes / middle(own.map((row) => row.copyUs)) / 1e3),
-    hovertemplate: "copy of %{x}: %{y:.3r} GB/s<extra></extra>",
-    name: "copy (ceiling)",
-    mode: sizes.length > 1 ? "lines" : "markers",
-    line: { color: "#1c2430", dash: "dash", width: 1.2 },
-    marker: { color: "#1c2430", symbol: "line-ew-open", size: 40 },
-  };
+  return sizes
+    .sort(([one], [other]) => one - other)
+    .map(([bytes, own]) => [bytes, bytes / middle(own.map((row) => row.copyUs)) / 1e3]);
 }
 
-function bandwidthCharts(rows) {
-  const sized = rows.filter((row) => row.bytes > 0 && row.gbPerS > 0);
-  return [...groupBy(sized, (row) => row.series.device)].map(([device, here]) => ({
-    data: [
-      ...bySeries(here).map(([series, own]) => ({
-        ...curve(own),
-        name: literal(series.backend),
-        mode: own.length > MOST_LABELLED_CASES ? "markers" : "lines+markers",
-        line: { color: colour(series), width: 1.5 },
-        marker: {
-          color: colour(series),
-          symbol: SYMBOLS[series.style % SYMBOLS.length],
-          size: own.length > MOST_LABELLED_CASES ? 4 : 7,
+const aboveKey = (rows) =>
+  rows.some((row) => row.aboveCeiling) ? [element("span", {}, "○ above the ceiling")] : [];
+
+// A line joins only cases that differ in nothing but shape.
+function bandwidthCharts(rows, baseline) {
+  const kindOf = (row) => `${row.case.dtype} ${row.case.parameters}`.trim();
+  return byDeviceAndOp(rows.filter((row) => row.bytes > 0 && row.gbPerS > 0 && !row.flops)).map(
+    ([title, here]) => {
+      const kinds = distinct(here.map(kindOf));
+      const joined =
+        !DATA.isProblemSet &&
+        kinds.length <= DASHES.length &&
+        distinct(here.map((row) => row.case)).length <= MOST_JOINED_CASES;
+      const curves = bySeries(here).flatMap(([series, own]) =>
+        [...groupBy(own, joined ? kindOf : () => kinds[0])].map(([kind, alike]) => ({
+          ...points(
+            series,
+            alike.sort((one, other) => one.bytes - other.bytes),
+            (row) => row.bytes,
+            (row) => row.gbPerS,
+            baseline,
+          ),
+          mode: joined ? "lines+markers" : "markers",
+          line: {
+            color: colour(series.style),
+            width: 1.5,
+            dash: DASHES[kinds.indexOf(kind)].replace(/\d+/g, "$&px") || "solid",
+          },
+        })),
+      );
+      const copies = copyRates(here);
+      const said = copies.map(
+        ([bytes, rate]) => `copy of ${(bytes / 1e6).toPrecision(3)} MB: ${rounded(rate)} GB/s`,
+      );
+      return {
+        title,
+        legend: [
+          ...bySeries(here).map(([series]) => seriesKey(series)),
+          lineKey("", "copy (ceiling)", "limit"),
+          ...(joined && kinds.length > 1
+            ? kinds.map((kind, place) => lineKey(DASHES[place], kind))
+            : []),
+          ...aboveKey(here),
+        ],
+        data: [
+          limitLine(
+            copies.map(([bytes]) => bytes),
+            copies.map(([, rate]) => rate),
+            said,
+          ),
+          ...curves,
+        ],
+        xaxis: {
+          ...logAxis(
+            "bytes moved",
+            here.map((row) => row.bytes),
+          ),
+          ticksuffix: "B",
         },
-      })),
-      ceiling(here),
-    ],
-    layout: {
-      height: 420,
-      title: { text: literal(device), font: { size: 14 } },
-      margin: { t: 36, r: 16, l: 60, b: 40 },
-      showlegend: true,
-      legend: { orientation: "h", y: -0.17, itemsizing: "constant" },
-      xaxis: {
-        ...AXIS,
-        type: "log",
-        title: { text: "bytes moved", standoff: 8 },
-        exponentformat: "SI",
-        ticksuffix: "B",
-        dtick: spansDecades(here.map((row) => row.bytes)) ? 1 : "D2",
-        minorloglabels: "complete",
-      },
-      yaxis: { ...AXIS, title: { text: "GB/s" }, rangemode: "tozero" },
+        yaxis: { title: { text: "GB/s", standoff: 8 }, rangemode: "tozero" },
+      };
     },
-  }));
+  );
 }
 
-const least = (values) => values.reduce((one, other) => Math.min(one, other));
-const most = (values) => values.reduce((one, other) => Math.max(one, other));
-const spansDecades = (values) => most(values) > 50 * least(values);
-
-// Labels go on numbered ticks, so that a name such as "1" or "2024-01" is not read as a value.
-const ticks = (names) => ({
-  tickvals: names.map((_, place) => place),
-  ticktext: names.map(literal),
-  automargin: true,
-  showgrid: false,
-  zeroline: false,
-  ticks: "",
-});
-
-function speedupCharts(rows) {
-  const compared = rows.filter((row) => row.verdict && row.ratio > 0);
-  if (!compared.length) return [];
-  const series = bySeries(compared).map(([one]) => one);
-  const cases = [...groupBy(compared, (row) => row.case)];
-  const cells = (valueOf) =>
-    cases.map(([, own]) =>
-      series.map((one) => {
-        const row = own.find((candidate) => candidate.series === one);
-        return row ? valueOf(row) : null;
-      }),
-    );
-  const labelled = cases.length <= MOST_LABELLED_CASES;
-  // Logarithmic, so that half as fast and twice as fast are equally strong; 4× is the deepest.
-  const reach = Math.min(2, most([0.4, ...compared.map((row) => Math.abs(Math.log2(row.ratio)))]));
-  const steps = [-reach, 0, reach];
-  const heatmap = {
-    type: "heatmap",
-    z: cells((row) => Math.log2(row.ratio)),
-    text: cells((row) => row.text.ratio).map((line) => line.map((text) => text ?? "")),
-    texttemplate: labelled ? "%{text}" : "",
-    textfont: { size: 12, color: "#1c2430" },
-    hovertext: cells(describe),
-    hoverinfo: "text",
-    hoverongaps: false,
-    zmin: -reach,
-    zmax: reach,
-    colorscale: [[0, "#ee8a4a"], [0.5, "#f4f5f6"], [1, "#4a9fdb"]],
-    colorbar: {
-      tickvals: steps,
-      ticktext: steps.map((step) => `${(2 ** step).toFixed(2)}×`),
-      thickness: 12,
-      outlinewidth: 0,
+function rooflineCharts(rows, baseline) {
+  const intensity = (row) => row.flops / row.bytes;
+  return byDeviceAndOp(rows.filter((row) => row.tflopPerS > 0 && row.bytes > 0)).map(
+    ([title, here]) => {
+      const { device } = here[0].series;
+      const gbPerS = most(
+        copyRates(DATA.rows.filter((row) => row.series.device === device)).map(([, rate]) => rate),
+      );
+      const peaks = gbPerS > 0 ? Object.entries(new Map(DATA.peaks).get(device) ?? {}) : [];
+      const ridge = (peak) => (1e3 * peak) / gbPerS;
+      const marks = [...here.map(intensity), ...peaks.map(([, peak]) => ridge(peak))];
+      const [from, to] = [least(marks) / 2, most(marks) * 2];
+      const roofs = peaks.map(([precision, peak]) =>
+        limitLine(
+          [from, ridge(peak), to],
+          [(from * gbPerS) / 1e3, peak, peak],
+          literal(
+            `best copy: ${rounded(gbPerS)} GB/s; best ${precision} product: ${rounded(peak)} TFLOP/s`,
+          ),
+        ),
+      );
+      const roofKeys = peaks.map(([precision, peak]) =>
+        lineKey("", `${precision}: ${rounded(peak)} TFLOP/s`, "limit"),
+      );
+      return {
+        title,
+        legend: [
+          ...bySeries(here).map(([series]) => seriesKey(series)),
+          ...roofKeys,
+          ...aboveKey(here),
+        ],
+        data: [
+          ...roofs,
+          ...bySeries(here).map(([series, own]) =>
+            points(series, own, intensity, (row) => row.tflopPerS, baseline),
+          ),
+        ],
+        xaxis: logAxis("FLOPs for each byte moved", [from, to]),
+        yaxis: {
+          ...logAxis("TFLOP/s", [
+            ...here.map((row) => row.tflopPerS),
+            ...roofs.flatMap((roof) => roof.y),
+          ]),
+          exponentformat: "none",
+        },
+      };
     },
-    showscale: cases.length > 2,
-    xgap: 2,
-    ygap: labelled ? 2 : 0,
-  };
-  const layout = {
-    height: labelled ? 60 + 26 * cases.length : 640,
-    margin: { t: 36, r: 16, l: 16, b: 16 },
-    xaxis: { ...ticks(series.map((one) => one.name)), side: "top" },
-    yaxis: {
-      ...ticks(labelled ? cases.map(([one]) => `${one.label} `) : []),
-      autorange: "reversed",
-      title: { text: labelled ? "" : `${cases.length} cases: point at one, or filter them` },
-    },
-  };
-  return [{ data: [heatmap], layout }];
+  );
 }
 
 function spreadCharts(rows) {
-  if (!rows.length) return [];
   const single = rows.every((row) => row.case === rows[0].case);
+  const unit = single ? "µs" : "%";
   const samples = (row) => row.samples.map((us) => (single ? us : 100 * (us / row.us - 1)));
-  const groups = bySeries(rows);
-  const data = groups.map(([series, own], place) => {
-    const x = own.flatMap(samples);
+  return [...groupBy(rows, (row) => row.series.device)].map(([title, here]) => {
+    const groups = bySeries(here);
+    const data = groups.map(([series, own], place) => {
+      const x = own.flatMap(samples);
+      const boxpoints =
+        x.length <= MOST_POINTS ? "all" : x.length <= 30 * MOST_POINTS && "outliers";
+      return {
+        type: "box",
+        orientation: "h",
+        x,
+        y0: place,
+        boxpoints,
+        text: boxpoints
+          ? own.flatMap((row) =>
+              row.samples.map(() => `${literal(series.name)}<br>${literal(row.case.label)}`),
+            )
+          : "",
+        hoveron: "points",
+        hovertemplate: `%{text}<br>%{x:.3r} ${unit}<extra></extra>`,
+        pointpos: 0,
+        jitter: 0.6,
+        marker: {
+          color: colour(series.style),
+          symbol: symbol(series.style),
+          size: 4,
+          opacity: 0.6,
+        },
+        line: { width: 1.2 },
+      };
+    });
+    // A name stands above its box, where its length costs the chart no width.
+    const annotations = groups.map(([series], place) => ({
+      ...{ xref: "paper", x: 0, xanchor: "left", y: place - 0.42, showarrow: false },
+      text: literal(series.short),
+    }));
     return {
-      type: "box",
-      orientation: "h",
-      x,
-      y0: place,
-      name: literal(series.name),
-      hoverinfo: "x",
-      boxpoints: x.length <= MOST_POINTS ? "all" : x.length <= 30 * MOST_POINTS && "outliers",
-      pointpos: 0,
-      jitter: 0.6,
-      marker: { color: colour(series), size: 4, opacity: 0.6 },
-      line: { width: 1.2 },
+      title,
+      legend: [],
+      data,
+      height: 60 + 50 * groups.length,
+      more: { annotations, boxgap: 0.5, boxgroupgap: 0 },
+      xaxis: {
+        title: { text: single ? "time (µs)" : "distance from the row's median (%)" },
+        nticks: 6,
+      },
+      yaxis: { visible: false, range: [groups.length - 0.6, -0.7] },
     };
   });
-  const layout = {
-    height: 80 + 38 * groups.length,
-    margin: { t: 16, r: 16, l: 16, b: 40 },
-    showlegend: false,
-    xaxis: { ...AXIS, title: { text: single ? "time (µs)" : "distance from the row's median (%)" } },
-    yaxis: { ...ticks(groups.map(([series]) => `${series.name} `)), autorange: "reversed" },
-  };
-  return [{ data, layout }];
 }
 
-function drawCharts(rows) {
+function plot(holder, { data, xaxis, yaxis, height = 340, more = {} }) {
+  // A finger scrolls the page: it cannot zoom a chart.
+  const fixedrange = isNarrow() || matchMedia("(pointer: coarse)").matches;
+  const axis = {
+    automargin: true,
+    fixedrange,
+    tickangle: 0,
+    ticklabelstandoff: 8,
+    gridcolor: themed("--line"),
+    zerolinecolor: themed("--line"),
+  };
+  const layout = {
+    height,
+    font: { family: "system-ui, sans-serif", color: themed("--ink") },
+    paper_bgcolor: themed("--card"),
+    plot_bgcolor: themed("--card"),
+    margin: { t: 8, r: 20, l: 8, b: 44 },
+    showlegend: false,
+    dragmode: fixedrange ? false : "zoom",
+    xaxis: { ...axis, ...xaxis },
+    yaxis: { ...axis, ...yaxis },
+    ...more,
+  };
+  const modeBarButtons = [["toImage", "zoom2d", "pan2d", "resetScale2d"]];
+  return Plotly.newPlot(holder, data, layout, {
+    responsive: true,
+    displaylogo: false,
+    modeBarButtons,
+    displayModeBar: fixedrange ? false : "hover",
+  });
+}
+
+function drawCharts(rows, baseline) {
   const timed = rows.filter((row) => row.us);
-  const makers = { bandwidth: bandwidthCharts, speedups: speedupCharts, spread: spreadCharts };
-  return Promise.all(
-    Object.entries(makers).flatMap(([id, make]) => {
-      const section = document.getElementById(id);
-      const holder = section.querySelector(".charts");
-      const figures = make(timed);
-      for (const old of holder.children) Plotly.purge(old);
-      section.hidden = !figures.length;
-      // All are placed before any is drawn, so that each finds its final width.
-      holder.replaceChildren(...figures.map(() => document.createElement("div")));
-      return figures.map(({ data, layout }, place) => {
-        const font = { family: "system-ui, sans-serif", color: "#1c2430" };
-        holder.children[place].style.height = `${layout.height}px`;
-        return Plotly.newPlot(holder.children[place], data, { font, ...layout }, {
-          responsive: true,
-          displaylogo: false,
-          modeBarButtons: [["toImage", "zoom2d", "pan2d", "resetScale2d"]],
-        });
-      });
-    }),
-  );
+  const makers = { bandwidth: bandwidthCharts, roofline: rooflineCharts, spread: spreadCharts };
+  const drawn = [];
+  for (const [id, make] of Object.entries(makers)) {
+    const section = document.getElementById(id);
+    const charts = make(timed, baseline);
+    const draw = (some) => {
+      section.querySelectorAll(".js-plotly-plot").forEach((old) => Plotly.purge(old));
+      const figure = (chart) => {
+        const holder = element("div");
+        holder.style.height = `${chart.height ?? 340}px`;
+        // All are placed before any is drawn, so that each finds its final width.
+        drawn.push(Promise.resolve().then(() => plot(holder, chart)));
+        return element(
+          "figure",
+          {},
+          element("h3", {}, chart.title),
+          holder,
+          element("div", { className: "legend" }, ...chart.legend),
+        );
+      };
+      return [element("div", { className: "charts" }, ...some.map(figure))];
+    };
+    section.hidden = !charts.length;
+    paged(section.querySelector(".content"), charts, "chart", draw, CHARTS_AT_FIRST);
+  }
+  return Promise.all(drawn);
 }

@@ -1,0 +1,244 @@
+"use strict";
+// Which backend is fastest among the rows shown. The rules are those of ranking.py and summary.py,
+// which give their reasons; a test compares the two.
+
+const DATA = JSON.parse(document.getElementById("data").textContent);
+const RULES = DATA.rules;
+const MOST_TIED = 4;
+const MOST_NAMES = 3;
+
+function medianInterval(values) {
+  const sorted = [...values].sort((one, other) => one - other);
+  const n = sorted.length;
+  let [trimmed, logStep] = [0, (1 - n) * Math.LN2];
+  let missed = Math.exp(logStep);
+  for (;;) {
+    logStep += Math.log((n - trimmed) / (trimmed + 1));
+    if (1 - missed - Math.exp(logStep) < RULES.confidence) break;
+    [trimmed, missed] = [trimmed + 1, missed + Math.exp(logStep)];
+  }
+  const median = (sorted[(n - 1) >> 1] + sorted[n >> 1]) / 2;
+  return { median, low: sorted[trimmed], high: sorted[n - 1 - trimmed], confidence: 1 - missed };
+}
+
+// The time of `row` over that of `other`.
+function timeRatio(row, other) {
+  if (row === other) return { median: 1, low: 1, high: 1, confidence: 1 };
+  const paired = row.samples.slice(0, other.samples.length);
+  const ratio = medianInterval(paired.map((us, round) => us / other.samples[round]));
+  const drift = row.run === other.run ? 1 : 1 + RULES.drift;
+  return { ...ratio, low: ratio.low / drift, high: ratio.high * drift };
+}
+
+function geometricMean(ratios, weights) {
+  const total = sum(weights);
+  const terms = (of) => ratios.map((each, place) => (weights[place] / total) * Math.log(of(each)));
+  const error = (of) => Math.sqrt(sum(terms(of).map((term) => term * term)));
+  const mean = sum(terms((each) => each.median));
+  return {
+    median: Math.exp(mean),
+    low: Math.exp(mean - error((each) => each.median / each.low)),
+    high: Math.exp(mean + error((each) => each.high / each.median)),
+    confidence: least(ratios.map((each) => each.confidence)),
+  };
+}
+
+function verdictOf({ median, low, high, confidence }) {
+  if (confidence < RULES.confidence) return "noisy";
+  if (low > 1 && median > RULES.leastRatio) return "faster";
+  if (high < 1 && median < 1 / RULES.leastRatio) return "slower";
+  return low >= 1 / RULES.sameRatio && high <= RULES.sameRatio ? "same" : "noisy";
+}
+
+// Gives each timed row its `speedup` over that backend's row of the same case: of its own run if
+// there is one, and then of its own device. A row of another run and device is no baseline.
+function compareWith(baseline, rows) {
+  for (const own of groupBy(
+    rows.filter((row) => row.us),
+    (row) => row.case,
+  ).values()) {
+    const candidates = own.filter((row) => row.series.backend === baseline);
+    for (const row of own) {
+      const nearness = (other) =>
+        2 * (other.run === row.run) + (other.series.device === row.series.device);
+      const [against] = candidates
+        .filter(nearness)
+        .sort((one, other) => nearness(other) - nearness(one));
+      row.speedup = against && timeRatio(against, row);
+      row.ratio = row.speedup?.median;
+      row.verdict = against && against !== row ? verdictOf(row.speedup) : null;
+      const mark = { same: "=", noisy: "?" }[row.verdict] ?? "";
+      row.text.ratio = against && (row.aboveCeiling ? "^" : "") + mark + ratioText(row.ratio);
+    }
+  }
+}
+
+// One series of a group. `failures` are its failing rows in the ops shown, whatever the other
+// filters hide: a filter must not give a wrong kernel a rank.
+function contender(series, rows, all) {
+  const trusted = rows.filter((row) => row.us && !row.aboveCeiling);
+  const failures = RULES.failing.map((status) => [
+    status,
+    all.filter((row) => row.status === status).length,
+  ]);
+  const doubts = [
+    ...failures,
+    ["above the ceiling", rows.filter((row) => row.aboveCeiling).length],
+  ];
+  return {
+    series,
+    total: failures.some(([, amount]) => amount) ? all.length : rows.length,
+    trusted: new Map(trusted.map((row) => [row.case, row])),
+    doubts: doubts.filter(([, amount]) => amount),
+    timed: rows.some((row) => row.us),
+    failure: failures.find(([, amount]) => amount)?.[0],
+  };
+}
+
+// Gives each contested row `behind`, its time over the fastest one's, and `best`.
+function markBest(rows) {
+  for (const row of rows) Object.assign(row, { behind: null, best: false });
+  const trusted = rows.filter((row) => row.us && !row.aboveCeiling);
+  for (const rivals of groupBy(trusted, (row) => row.case).values()) {
+    const first = rivals.reduce((one, other) => (other.us < one.us ? other : one));
+    for (const row of rivals.length > 1 ? rivals : []) {
+      row.behind = timeRatio(row, first);
+      row.best = verdictOf(row.behind) !== "faster";
+    }
+  }
+}
+
+function withMostCases(first, ran) {
+  const both = (cases, other) => cases.filter((each) => other.trusted.has(each));
+  const others = [...ran.keys()].filter((each) => each !== first);
+  const shared = new Map(others.map((each) => [each, both(ran.get(first), each).length]));
+  const enough = Math.max(1, most([...shared.values()]) / 2);
+  let [members, common] = [[first], ran.get(first)];
+  for (const each of others.sort((one, other) => shared.get(other) - shared.get(one))) {
+    if (both(common, each).length >= enough)
+      [members, common] = [[...members, each], both(common, each)];
+  }
+  return [members, common];
+}
+
+function rank(members, cases) {
+  const rowsOf = (each) => cases.map((one) => each.trusted.get(one));
+  const weights = rowsOf(members[0]).map(({ count: calls, case: one }) =>
+    calls ? calls * least(members.map((each) => each.trusted.get(one).us)) : 1,
+  );
+  const cost = new Map(
+    members.map((each) => [each, sum(rowsOf(each).map((row, n) => weights[n] * Math.log(row.us)))]),
+  );
+  const order = [...members].sort(
+    (one, other) => cost.get(one) - cost.get(other) || one.series.place - other.series.place,
+  );
+  const entries = order.map((each) => {
+    const rows = rowsOf(each);
+    const behind = geometricMean(
+      rows.map((row) => timeRatio(row, order[0].trusted.get(row.case))),
+      weights,
+    );
+    return {
+      ...each,
+      behind,
+      tied: verdictOf(behind) !== "faster",
+      unchecked: rows.some((row) => row.status === "unchecked"),
+      speedup:
+        rows.every((row) => row.speedup) &&
+        geometricMean(
+          rows.map((row) => row.speedup),
+          weights,
+        ).median,
+    };
+  });
+  return {
+    cases,
+    weights,
+    entries: [...entries.filter((each) => each.tied), ...entries.filter((each) => !each.tied)],
+  };
+}
+
+function rankingsOf(contenders, cases) {
+  const sound = contenders.filter((each) => !each.failure);
+  const [found, unranked] = [[], new Set(sound)];
+  for (let left = cases; ;) {
+    const ran = new Map(sound.map((each) => [each, left.filter((one) => each.trusted.has(one))]));
+    const order = [...sound].sort((one, other) => ran.get(other).length - ran.get(one).length);
+    let chosen;
+    order.some((first) => {
+      const [members, common] = withMostCases(first, ran);
+      if (members.length > 1 && members.some((each) => unranked.has(each)))
+        chosen = [members, common];
+      return chosen;
+    });
+    if (!chosen)
+      return [
+        found,
+        contenders.filter((each) => each.failure || (unranked.has(each) && each.timed)),
+      ];
+    found.push(rank(...chosen));
+    const used = new Set(chosen[1]);
+    left = left.filter((one) => !used.has(one));
+    for (const each of chosen[0]) unranked.delete(each);
+  }
+}
+
+// `ofTheOps` are all the rows of the ops that are shown.
+function groupsOf(rows, ofTheOps) {
+  const all = groupBy(ofTheOps, (row) => row.series);
+  let byDevice = groupBy(bySeries(rows), ([series]) => series.device);
+  const placed = [...byDevice].filter(([device]) => device);
+  if (placed.length < 2 || placed.every(([, own]) => own.length === 1)) {
+    byDevice = new Map([["", bySeries(rows)]]);
+  }
+  return [...byDevice].map(([device, members]) => {
+    const own = members.flatMap(([, each]) => each);
+    markBest(own);
+    const contenders = members.map(([series, each]) => contender(series, each, all.get(series)));
+    const cases = distinct(own.map((row) => row.case));
+    const [rankings, unranked] = rankingsOf(contenders, cases);
+    const name = ({ series }) => (device ? series.backend : series.name);
+    return { device, cases, rankings, unranked, name };
+  });
+}
+
+function winnerSentence(group, { cases, entries }, severalCases) {
+  const name = (each) => group.name(each) + (each.unchecked ? " (unchecked)" : "");
+  const tied = entries.filter((each) => each.tied);
+  const names =
+    tied.length > MOST_TIED ? [name(tied[0]), `${tied.length - 1} others`] : tied.map(name);
+  const fastest = group.unranked.every((each) => each.failure)
+    ? "fastest"
+    : "fastest of those ranked";
+  let who = `${names[0]} is ${fastest}`;
+  if (names.length > 1) {
+    who = `${names.slice(0, -1).join(", ")} and ${names.at(-1)} are tied for ${fastest}`;
+    if (tied.some((each) => verdictOf(each.behind) === "noisy"))
+      who += " (too noisy to tell apart)";
+  }
+  const every = group.cases.length;
+  if (severalCases) {
+    who +=
+      cases.length === every
+        ? ` over ${count(every, "case")}`
+        : ` over the ${cases.length} of ${every} cases in common`;
+  }
+  const next = entries.find((each) => !each.tied);
+  return next ? `${who}, ${ratioText(next.behind.median)} as fast as ${name(next)}.` : `${who}.`;
+}
+
+function leadOf(group, severalCases) {
+  const said = group.rankings.map((ranking) => winnerSentence(group, ranking, severalCases));
+  const some = (names) =>
+    names.length > MOST_NAMES ? `${names.length} backends, such as ${names[0]}` : names.join(", ");
+  if (!said.length && group.unranked.length > 1 && !group.unranked.every((each) => each.failure)) {
+    const doubted = group.unranked.some((each) => each.doubts.length);
+    said.push(doubted ? "No winner." : "No winner, as no two backends ran the same case.");
+  }
+  const cause = (each) => each.doubts[0]?.[0] ?? (group.rankings.length ? "too few cases" : null);
+  const parts = [...groupBy(group.unranked.filter(cause), cause)].map(
+    ([why, own]) => `${some(own.map(group.name))} (${why})`,
+  );
+  if (said.length && parts.length) said.push(`Not ranked: ${parts.join("; ")}.`);
+  return said.length ? (group.device ? `On ${group.device}: ` : "") + said.join(" ") : "";
+}
