@@ -6,7 +6,7 @@ from tests.support.command import by_backend, compare, xbench
 from tests.support.reports import timed
 from xbench.measure.explain.profiling import CALL, from_trace
 from xbench.measure.explain.summary import summary
-from xbench.schema.result import Explanation, Step
+from xbench.schema.result import CPUS_IN_USE, Explanation, Step
 
 SCRATCH = """import torch
 def kernel(x, weight, eps):
@@ -101,3 +101,20 @@ def test_the_sentence(time_us, kernels, fields, words):
     step = Step(name="k", kind="kernel", count=kernels, time_us=time_us, **fields)
     found = summary(row, Explanation(steps=[step]))
     assert found is None if words is None else words in found
+
+
+@pytest.mark.parametrize(
+    ("time_us", "steps_us", "fields", "sentence"),
+    [
+        (320.0, [5.0] * 3, {}, "Most of its time is spent outside its 3 operators."),
+        (320.0, [300.0, 1.0], {}, None),
+        (20.0, [1.5] * 9, {}, None),
+        (5.0, [5.0], {}, None),
+        (105.0, [105.0], {"warnings": [CPUS_IN_USE]}, None),
+        (320.0, [160.0] * 2, {"warnings": [CPUS_IN_USE]}, None),
+    ],
+)
+def test_no_sentence_goes_beyond_the_facts(time_us, steps_us, fields, sentence):
+    row = timed("mine", time_us, copy_us=100.0, method="clock", **fields)
+    steps = [Step(name="op", kind="operator", count=1, time_us=each) for each in steps_us]
+    assert summary(row, Explanation(steps=steps)) == sentence
