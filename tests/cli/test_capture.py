@@ -41,7 +41,7 @@ def test_a_script_becomes_a_suite_with_counts_and_its_own_activations(tmp_path):
     flags = ("--output", "calls.toml", "--activations", "--", sys.executable, "script.py")
     done = xbench("capture", *flags, cwd=tmp_path)
     assert done.returncode == 0 and done.stdout.startswith("own output"), done.stderr
-    assert "1 calls are left out: unknown dtype 'float64'" in done.stderr
+    assert "1 call is left out: unknown dtype 'float64'" in done.stderr
     flags = ("--suite", "calls.toml", "--backends", "torch,torch_eager", "--device", "cpu", *QUICK)
     done = xbench("compare", *flags, "--output", "run.json", cwd=tmp_path)
     assert done.returncode == 0 and "In the captured run" in done.stdout, done.stderr
@@ -52,6 +52,8 @@ def test_a_script_becomes_a_suite_with_counts_and_its_own_activations(tmp_path):
         "softmax": ([2, 5, 8], 1, True),
         "matmul": ([10, 32], 1, False),
     }
+    isolated = ("--output", "a.toml", "--", sys.executable, "-I", "-c", "pass")
+    assert "drop any -I" in xbench("capture", *isolated, cwd=tmp_path).stderr
     assert "give either a program" in refusal("capture", "--output", "a.toml", cwd=tmp_path)
     assert "Write `python script.py`" in refusal(
         "capture", "--output", "a.toml", "script.py", cwd=tmp_path
@@ -100,6 +102,7 @@ def in_place(x, w):
             [("rmsnorm", 0.5, ["strides [16, 1]"])],
         ),
         (lambda x, w: F.silu(x) * x, [("silu_and_mul", None, [])]),
+        (lambda x, w: x.softmax(-1, torch.float32), [("softmax", None, ["float32 output"])]),
         # These are not norms of the op's kind: a unit vector, another tensor's rows, another axis.
         (lambda x, w: x * (x.square().sum(-1, True) + 0.5).rsqrt(), []),
         (lambda x, w: (x + 1) * (x.square().mean(-1, True) + 0.5).rsqrt(), []),

@@ -50,10 +50,16 @@ class Calls(NamedTuple):
     activations: Path | None
 
 
+def has_log(folder: Path) -> bool:
+    """Whether any process began to record."""
+    return (folder / "calls").exists()
+
+
 def read_log(folder: Path) -> list[Calls]:
     described, counts = {}, Counter[str]()
     notes: dict[str, dict[str, None]] = defaultdict(dict)
-    (folder / "calls").touch()
+    if not has_log(folder):
+        return []
     with (folder / "calls").open() as lines:
         for number, _, text in (line.rstrip("\n").partition(" ") for line in lines):
             if not text:

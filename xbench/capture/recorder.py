@@ -45,6 +45,8 @@ class Recorder(TorchFunctionMode):
         self._log, self._norm_steps = log, NormSteps()
         self._marks: Any = WeakTensorKeyDictionary()
         """What a tensor is a step of: a _Normalised, a _Weight, or the name of a step."""
+        self._logged: list[tuple[str, torch.dtype]] = []
+        """The number and dtype of what the current function was recorded as, if anything."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs := kwargs or {}))
@@ -55,8 +57,12 @@ class Recorder(TorchFunctionMode):
         return result
 
     def _see(self, name: str, args: Any, kwargs: Any, result: Tensor) -> None:
+        self._logged = []
         if (on_call := getattr(self, f"_on_{name}", None)) is not None:
             on_call(*args, **kwargs)
+            # As with `dtype=`, or under autocast.
+            for number in (number for number, dtype in self._logged if dtype != result.dtype):
+                self._log.note(number, f"{_name_of(result.dtype)} output")
             return
         args = args[::-1] if name in _REVERSED else args
         name = (_OPERATORS | _REVERSED | _IN_PLACE).get(name, name)
@@ -117,12 +123,14 @@ class Recorder(TorchFunctionMode):
         number, is_first = self._log.call(
             op=op, shape=x.shape, dtype=_name_of(x.dtype), params=params
         )
+        self._logged.append((number, x.dtype))
         if not x.is_contiguous():
             self._log.note(number, f"strides {list(x.stride())}")
         return number, is_first
 
     def _call(self, op: str, like: Tensor, **params: object) -> None:
-        self._log.call(op=op, shape=(), dtype=_name_of(like.dtype), params=params)
+        number, _ = self._log.call(op=op, shape=(), dtype=_name_of(like.dtype), params=params)
+        self._logged.append((number, like.dtype))
 
     def _norm(self, x: Tensor, axes: int, eps: float, centred: bool) -> _Normalised:
         x = x.flatten(-axes)

@@ -28,7 +28,7 @@ def cases_of(calls: Sequence[Calls]) -> Found:
             why = str(error).partition(". ")[0].rstrip(".")
             left_out[why] = left_out.get(why, 0) + each.times
     for why, count in left_out.items():
-        warn(f"{count} calls are left out: {why}.")
+        warn(f"{count} {'call is' if count == 1 else 'calls are'} left out: {why}.")
     forms = {
         f"{case.op} with {note.partition(' [')[0]}": None
         for case, each in found

@@ -18,6 +18,11 @@ _BOOT = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]];"
     " from xbench.capture.model import main; main(*sys.argv[2:])"
 )
+_NO_CALLS = "It called no built-in op through PyTorch, so nothing was written."
+_NOT_RECORDED = (
+    "Nothing was recorded. Either it did not import PyTorch, or its Python ignored PYTHONPATH, "
+    "through which xbench records: drop any -I, -E or -S."
+)
 
 
 @click.command("capture", cls=Command, context_settings={"allow_interspersed_args": False})
@@ -52,7 +57,7 @@ def command(
 
     xbench capture --output calls.toml -- python script.py
     """
-    from xbench.capture.log import read_log
+    from xbench.capture.log import has_log, read_log
     from xbench.capture.suite_text import cases_of, suite_text
     from xbench.errors import UsageError, require_utf8
     from xbench.storage.atomic import write_text
@@ -78,9 +83,7 @@ def command(
                 err=True,
             )
         if not (found := cases_of(read_log(folder))):
-            click.echo(
-                "It called no built-in op through PyTorch, so nothing was written.", err=True
-            )
+            click.echo(_NO_CALLS if has_log(folder) else _NOT_RECORDED, err=True)
             click.get_current_context().exit(1 if status else 3)
         files = {}
         for case, calls in found:
