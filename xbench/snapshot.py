@@ -1,12 +1,17 @@
 """The user's files as they were when the run began, so that saving one during it changes no row."""
 
+import hashlib
+import json
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 MAX_FILE_BYTES = 256 << 20
+LOG_VARIABLE = "_XBENCH_FILES_READ"
+"""Names where --watch learns of the files that only running the code finds, even if it crashes."""
 
 
 @dataclass
@@ -54,7 +59,10 @@ def read(file: str) -> bytes:
     if current is None:
         return Path(file).read_bytes()
     if file not in current.contents:
-        current.contents[file] = Path(file).read_bytes()
+        data = current.contents[file] = Path(file).read_bytes()
+        if (log := os.environ.get(LOG_VARIABLE)) and not file.startswith(tempfile.gettempdir()):
+            with suppress(OSError), Path(log).open("a") as lines:
+                lines.write(json.dumps([file, hashlib.sha256(data).hexdigest()]) + "\n")
     return current.contents[file]
 
 

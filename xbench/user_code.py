@@ -32,6 +32,8 @@ def describe(error: BaseException) -> str:
         if not (frame.filename.startswith("<frozen") or _is_installed(frame.filename))
     ]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    if isinstance(error, SyntaxError) and (error.filename or "").endswith(".py"):
+        place = ""  # Its text has the place.
     text = str(error).strip()
     text = text if len(text) <= 1500 else text[:1500] + "…"
     return f"{type(error).__name__}{place}: {text}".removesuffix(": ")
@@ -81,18 +83,20 @@ class _Finder(MetaPathFinder):
         file = spec.loader.path
         # The working folder may be a home, with other projects far inside it.
         top = f"{self.working}/{name.partition('.')[0]}"
-        own = (*(f"{each}/" for each in self.folders), f"{top}/", f"{top}.py")
+        added = (each for each in sys.path if each not in (*self.path_before, self.working))
+        folders = (*self.folders, *(Path(each).absolute() for each in added))
+        own = (*(f"{each}/" for each in folders), f"{top}/", f"{top}.py")
         if file.startswith(own) and not _is_installed(file):
             spec.loader = _Loader(name, file)
         return spec
 
-    def use(self, path: Path) -> None:
+    def use(self, path: Path, packages: list[Path]) -> None:
         if self not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
         self.preferred = dict.fromkeys(_imported_siblings(path), path.parent)
         own = [path.parent]
         # A file in a package may import that package by its name.
-        if packages := packages_of(path):
+        if packages:
             own.append(packages[-1].parent)
             if packages[-1].name not in NEVER_SIBLINGS:
                 self.preferred[packages[-1].name] = packages[-1].parent
@@ -109,10 +113,11 @@ _loaded: dict[Path, ModuleType] = {}
 _current: Path | None = None
 
 
-def import_file(path: Path, alone: bool = False) -> ModuleType:
+def import_file(path: Path, alone: bool = False, dotted: str | None = None) -> ModuleType:
     """The module. It is imported again only when it, or a user's file that it uses, has changed.
 
     `alone` says that the process is this file's own, so its modules may go on hiding others.
+    With `dotted`, the file's name as a module, its packages' `__init__.py` files run first.
     """
     global _current
     path, given = path.resolve(), path
@@ -125,13 +130,14 @@ def import_file(path: Path, alone: bool = False) -> ModuleType:
             del sys.modules[name]
     if path == _current and path in _loaded:
         return _loaded[path]
-    _finder.use(path)
+    named = packages_in(dotted, path)
+    _finder.use(path, packages := named or packages_of(path))
     hidden = _hide_namesakes(path)
     _current = path
     try:
         # Its modules may have given way to another folder's since it was loaded.
         if hidden or path not in _loaded:
-            _loaded[path] = _execute(path)
+            _loaded[path] = _execute(path, packages if named or _relative_levels(path) else [])
         return _loaded[path]
     finally:
         if not alone:
@@ -153,9 +159,9 @@ def _hide_namesakes(path: Path) -> dict[str, ModuleType]:
     return hidden
 
 
-def _execute(path: Path) -> ModuleType:
-    if _relative_levels(path):
-        names = path.with_suffix("").relative_to(packages_of(path)[-1].parent).parts
+def _execute(path: Path, packages: list[Path]) -> ModuleType:
+    if packages:
+        names = path.with_suffix("").relative_to(packages[-1].parent).parts
         return importlib.import_module(".".join(names).removesuffix(".__init__"))
     # Its own name, if that is free, lets other files, pickle and torch.compile import it.
     name = path.stem
@@ -194,6 +200,14 @@ def packages_of(path: Path) -> list[Path]:
     return needed + list(itertools.takewhile(_is_package, path.parents[len(needed) :]))
 
 
+def packages_in(dotted: str | None, path: Path) -> list[Path]:
+    """The folders that a module's name has, unless its file is elsewhere, as a link's may be."""
+    names = [*(dotted or "").split("."), *["__init__"] * (path.stem == "__init__")]
+    is_there = list(path.with_suffix("").parts[-len(names) :]) == names
+    is_whole = len(names) > _relative_levels(path)
+    return list(path.parents)[: len(names) - 1] if is_there and is_whole else []
+
+
 def own_module_file(dotted: str) -> Path | None:
     """A module's file, if it is in the working folder or is not installed. This imports nothing."""
     top, *inner = dotted.split(".")
@@ -208,7 +222,8 @@ def own_module_file(dotted: str) -> Path | None:
 
 
 def is_users(file: str) -> bool:
-    return file.endswith(".py") and not _is_installed(file)
+    """`torch.ops` poses as a module, with a file name that has no folder."""
+    return file.endswith(".py") and "/" in file and not _is_installed(file)
 
 
 def _imported_siblings(path: Path) -> set[str]:

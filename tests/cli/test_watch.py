@@ -1,6 +1,8 @@
 """`--watch`, through the real command."""
 
+import shutil
 import signal
+from functools import partial
 
 import psutil
 
@@ -15,18 +17,22 @@ def kernel(x, weight, eps):
 """
 
 
+def save_in(folder, name, text):
+    (folder / "new").write_text(text)
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / "new").replace(folder / name)
+
+
+def output_of_next(run):
+    lines = []
+    while not (line := run.stdout.readline()).startswith("Watching"):
+        assert line and "Traceback" not in line, lines
+        lines.append(line)
+    return " ".join("".join(lines).split())
+
+
 def test_it_reruns_on_each_save_survives_every_failure_and_leaves_nothing(tmp_path):
-    def save(name, text):
-        (tmp_path / "new").write_text(text)
-        (tmp_path / "new").replace(tmp_path / name)
-
-    def next_run():
-        lines = []
-        while not (line := run.stdout.readline()).startswith("Watching"):
-            assert line and "Traceback" not in line, lines
-            lines.append(line)
-        return " ".join("".join(lines).split())
-
+    save = partial(save_in, tmp_path)
     (tmp_path / "tmp").mkdir()
     save("steps.py", "FACTOR = 1")
     save("k1.py", KERNEL % "time.sleep(0.02)")
@@ -34,6 +40,7 @@ def test_it_reruns_on_each_save_survives_every_failure_and_leaves_nothing(tmp_pa
     flags += ("--backends", "k*.py:kernel", "--timeout", 4)
     env = {"TMPDIR": str(tmp_path / "tmp")}
     with started(*flags, cwd=tmp_path, env=env, as_table=True) as run:
+        next_run = partial(output_of_next, run)
         assert next_run().count(" ok") == 1
         family = psutil.Process(run.pid).children(recursive=True)
         save("k1.py", KERNEL % "pass")
@@ -41,7 +48,7 @@ def test_it_reruns_on_each_save_survives_every_failure_and_leaves_nothing(tmp_pa
         save("steps.py", "FACTOR = 2")
         assert "wrong was ok" in next_run()
         save("steps.py", "FACTOR = (")
-        assert "SyntaxError" in next_run()
+        assert "SyntaxError: '(' was never closed (steps.py, line 1)" in next_run()
         (tmp_path / "k1.py").write_text("import os\ndef kernel(x, weight): os.abort()")
         assert "SIGABRT" in next_run()
         assert psutil.Process(run.pid).children() == family[:1]
@@ -57,3 +64,27 @@ def test_it_reruns_on_each_save_survives_every_failure_and_leaves_nothing(tmp_pa
         assert run.wait(30) == 130
     wait_for_ends(family)
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_it_follows_packages_sys_path_and_a_folder_that_was_away(tmp_path):
+    save = partial(save_in, tmp_path)
+    save("lib/steps.py", "FACTOR = 1")
+    save("pkg/__init__.py", "import sys; sys.path.insert(0, 'lib')")
+    save("pkg/k.py", KERNEL % "pass")
+    flags = ("rmsnorm", "--shape", "4x64", "--device", "cpu", "--threads", 1, *QUICK, "--watch")
+    flags += ("--backends", "pkg.k:kernel", "--timeout", 3)
+    with started(*flags, cwd=tmp_path, as_table=True) as run:
+        next_run = partial(output_of_next, run)
+        assert " ok" in next_run()
+        save("lib/steps.py", "FACTOR = 2")
+        assert "wrong was ok" in next_run()
+        shutil.rmtree(tmp_path / "lib")
+        assert "No module named 'steps'" in next_run()
+        save("lib/steps.py", "FACTOR = 1")
+        assert "was failed" in next_run()
+        (tmp_path / "pkg/k.py").unlink()
+        assert "pkg has no module k" in next_run()
+        save("pkg/k.py", KERNEL % "pass")
+        assert " ok" in next_run()
+        save("pkg/__init__.py", "import time; time.sleep(600)")
+        assert "did not finish loading in 3 s" in next_run()

@@ -1,10 +1,11 @@
 """Finding a Backend by its name or its file."""
 
 import functools
-import importlib
+import importlib.util
 import os
 import pkgutil
 import re
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import entry_points
@@ -24,6 +25,7 @@ from xbench.errors import UsageError, unknown
 from xbench.protocol.plan import MODEL_CLASS, Entry
 from xbench.protocol.spec import EXTENSION_SUFFIXES, PICKLED, parse_spec
 from xbench.schema.config import PLACEHOLDER, ProgramConfig
+from xbench.user_code import own_module_file
 
 
 class SolutionFolder(Backend):
@@ -69,7 +71,8 @@ def find_backend(spec: str, configured: Iterable[str] = ()) -> Backend:
             raise UsageError(f"unknown backend {spec!r}. To run that file, write ./{spec}.")
         raise unknown("backend", spec, [*named_backends(), *configured])
     if not os.path.isfile(path := Path(file)):  # noqa: PTH113
-        raise UsageError(f"the backend {spec!r} names the file {path}, which does not exist.")
+        hint = _colon_hint(spec)
+        raise UsageError(f"the backend {spec!r} names the file {path}, which does not exist.{hint}")
     if attribute is not None:
         if not all(map(str.isidentifier, attribute.split("."))):
             raise UsageError(f"say which function of {path} to run, as in {path}:my_kernel.")
@@ -78,10 +81,24 @@ def find_backend(spec: str, configured: Iterable[str] = ()) -> Backend:
     return _backend_of_file(spec, path)
 
 
+def _colon_hint(spec: str) -> str:
+    """For `package.module.function`, which reads as a file's name."""
+    name, parenthesis, rest = spec.partition("(")
+    module, _, function = name.rpartition(".")
+    top = module.partition(".")[0]
+    is_file = name.endswith((".py", ".c", ".asc", ".json", ".sh", *EXTENSION_SUFFIXES))
+    if is_file or not all(map(str.isidentifier, name.split("."))):
+        return ""
+    exists = own_module_file(module) or top in sys.modules or importlib.util.find_spec(top)
+    return f" For a function, write {module}:{function}{parenthesis}{rest}." if exists else ""
+
+
 def backend_of(entry: Entry, configured: Iterable[str] = ()) -> Backend:
     if entry.external is not None:
         return program_backend(entry.spec, entry.external)
-    return find_backend(entry.spec, configured)
+    backend = find_backend(entry.spec, configured)
+    update = {"name": entry.typed, "dotted": entry.module}
+    return backend.model_copy(update=update) if entry.module else backend
 
 
 def load_plugin(backend: Backend) -> Backend:

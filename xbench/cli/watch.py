@@ -1,5 +1,8 @@
 """`--watch`: the same run again whenever one of its files is saved."""
 
+import json
+import os
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +22,7 @@ from xbench.runner.remote.placement import Placement
 from xbench.runner.run import Progress, Runner
 from xbench.runner.user_files import files_of, programs_of
 from xbench.schema.report import Report
+from xbench.snapshot import LOG_VARIABLE
 from xbench.toolchain.cache import file_digest
 
 # An editor may write a file in several steps.
@@ -38,17 +42,22 @@ def keep_running(
 ) -> NoReturn:
     """Until Ctrl-C. `items` are the backends as typed, and `named` any other files to watch."""
     history, (plan, _) = History(), make_plan()
+    seen: set[Path] = set()
+    imported: State = {}
 
     def state() -> State:
         """What a pattern matches and what a file imports may change too."""
         entries = list(plan.entries)
-        with suppress(UsageError):
-            entries += [each for item in items for each in expanded(parse_entry(item, {}))]
+        for item in items:
+            with suppress(UsageError):
+                entries += expanded(parse_entry(item, {}))
         files = {*files_of(plan.model_copy(update={"entries": entries})), *programs_of(plan)}
-        files |= {path.absolute() for path in named}
+        files |= {path.absolute() for path in (*named, *imported)}
         return {path: digest for path in files if (digest := file_digest(path))}
 
-    with KeptWorker() as worker:
+    # A hang in an import must not hold up the next save for longer than --timeout.
+    with KeptWorker(loading_s=0) as worker, tempfile.NamedTemporaryFile("r") as log:
+        os.environ[LOG_VARIABLE] = log.name
         while True:
             # Before the run reads the files, so that a save during it is not missed.
             before = state()
@@ -61,14 +70,23 @@ def keep_running(
                     )
             except UsageError as error:
                 click.echo(f"Error: {error}", err=True)
-            count = f"{len(before)} file{'s' * (len(before) != 1)}"
+            read = {Path(file): digest for file, digest in map(json.loads, log)}
+            read = {path: digest for path, digest in read.items() if path.exists()}
+            imported |= read
+            before |= read
+            seen |= before.keys()
+            count = f"{len(seen)} file{'s' * (len(seen) != 1)}"
             click.echo(f"\nWatching {count}. Press Ctrl-C to stop.\n", err=True)
-            _wait_for_change(before, state)
+            _wait_for_change(before, state, seen)
 
 
-def _wait_for_change(before: State, state: Callable[[], State]) -> None:
-    """Folders are watched, as many editors save by renaming a new file over the old."""
-    folders = {Path.cwd(), *(each.parent for path in before for each in (path, path.resolve()))}
+def _wait_for_change(before: State, state: Callable[[], State], seen: set[Path]) -> None:
+    """Folders are watched, as many editors save by renaming a new file over the old.
+
+    `seen` has the files of all runs so far. They are polled too, as a folder that was removed and
+    made again, as by git stash, gives no more events.
+    """
+    folders = {Path.cwd(), *(each.parent for path in seen for each in (path, path.resolve()))}
     events = watchfiles.watch(
         *filter(Path.is_dir, folders),
         watch_filter=None,
@@ -78,6 +96,14 @@ def _wait_for_change(before: State, state: Callable[[], State]) -> None:
         rust_timeout=_START_MS,
         yield_on_timeout=True,
     )
-    for number, changes in enumerate(events):
-        if (changes or not number) and state() != before:
+    stamps = None
+    for changes in events:
+        earlier, stamps = stamps, list(map(_stamp, seen))
+        if (changes or stamps != earlier or not seen) and state() != before:
             return
+
+
+def _stamp(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_ctime_ns
+    return None

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from xbench.dtypes import Precision
 from xbench.protocol.problem_formats import Workload
+from xbench.protocol.spec import parse_spec
 from xbench.schema.case import Case, Param
 from xbench.schema.config import ProgramConfig
 from xbench.schema.result import Cache, Status
@@ -15,7 +16,7 @@ MAX_ENTRIES = 256
 MAX_ROUNDS = 10_000
 MAX_THREADS = 1024
 LOADING_S = 60.0
-"""Importing a large library is slow, so a short --timeout does not apply to it."""
+"""Importing a large library is slow, so a short --timeout applies to it only with --watch."""
 MODEL_CLASS = "ModelNew"
 """What a KernelBench solution defines."""
 NOT_RUN = "It was not run, after it crashed or hung on an earlier case."
@@ -62,10 +63,18 @@ class Entry(Frozen):
     """The row's name."""
     spec: str
     """A backend's name, `FILE.py:FUNCTION`, a source file, or a demo's path."""
+    module: str | None = None
+    """The name under which Python imports the file of `spec`, running its packages first."""
     variant: dict[str, Param] = {}
     """One value for each name of `--set`."""
     external: ProgramConfig | None = None
     """The table of xbench.toml that `spec` names."""
+
+    @property
+    def typed(self) -> str:
+        """What to type for it."""
+        file = parse_spec(self.spec).file or ""
+        return self.module + self.spec.removeprefix(file) if self.module else self.spec
 
 
 class Outcome(Frozen):
@@ -130,6 +139,8 @@ class Plan(Frozen):
     """By the key of a case, why its op stopped an earlier worker."""
     counts: dict[str, int] = {}
     """By the key of a case, how often a captured run called it."""
+    import_path: list[str] = []
+    """The caller's sys.path, where the user's code needs it."""
     host: str | None = None
     """What the report calls the worker's machine; by default its own name."""
     excluded: dict[str, Outcome] = {}

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from xbench.protocol.events import Listener
-from xbench.protocol.plan import Plan
+from xbench.protocol.plan import LOADING_S, Plan
 from xbench.runner.connection import WorkerConnection, local_command
 from xbench.runner.supervisor import supervise
 from xbench.runner.user_files import bundle_of
@@ -17,7 +17,8 @@ _IGNORED_VARIABLE = "PYTEST_CURRENT_TEST"
 class KeptWorker(AbstractContextManager["KeptWorker"]):
     """A user's kernel still gets a new process each time, so nothing of an earlier run is in it."""
 
-    def __init__(self) -> None:
+    def __init__(self, loading_s: float = LOADING_S) -> None:
+        self._loading_s = loading_s
         # A worker sets its threads up for timing or for checking as it starts.
         self._by_timed: dict[bool, tuple[object, WorkerConnection]] = {}
 
@@ -36,7 +37,7 @@ class KeptWorker(AbstractContextManager["KeptWorker"]):
             self._by_timed[timed] = place, connection
             return connection
 
-        supervise(plan, listener, start)
+        supervise(plan, listener, start, self._loading_s)
 
     def __exit__(self, *exception: object) -> None:
         for _, connection in self._by_timed.values():

@@ -82,7 +82,7 @@ def entry_of(label: str, spec: str, programs: Mapping[str, ProgramConfig]) -> En
     is_operator = parts.module == "torch" and spec.startswith("torch.ops.")
     module = spec.split(".")[2] if is_operator else parts.module
     if module is not None and (file := own_module_file(module)) is not None:
-        spec = f"{file}:{parts.attribute}{parts.call or ''}"
+        return Entry(label=label, spec=f"{file}:{parts.attribute}{parts.call or ''}", module=module)
     return Entry(label=label, spec=spec)
 
 

@@ -118,7 +118,7 @@ def add_commands(report: Report, plan: Plan, placement: Placement) -> None:
 
 def _arguments(op: str, reproducer: Reproducer, entry: Entry, settings: Settings) -> list[str]:
     case = reproducer.case
-    words = [op, "--backends", entry.spec]
+    words = [op, "--backends", entry.typed]
     for name, value in entry.variant.items():
         words += ["--set", f"{name}={value}"]
     params = (found := find_op(case.op)).changed(case)

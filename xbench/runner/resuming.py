@@ -40,7 +40,7 @@ def fingerprint(plan: Plan, placement: Placement) -> dict[str, JsonValue]:
     parts = {
         "cases": sorted(case.key for case in plan.cases) + ["--layouts dense"] * dense,
         "backends": [
-            [entry.model_dump() for entry in (*plan.entries, *plan.configured)],
+            [entry.model_dump(exclude={"module"}) for entry in (*plan.entries, *plan.configured)],
             plan.settings.baseline,
         ],
         "files": contents,

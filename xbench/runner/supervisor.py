@@ -44,7 +44,10 @@ class WorkerStopped(UsageError):
 
 
 def supervise(
-    plan: Plan, listener: Listener, start: Callable[[Plan], WorkerConnection] | None = None
+    plan: Plan,
+    listener: Listener,
+    start: Callable[[Plan], WorkerConnection] | None = None,
+    loading_s: float = LOADING_S,
 ) -> None:
     """The listener gets a CaseFinished for every case, once and in order. Raises WorkerStopped."""
     start = start or partial(
@@ -53,7 +56,7 @@ def supervise(
     remaining: Plan | None = plan
     while remaining is not None:
         with start(remaining) as connection:
-            supervisor = _Supervisor(remaining, connection, listener)
+            supervisor = _Supervisor(remaining, connection, listener, loading_s)
             outcome = supervisor.watch()
             remaining = None if outcome is None else supervisor.plan_after(outcome)
 
@@ -61,8 +64,11 @@ def supervise(
 class _Supervisor:
     """Follows one worker until it ends."""
 
-    def __init__(self, plan: Plan, connection: WorkerConnection, listener: Listener) -> None:
+    def __init__(
+        self, plan: Plan, connection: WorkerConnection, listener: Listener, loading_s: float
+    ) -> None:
         self._plan, self._connection, self._listener = plan, connection, listener
+        self._loading_s = loading_s
         self._ready: Ready | None = None
         self._finished = 0
         self._excluded = dict(plan.excluded)
@@ -82,8 +88,11 @@ class _Supervisor:
                 self._spent_s[label] += waited_s
             if event is None or (label and self._spent_s[label] > limit_s):
                 what = "finish loading" if self._turn.loading else "finish"
-                reason = f"It did not {what} in {limit_s:g} s. If it is only slow, raise --timeout."
-                reason = self._turn.where + reason
+                above = f" above {limit_s:g}" * (limit_s > self._plan.settings.timeout)
+                reason = (
+                    f"{self._turn.where}It did not {what} in {limit_s:g} s. "
+                    f"If it is only slow, raise --timeout{above}."
+                )
                 return Outcome(status="timeout", reason=reason, device=self._turn.device)
             if isinstance(event, Refused | Unreachable):
                 raise WorkerStopped(event)
@@ -103,7 +112,7 @@ class _Supervisor:
         timeout_s = self._plan.settings.timeout
         if self._turn.backend is None:
             return max(timeout_s, _HARNESS_S)
-        return max(timeout_s, LOADING_S) if self._turn.loading else timeout_s
+        return max(timeout_s, self._loading_s) if self._turn.loading else timeout_s
 
     def _track(self, event: Event) -> None:
         if isinstance(event, Turn):

@@ -12,9 +12,10 @@ from xbench.errors import UsageError, require_utf8
 from xbench.protocol.bundle import BundledFile, FileBundle, with_paths
 from xbench.protocol.plan import Plan
 from xbench.protocol.problem_formats import Solution
+from xbench.protocol.spec import file_of
 from xbench.snapshot import MAX_FILE_BYTES, program_file
 from xbench.text_files import read_json
-from xbench.user_code import NEVER_SIBLINGS, packages_of
+from xbench.user_code import NEVER_SIBLINGS, packages_in, packages_of
 
 MOST_FILES = 10_000
 _MOST_IMPORTED = 300
@@ -89,6 +90,10 @@ def _files_of(plan: Plan, wide: bool) -> list[Path]:
         return text
 
     with_paths(plan, collect)
+    for entry in plan.entries:
+        if entry.module and (file := file_of(entry.spec)):
+            packages = packages_in(entry.module, Path(absolute(file)))
+            waiting += [(each / "__init__.py", each) for each in packages]
     found: dict[Path, None] = {}
     named = len(waiting)
     for path, root in waiting:

@@ -19,7 +19,7 @@ from xbench.errors import Failed, Unavailable, UsageError, unknown
 from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
 from xbench.protocol.plan import MODEL_CLASS
-from xbench.user_code import describe, import_file, is_users
+from xbench.user_code import describe, import_file, is_users, own_module_file
 
 if TYPE_CHECKING:
     from xbench.measure.devices.base import LiveDevice
@@ -135,9 +135,11 @@ class _Imported(UserFunction):
 class FunctionInFile(_Imported):
     path: Path
     """Absolute, as the function may change the working folder."""
+    dotted: str | None = None
+    """If it was named as a module."""
 
     def imported(self) -> ModuleType:
-        return import_file(self.path, self.alone)
+        return import_file(self.path, self.alone, self.dotted)
 
 
 class FunctionInModule(_Imported):
@@ -155,9 +157,19 @@ class FunctionInModule(_Imported):
         except ModuleNotFoundError as error:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise
-            raise Unavailable(
-                f"There is no module {error.name}: install it, or run in the folder that has it."
-            ) from None
+            raise Unavailable(_no_module(name, str(error.name))) from None
+
+
+def _no_module(name: str, missing: str) -> str:
+    """The user's own packages are not on sys.path, so Python misses even their first name."""
+    parts = name.split(".")
+    for count in range(len(parts) - 1, missing.count("."), -1):
+        file = own_module_file(package := ".".join(parts[:count]))
+        if file or Path(*parts[:count]).is_dir():
+            return f"{package} has no module {parts[count]}."
+    if "." in missing:
+        return "{} has no module {}.".format(*missing.rsplit(".", 1))
+    return f"There is no module {missing}: install it, or run in the folder that has it."
 
 
 class PickledFunction(UserFunction):
