@@ -64,7 +64,7 @@ def test_a_reason_shows_a_call_that_works_and_a_parameter_that_was_not_given(tmp
         "tries/2.py:kernel": "ok",
         "tries/10.py:kernel": "wrong",
     }
-    assert found["plain"][1].endswith("norm.py:normalise(weight, x, eps)'")
+    assert found["plain"][1].endswith("'mylib.norm:normalise(weight, x, eps)'")
     assert "On offer are x, weight, y," in found["plain"][1]
     assert found["no_eps"][1].endswith("not given eps=1e-06, so it used its own epsilon=1e-05")
     assert "names gamma, but rmsnorm offers only x, weight" in found["strange"][1]
@@ -78,33 +78,54 @@ def test_a_call_that_returns_nothing_works_in_place_and_an_operator_is_found_by_
         "import torch\nfrom mylib.norm import add_and_normalise as own\n"
         "torch.library.custom_op('me::fused', own, mutates_args=['hidden_states', 'skip'])"
     )
+    (tmp_path / "pkg").mkdir()
+    (tmp_path / "pkg/__init__.py").write_text("import me")
+    (tmp_path / "pkg/api.py").write_text("import torch\nfused = torch.ops.me.fused")
     specs = [
         f"{name}(x, residual, weight, epsilon=eps)"
-        for name in ("mylib.norm:add_and_normalise", "torch.ops.me.fused")
+        for name in ("mylib.norm:add_and_normalise", "torch.ops.me.fused", "pkg.api:fused")
     ]
-    report = compare(*CASE, "--residual", "--backends", ", ".join(specs), cwd=tmp_path)
-    assert outcomes(report) == dict.fromkeys(specs, ("ok", None))
+    flags = ("--residual", "--backends", ", ".join([*specs, "pkg.typo:f"]))
+    found = outcomes(compare(*CASE, *flags, cwd=tmp_path))
+    assert found.pop("pkg.typo:f") == ("unavailable", "pkg has no module typo.")
+    assert found == dict.fromkeys(specs, ("ok", None))
 
 
 def test_modules_and_operators_as_objects():
     class Odd(nn.Module):
         def __init__(self, hidden_size, eps=0.5):
             super().__init__()
-            self.first, self.eps = nn.Parameter(torch.ones(hidden_size)), eps
             self.second = nn.Parameter(torch.zeros(hidden_size))
+            self.first, self.eps = nn.Parameter(torch.ones(hidden_size)), eps
 
         def forward(self, t):
             return nn.functional.layer_norm(t, self.first.shape, self.first, self.second, self.eps)
 
-    own = nn.LayerNorm(64)
+    class Function(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, weight, bias, eps):
+            return nn.functional.layer_norm(x, [64], weight, bias, eps)
+
+    own, trained = nn.LayerNorm(64), Odd(64).requires_grad_(False)
+    trained.first += 0.5
+    trained.second += 0.5
     backends = {
         "class": Odd,
         "instance": own,
         "small": nn.LayerNorm(8),
         "no bias": nn.LayerNorm(64, bias=False),
+        "trained": trained,
+        "function": Function,
+        "apply": Function.apply,
+        "functional": nn.functional.layer_norm,
+        "block": lambda x, weight, bias, *, block: x,
     }
     rows = xbench.compare("layernorm", backends, **OPTIONS).results
-    assert [row.status for row in rows] == ["ok", "ok", "unsupported", "unsupported"]
+    ran = {row.backend: row.status for row in rows if row.status != "unsupported"}
+    assert ran == dict.fromkeys(("class", "instance", "function", "apply"), "ok")
+    assert "second, first could be the input weight" in rows[4].reason
+    assert rows[7].reason.endswith("function(x, (hidden,), weight, bias, eps)")
+    assert "with a value in place of block" in rows[8].reason
     assert "Give its class" in rows[2].reason
     assert own.weight.dtype == torch.float32 and bool((own.weight == 1).all())
 

@@ -122,7 +122,10 @@ def likely_meaning(name: str, offered: Sequence[str]) -> str | None:
 
 
 def likely_call(
-    parameters: Sequence[Parameter], offered: Sequence[str], rest: Sequence[str]
+    parameters: Sequence[Parameter],
+    offered: Sequence[str],
+    rest: Sequence[str],
+    tuples: Sequence[str] = (),
 ) -> Call:
     """A parameter that is needed and has no likely meaning gets the next of `rest` that is free."""
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -138,7 +141,10 @@ def likely_call(
     for at, each in enumerate(named):
         if each.name not in meanings and each.default is not each.empty:
             continue
-        value = Name(meanings.get(each.name) or next(free, each.name))
+        name = Name(meanings.get(each.name) or next(free, each.name))
+        value = (name,) if each.name in tuples and name.text == "hidden" else name
+        if each.kind is each.POSITIONAL_ONLY:
+            args += [skipped.default for skipped in named[len(args) : at]]
         if at == len(args) and each.kind is not each.KEYWORD_ONLY:
             args.append(value)
         else:

@@ -5,6 +5,8 @@ import re
 from inspect import Parameter
 from typing import Any
 
+_AUTOGRAD = "torch.autograd.function"
+
 
 def parameters_of(function: Any) -> list[Parameter] | None:
     if (schema := schema_of(function)) is not None:
@@ -16,11 +18,25 @@ def parameters_of(function: Any) -> list[Parameter] | None:
             )
             for each in schema.arguments
         ]
+    if (owner := autograd_class(function)) is not None:
+        # `apply` takes no keywords, and adds `ctx` unless the class has its own `setup_context`.
+        has_ctx = owner.setup_context.__module__ == _AUTOGRAD
+        return [
+            each.replace(kind=each.POSITIONAL_ONLY) if each.kind < each.VAR_POSITIONAL else each
+            for each in list(inspect.signature(owner.forward).parameters.values())[has_ctx:]
+        ]
     try:
         # A torch.nn.Module hides its signature behind *args and **kwargs.
         return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
     except (TypeError, ValueError):
         return _from_pybind(function)
+
+
+def autograd_class(function: Any) -> Any:
+    """For a subclass of torch.autograd.Function, or its `apply`."""
+    is_apply = inspect.ismethod(function) and function.__name__ == "apply"
+    owner = function.__self__ if is_apply else function
+    return owner if type(owner).__module__ == _AUTOGRAD and isinstance(owner, type) else None
 
 
 def schema_of(function: Any) -> Any:

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from xbench.backends.base import Job
 from xbench.backends.binding import DoesNotFit, called_kernel, kernel_of
 from xbench.backends.calls import Call, likely_call, likely_meaning, names_on_offer
-from xbench.backends.signatures import parameters_of, schema_of
+from xbench.backends.signatures import autograd_class, parameters_of, schema_of
 from xbench.backends.user.model import model_kernel
 from xbench.backends.user.module import module_kernel
 from xbench.errors import Unsupported
@@ -23,6 +23,8 @@ from xbench.ops.problems.kernelbench import ModelOp
 
 def adapted(target: Function, call: Call | None, job: Job, typed: str | None) -> Kernel:
     """`typed` is how the user named it, without any call. It is None for a Python object."""
+    if (owner := autograd_class(target)) is not None:
+        target = owner.apply
     is_class = isinstance(target, type) and issubclass(target, nn.Module)
     if is_class and isinstance(job.op, ModelOp):
         return model_kernel(job, target)  # type: ignore[arg-type]
@@ -42,15 +44,25 @@ def _by_its_signature(target: Function, job: Job, typed: str | None) -> Kernel:
         if isinstance(target, nn.Module):
             return _probed(module_kernel(target, None, job), job)
         offered = names_on_offer(job)
-        numbers = [name for name, value in job.case.params.items() if type(value) is float]
-        order = job.op_case.signature.arguments or [*job.op_case.inputs, *numbers]
         parameters = parameters_of(target) or [Parameter("args", Parameter.VAR_POSITIONAL)]
-        call = likely_call(parameters, offered, order)
+        # `e` or `arg2` may be eps, and `block` is not.
+        numbers = [
+            name
+            for name, value in job.case.params.items()
+            if type(value) is float
+            and any(each.name.lower().startswith((name[0], "arg")) for each in parameters)
+        ]
+        order = job.op_case.signature.arguments or [*job.op_case.inputs, *numbers]
+        # PyTorch's functions take this one as a tuple only. Its modules also take a number.
+        call = likely_call(parameters, offered, order, tuples=["normalized_shape"])
         names = ", ".join(dict.fromkeys(name for name in call.names if name in offered))
         how = f"'{typed}{call}'" if typed else f"lambda {names}: function{call}"
         on_offer = "" if "offers only" in str(error) else f" On offer are {', '.join(offered)}."
         helps = all(name in call.names for name in job.op_case.inputs)
         advice = f"{on_offer} Say how to call it, such as {how}" if helps else on_offer
+        if helps and (own := [name for name in call.names if name not in offered]):
+            flag = f"--set {own[0]}=VALUE" if typed else f"variants={{{own[0]!r}: [VALUE]}}"
+            advice += f", with a value in place of {' and '.join(own)}. Or add {flag}."
         raise Unsupported(f"{error}{advice}") from None
     schema = schema_of(target)
     return _probed(kernel, job) if schema is not None and schema.is_mutable else kernel

@@ -15,6 +15,8 @@ from xbench.errors import Unsupported
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.interface import Tensors
 
+_FIRST_VALUES = {"weight": 1, "bias": 0}
+
 
 def module_kernel(given: type[nn.Module] | nn.Module, call: Call | None, job: Job) -> Kernel:
     """`call` is that of a class's constructor, or else of an instance."""
@@ -69,18 +71,34 @@ def _weights(module: nn.Module, job: Job, taken: list[str]) -> dict[str, Tensor]
         if name := name or likely_meaning(path.rpartition(".")[2], free):
             found[name] = own.pop(path)
             free.remove(name)
-    for name in (name for name in free if inputs[name].shared):
-        fitting = (
-            k
-            for k, v in own.items()
-            if isinstance(v, nn.Parameter) and v.shape == inputs[name].shape
-        )
-        if (first := next(fitting, None)) is not None:
-            found[name] = own.pop(first)
+    found |= _by_shape(own, {name: inputs[name].shape for name in free if inputs[name].shared})
     for name, weight in found.items():
         if weight.squeeze().shape != tuple(size for size in inputs[name].shape if size != 1):
             raise Unsupported(
                 f"Its {name} has shape {list(weight.shape)}, and this case's has "
                 f"{list(inputs[name].shape)}. Give its class, so that it is made for each case."
             )
+    return found
+
+
+def _by_shape(own: dict[str, Tensor], shapes: dict[str, tuple[int, ...]]) -> dict[str, Tensor]:
+    """Their order is no evidence, and a bad guess would call a correct module wrong."""
+    found = {}
+
+    def fitting(name: str) -> list[str]:
+        return [
+            k for k, v in own.items() if isinstance(v, nn.Parameter) and v.shape == shapes[name]
+        ]
+
+    for name in (name for name in shapes if name in _FIRST_VALUES):
+        if len(paths := [k for k in fitting(name) if (own[k] == _FIRST_VALUES[name]).all()]) == 1:
+            found[name] = own.pop(paths[0])
+    for name in [name for name in shapes if name not in found]:
+        if len(paths := fitting(name)) > 1:
+            raise Unsupported(
+                f"Any of its parameters {', '.join(paths)} could be the input {name}. "
+                f"Name that one {name}."
+            )
+        if paths:
+            found[name] = own.pop(paths[0])
     return found
