@@ -71,3 +71,8 @@ def test_compare_refuses_bad_arguments():
         xbench.compare("rmsnorm", ["torch"], shape=(2.5, 8))
     with pytest.raises(ValueError, match="is not a backend"):
         xbench.compare("rmsnorm", [3])
+    for nothing in ([], (), {}, ""):
+        with pytest.raises(ValueError, match="backends is empty"):
+            xbench.check("rmsnorm", nothing)
+    with pytest.raises(ValueError, match=r"write torch\.nn:RMSNorm\(hidden\)"):
+        xbench.compare("rmsnorm", ["torch.nn.RMSNorm(hidden)"])

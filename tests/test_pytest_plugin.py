@@ -30,6 +30,10 @@ def test_closure(xbenchmark, factor):
 def test_wrong(xbenchmark):
     xbenchmark.compare("rmsnorm", ["torch", no_weight], **QUICK)
 
+def test_variable(xbenchmark, monkeypatch):
+    monkeypatch.setenv("MINE", "1")
+    xbenchmark.compare("rmsnorm", [no_weight], **QUICK)
+
 def test_crash(xbenchmark):
     xbenchmark.compare("rmsnorm", [lambda x, weight: os.abort()], **QUICK)
 
@@ -42,6 +46,30 @@ def test_never_runs(xbenchmark):
 def test_own_op(xbenchmark):
     op = xbench.op(lambda x: x.exp(), lambda n=8: [torch.rand(n)], name="exp")
     assert xbenchmark.compare(op, [lambda x: x.expm1() + 1], iters=1, device="cpu").ok
+"""
+IN_A_PROJECT = """
+import os, torch
+from pkg.api import through_operator
+
+QUICK = dict(shape=(4, 64), device="cpu", threads=1, warmup=0, iters=1, cache="hot")
+
+@torch.library.custom_op("here::norm", mutates_args=())
+def operator(x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
+    return torch.rms_norm(x, [64], weight, eps)
+
+def test_right(xbenchmark, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    def local(x, weight, eps):
+        return torch.ops.pkg.norm(x, weight, eps)
+    compiled = torch.compile(through_operator, backend="eager")
+    kernels = [through_operator, operator, torch.ops.pkg.norm, local, compiled]
+    xbenchmark.compare("rmsnorm", kernels, **QUICK)
+"""
+PACKAGE = """
+import torch
+library = torch.library.Library("pkg", "DEF")
+library.define("norm(Tensor x, Tensor weight, float eps) -> Tensor")
+library.impl("norm", lambda x, w, eps: torch.rms_norm(x, [64], w, eps), "CompositeImplicitAutograd")
 """
 QUICK = {"shape": (4, 64), "device": "cpu", "threads": 1}
 
@@ -65,19 +93,33 @@ def test_each_failure_is_its_own_tests_and_all_write_one_report(tmp_path):
         "closure[1.0]",
         "own_op",
     }, done.stdout
-    assert len(lines) == 8
+    assert len(lines) == 9
     for text in (
         "SIGABRT",
         "did not finish in 2 s",
         "ran on no case",
         "pytest 'test_mine.py::test_closure[2]'",
+        "pytest test_mine.py::test_variable",
     ):
         assert text in done.stdout
     repeat = next(line for line in done.stdout.splitlines() if "xbench compare" in line)
     words = shlex.split(repeat.partition("xbench ")[2])
     assert command.xbench(*words, "--iters", 1, cwd=tmp_path).returncode == 1
     report = xbench.load(tmp_path / "run.json")
-    assert (len(report.runs), len(report.results), report.ok) == (8, 10, False)
+    assert (len(report.runs), len(report.results), report.ok) == (9, 11, False)
+    assert "test_mine.py::test_wrong" in {run.settings["test"] for run in report.runs.values()}
+
+
+def test_the_worker_imports_as_pytest_does_and_takes_operators(tmp_path):
+    (tmp_path / "src/pkg").mkdir(parents=True)
+    (tmp_path / "src/pkg/__init__.py").write_text(PACKAGE)
+    (tmp_path / "src/pkg/api.py").write_text(
+        "import torch\ndef through_operator(x, weight, eps):\n"
+        "    return torch.ops.pkg.norm(x, weight, eps)"
+    )
+    (tmp_path / "test_mine.py").write_text(IN_A_PROJECT)
+    done = run_pytest("-o", "pythonpath=src", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
 
 
 def test_the_example_shares_its_workers(tmp_path):
@@ -106,6 +148,8 @@ def test_check_in_python_and_its_message(tmp_path):
         match=r"(?s)positive_only: wrong on .*xbench check softmax .*py:positive_only",
     ):
         report.assert_ok()
+    with pytest.raises(AssertionError, match="check times nothing"):
+        report.assert_ok("5%")
     row = report.rows()[0]
     assert (row["num_tokens"], row["hidden"], row["elements"]) == (4, 64, 256)
     assert 0 < row["error_share"] <= 1

@@ -89,7 +89,7 @@ def op(
 
 def compare(
     op: OpLike | None = None,
-    backends: Backends = (),
+    backends: Backends | None = None,
     shape: Shapes = (),
     dtype: object = (),
     *,
@@ -107,7 +107,7 @@ def compare(
 
 def check(
     op: OpLike | None = None,
-    backends: Backends = (),
+    backends: Backends | None = None,
     shape: Shapes = (),
     dtype: object = (),
     *,

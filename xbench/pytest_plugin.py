@@ -5,7 +5,9 @@ pytest loads this in every run where xbench is installed, so it imports little u
 
 from __future__ import annotations
 
+import os
 import shlex
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +23,14 @@ _REPORTS = pytest.StashKey[list[str]]()
 """As JSON, in which xdist can pass them on."""
 
 
+def _variables() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+
+
+# What a shell has too, as pytest imports this before any conftest.py.
+_FIRST_VARIABLES, _FIRST_PATH = _variables(), set(sys.path)
+
+
 class XBenchmark:
     """`xbench.compare` and `xbench.check`, in a worker. Each fails the test unless all is right."""
 
@@ -30,7 +40,7 @@ class XBenchmark:
     def compare(
         self,
         op: OpLike | None = None,
-        backends: Backends = (),
+        backends: Backends | None = None,
         shape: Shapes = (),
         dtype: object = (),
         *,
@@ -43,7 +53,7 @@ class XBenchmark:
     def check(
         self,
         op: OpLike | None = None,
-        backends: Backends = (),
+        backends: Backends | None = None,
         shape: Shapes = (),
         dtype: object = (),
         **keywords: Any,
@@ -54,7 +64,7 @@ class XBenchmark:
     def _run(
         self,
         op: OpLike | None,
-        backends: Backends,
+        backends: Backends | None,
         shape: Shapes,
         dtype: object,
         keywords: dict[str, Any],
@@ -63,7 +73,8 @@ class XBenchmark:
         import filelock
 
         from xbench.api import displayable
-        from xbench.python_request import run_request
+        from xbench.python_request import InTest, run_request
+        from xbench.schema.result import Reproducer
         from xbench.toolchain.cache import cache_dir
 
         folder = self._request.getfixturevalue("tmp_path_factory").mktemp("xbench")
@@ -72,12 +83,26 @@ class XBenchmark:
         # A test that names no device may get any machine's first, or the CPU.
         index = str(keywords.get("device")).partition(":")[2] or "0"
         with filelock.FileLock(cache_dir() / f"device-{index}.lock"):
-            worker = self._worker, folder
+            test = InTest(self._worker, folder, getattr(self._request.node, "module", None))
             report = run_request(
-                op, backends, shape, dtype, variants, config, keywords, timed, worker
+                op, backends, shape, dtype, variants, config, keywords, timed, test
             )
 
+        for run in report.runs.values():
+            run.settings["test"] = self._request.node.nodeid
+        if not self._is_as_in_a_shell():
+            for row in report.results:
+                if (reproducer := Reproducer.of(row)) is not None:
+                    reproducer.model_copy(update={"command": None}).attach(row)
         return displayable(report)
+
+    def _is_as_in_a_shell(self) -> bool:
+        """Whether a command typed in pytest's place has this folder, environment and path."""
+        config = self._request.config
+        folder = config.invocation_params.dir
+        added = {*map(Path, set(sys.path) - _FIRST_PATH), *config.getini("pythonpath")}
+        same_imports = added <= {folder, self._request.path.parent}
+        return same_imports and Path.cwd() == folder and _variables() == _FIRST_VARIABLES
 
     def _judged(self, report: Report, fail_slower: float | str | None) -> Report:
         __tracebackhide__ = True
@@ -85,7 +110,9 @@ class XBenchmark:
         try:
             report.assert_ok(fail_slower)
         except AssertionError as error:
-            test = shlex.quote(self._request.node.nodeid)
+            node, folder = self._request.node, self._request.config.invocation_params.dir
+            name = node.nodeid.partition("::")[2]
+            test = shlex.quote(f"{os.path.relpath(node.path, folder)}::{name}")
             again = "" if "To repeat it" in str(error) else f"\n  To repeat it:\n    pytest {test}"
             raise AssertionError(f"{error}{again}") from None
         return report

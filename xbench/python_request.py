@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from xbench import pickling, snapshot
 from xbench.backends.base import Backend
@@ -15,7 +17,7 @@ from xbench.backends.registry import backend_of, find_backend
 from xbench.backends.user.function import CallableBackend
 from xbench.cases.selection import Selection, select, select_hard
 from xbench.cases.sweep import Shape, parse_named_sizes, parse_shapes, sizes_of
-from xbench.errors import Failed, OpError, UsageError
+from xbench.errors import Failed, OpError, UsageError, warn
 from xbench.ops.interface import Function, Operation
 from xbench.ops.registry import find_op, is_object, prefer_installed, register
 from xbench.ops.rowwise.op import Op
@@ -31,6 +33,7 @@ from xbench.runner.user_files import bundle_of
 from xbench.schema import report
 from xbench.schema.case import Param, as_list
 from xbench.schema.config import ProgramConfig
+from xbench.user_code import packages_in
 from xbench.worker.scratch import scratch_folders
 
 BackendLike = str | Function | Backend
@@ -45,25 +48,35 @@ _NEWER = (
 _SETTINGS = Settings.model_fields.keys() - {"timed", *_NEWER}
 
 
+class InTest(NamedTuple):
+    """What the fixture adds, so that Python objects are sent to a worker too."""
+
+    worker: KeptWorker
+    folder: Path
+    module: ModuleType | None
+
+    def save(self, value: object, what: str, name: str) -> str:
+        return str(pickling.save(value, what, self.folder / name, self.module))
+
+
 def run_request(
     op: OpLike | None,
-    backends: Backends,
+    backends: Backends | None,
     shape: Shapes,
     dtype: object,
     variants: Mapping[str, Sequence[Param]] | None,
     config: str | os.PathLike[str] | None,
     params: dict[str, Any],
     timed: bool = True,
-    worker: tuple[KeptWorker, Path] | None = None,
+    test: InTest | None = None,
 ) -> report.Report:
-    """With a `worker` and a folder for their files, Python objects are sent there too."""
     folder = Selection(op=os.fspath(op)).folder if isinstance(op, str | os.PathLike) else None
     found = None if folder or op is None else op_of(op)
     new = {
         k: params.pop(k) for k in _NEWER if k in params and not (found and k in found.defaults())
     }
-    if found and worker and is_object(found.name):
-        register(found, str(pickling.save(found, f"the op {found.name}", worker[1] / "op")))
+    if found and test and is_object(found.name):
+        register(found, test.save(found, f"the op {found.name}", "op"))
     selection = Selection(
         op=found.name if found else f"{folder}/" if folder else None,
         sizes=_sizes(new.get("size") or {}),
@@ -87,14 +100,23 @@ def run_request(
         raise UsageError(f"{only_for_check.pop()} is for xbench.check.")
     cases, op_files = (select if timed else select_hard)(selection)
     tables = load_config(None if config is None else Path(config))
-    entries, objects = _entries(backends, variants or {}, tables.backends)
+    entries, objects = _entries(
+        () if backends is None else backends, variants or {}, tables.backends
+    )
+    if backends is not None and not entries:
+        # A search that finds no kernel must not pass. `compare` was released as running them all.
+        if test or not timed:
+            raise UsageError("backends is empty: name some, or leave it out for all.")
+        warn("backends is empty, so all the built-in ones run.")
     named = [_by_its_file(entry, objects.get(entry.label)) for entry in entries]
-    if worker is not None:
-        entries = [_sent(e, objects, worker[1] / f"kernel{at}") for at, e in enumerate(named)]
+    if test is not None:
+        entries = [_sent(e, objects, test, f"kernel{at}") for at, e in enumerate(named)]
         objects = {}
     plan = planning.make_plan(
         cases, entries, settings, op_files, tables.backends, fuzzing, selection
     )
+    if test is not None and not (new.get("hosts") or new.get("ray")):
+        plan = plan.model_copy(update={"import_path": list(map(str, sys.path))})
 
     output, resume, hosts, ray = map(new.get, ("output", "resume", "hosts", "ray"))
     in_this_process = bool(objects) or bool(found and is_object(found.name))
@@ -109,21 +131,26 @@ def run_request(
     runner = Runner(plan, placement, Path(output) if output else None, bool(resume))
     run_here = functools.partial(_run_in_this_process, objects) if in_this_process else supervise
     runner.repeated_as = plan.model_copy(update={"entries": named or plan.entries})
-    return runner.run(run_here=worker[0].run if worker else run_here)
+    return runner.run(run_here=test.worker.run if test else run_here)
 
 
 def _by_its_file(entry: Entry, backend: Backend | None) -> Entry:
     """A function that is a global of a file can be named as on the command line."""
     home = pickling.home_of(backend.target) if isinstance(backend, CallableBackend) else None
-    return entry.model_copy(update={"spec": ":".join(home)}) if home else entry
+    if home is None:
+        return entry
+    # A command finds a file from any folder, so it names the module only where that runs more code.
+    inits = (each / "__init__.py" for each in packages_in(home.module, Path(home.file)))
+    module = home.module if any(each.is_file() and each.stat().st_size for each in inits) else None
+    return entry.model_copy(update={"spec": f"{home.file}:{home.name}", "module": module})
 
 
-def _sent(entry: Entry, objects: Mapping[str, Backend], stem: Path) -> Entry:
+def _sent(entry: Entry, objects: Mapping[str, Backend], test: InTest, name: str) -> Entry:
     if not entry.spec.startswith("<"):
         return entry
     if not isinstance(backend := objects[entry.label], CallableBackend):
         raise UsageError(f"{entry.label} is a Backend object: install it as a plugin, and name it.")
-    return entry.model_copy(update={"spec": str(pickling.save(backend.target, entry.label, stem))})
+    return entry.model_copy(update={"spec": test.save(backend.target, entry.label, name)})
 
 
 def _run_in_this_process(objects: Mapping[str, Backend], plan: Plan, listener: Listener) -> None:

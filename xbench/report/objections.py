@@ -31,7 +31,10 @@ def objections(report: Report, fail_slower: float | None = None) -> list[str]:
         found.append("There are no results.")
     if not all(run.complete for run in report.runs.values()):
         found.append("The run was interrupted, so some rows are missing.")
-    if fail_slower is not None:
+    untimed = [run.settings.get("timed") is False for run in report.runs.values()]
+    if fail_slower is not None and untimed and all(untimed):
+        found.append("fail_slower cannot pass: check times nothing. Use compare.")
+    elif fail_slower is not None:
         found += slower_rows(report, fail_slower)
         found += [f"fail_slower cannot pass: {why}" for why in not_judged(report, named)]
     return found

@@ -4,6 +4,7 @@ import faulthandler
 import json
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -63,6 +64,7 @@ def run_worker(
 
     (server := ForkServer()).fork_now(closing=events)
     while True:
+        sys.path[:] = plan.import_path or sys.path
         # Folders of its own, so that no Plan finds what an earlier one has left.
         own = [Path(tempfile.mkdtemp(dir=each)) for each in scratch]
         with snapshot.using(files, own[-1] / "snapshot"):

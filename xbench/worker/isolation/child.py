@@ -3,6 +3,7 @@
 import faulthandler
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -45,6 +46,7 @@ class Start(NamedTuple):
     op_files: list[str]
     scratch: list[Path]
     files: dict[str, bytes]
+    import_path: list[str]
 
 
 class CheckerKey(NamedTuple):
@@ -75,6 +77,7 @@ def serve_row(connection: Connection, memory: SharedMemory) -> None:
     row = _Row()
     channel = row.channel = Channel(connection, memory, row)
     start: Start = channel.receive()
+    sys.path[:] = start.import_path or sys.path
     with snapshot.using(start.files, start.scratch[-1] / "snapshot"), measuring(start.settings):
         row.begin(start)
         channel.serve()

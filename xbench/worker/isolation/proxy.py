@@ -50,11 +50,10 @@ class RowProcess:
             pid, connection, output = self._server.start()
             self._live = pid, Channel(connection, self._server.memory, self), output
             context, files = self._context, snapshot.current.contents if snapshot.current else {}
+            ops, path = self._plan.op_files, self._plan.import_path
             with suppress(EOFError):
                 self._live[1].send(
-                    Start(
-                        self._entry, context.settings, self._plan.op_files, context.scratch, files
-                    )
+                    Start(self._entry, context.settings, ops, context.scratch, files, path)
                 )
 
     def open(self) -> tuple[str, str | None, dict[str, str], set[str]]:
