@@ -17,6 +17,8 @@ from tests.support.command import ROOT, environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
+# With xdist every core has a process already, and more threads would only wait for each other.
+VARIABLES = {"OMP_NUM_THREADS": "1", "PYTHONUTF8": "1", "COLUMNS": "100", "NO_COLOR": "1"}
 # What is the same on every machine: no time, speedup, rank or device.
 KEY_LINES = [
     r"^\W*(norm\.cpp|torch) .* (ok|wrong|failed|timeout|unsupported|unavailable)$",
@@ -67,7 +69,7 @@ class Terminal:
         process = subprocess.Popen(
             [sys.executable, "-m", *words],
             cwd=self.folder,
-            env=environment(PYTHONUTF8="1", COLUMNS="100", NO_COLOR="1", PYTEST_ADDOPTS=""),
+            env=environment(**VARIABLES),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
