@@ -60,12 +60,25 @@ def rounding_error(values: Tensor, dtype: str) -> Tensor:
 
 
 def sum_error(width: int) -> float:
-    """The relative error allowed to a float32 sum of `width` terms, in any order.
+    """The relative error allowed to a float32 sum of `width` varied terms, in any order.
 
     Pairwise sums need only the constant. A running sum's error grows as √width, and linearly
     once its terms are near one ulp of the sum, as in PyTorch's softmax along an outer axis.
     """
     return EPS32 * (8 + 2 * math.sqrt(width) + width / 24)
+
+
+def row_sum_error(rows: Tensor) -> Tensor:
+    """As `sum_error`, for each row, whose values may repeat.
+
+    Equal terms are all rounded the same way, so a running sum's errors add up rather than cancel.
+    Half an ulp of each partial sum comes to at most 3/16 of an epsilon for each term. That is
+    allowed in full where a third of a row's elements equal the one before, and not under 7%.
+    """
+    width = rows.shape[-1]
+    repeats = (rows[..., 1:] == rows[..., :-1]).sum(-1, keepdim=True).to(rows.dtype)
+    worst = (3 * repeats).clamp_max_(width) * (3 / 16)
+    return sum_error(width) + EPS32 * (worst - width / 24).clamp_min_(0)
 
 
 def integer_bound(value: Tensor, dtype: str, width: int) -> Expected:

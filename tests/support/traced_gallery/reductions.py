@@ -146,3 +146,23 @@ def atomic_adds_in_float32(x, target):
 def strided_lanes(x, target):
     lanes = F.pad(squared_errors(x, target), (0, -len(x) % 32)).view(-1, 32)
     return running_sum(running_sum(lanes)) * (1 / len(x))
+
+
+def long_rows(rows=13, width=2048, dtype=torch.float16):
+    return {"x": normal(rows, width, dtype=dtype)}
+
+
+@users_op(long_rows)
+def sum_of_squares(x):
+    return x.float().square().sum(-1)
+
+
+@sum_of_squares.sound()
+def one_running_sum(x):
+    sums = x.float().square().cpu().numpy().cumsum(-1, dtype="float32")
+    return torch.from_numpy(sums[:, -1].copy()).to(x.device)
+
+
+@sum_of_squares.wrong("towards zero|elements are wrong")
+def misses_the_last_square(x):
+    return x[:, :-1].float().square().sum(-1)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from pydantic import Field
 
 from xbench.dtypes import FACTS
-from xbench.ops.bound import EPS32, Expected, half_ulp, rounding_error, sum_error
+from xbench.ops.bound import EPS32, Expected, half_ulp, rounding_error, row_sum_error
 from xbench.ops.builtin.quantise import expect_quantised, quantise
 from xbench.ops.interface import Function, Operand, Parameters, Tensors
 from xbench.ops.rowwise.op import Op, Rows
@@ -79,7 +79,7 @@ class Norm(Op):
         rounding = size * unit + gain * FACTS[dtype].smallest_step
         shifts = [rounding_error(normal, dtype) * weight]
         # How far float32 may put the row's rstd, relatively, and its mean, in standard deviations.
-        rstd_off: Tensor | float = sum_error(h.shape[-1]) / 2
+        rstd_off = row_sum_error(h) / 2
         mean_off: Tensor | float = 0.0
         if self.centred:
             offset = mean.abs() * rstd

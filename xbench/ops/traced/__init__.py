@@ -1,1 +1,1 @@
-"""An op from any PyTorch reference: docs/any-op.md, and for its bound docs/checking.md."""
+"""An op from any PyTorch reference: docs/operations.md, and for its bound docs/checking.md."""

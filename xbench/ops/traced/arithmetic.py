@@ -389,6 +389,8 @@ class Arithmetic(TorchDispatchMode):
         sums_in = dtype if kind in steps.SCATTERED_SUMS else self._sums_in
         error = noise.sum_error(kind, root, wide, terms).mul_(unit(sums_in))
         if kind not in steps.PRODUCTS:
+            if not varies and any(each.history.from_narrow for each in step.floats):
+                error.add_(noise.drift_error(wide, length), alpha=unit(sums_in))
             return error
 
         factors = [each.history for each in step.floats]

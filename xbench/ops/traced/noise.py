@@ -16,6 +16,9 @@ FUNCTION_UNITS = 4
 _UNKNOWN_UNITS = 8
 # A matrix unit truncates after every few terms, so its error grows in step with the sum's length.
 _TERMS_PER_TRUNCATION = 24
+# Squares of 16-bit values have low bits that round down more often than up, so a running sum of
+# them drifts. No sound kernel adds more terms than the second number in one running sum.
+_TERMS_PER_DRIFT, _LONGEST_RUN = 48, 1 << 14
 # Hopper's fp8 units keep about 14 bits of each partial sum.
 FP8_SUM_UNIT = 2.0**-12
 
@@ -118,6 +121,11 @@ def sum_error(kind: str, root_squares: Tensor, y: Tensor, terms: Tensor | float)
     error = y.abs().add_(root_squares).mul_(terms**0.5 / 2)
     # Libraries may convolve by FFT or Winograd's method.
     return error.add_(unknown_error(y)) if kind == "convolution" else error
+
+
+def drift_error(y: Tensor, terms: float) -> Tensor:
+    """What terms that were made from narrow values add to `sum_error`."""
+    return y.abs().mul_(min(terms, _LONGEST_RUN) / _TERMS_PER_DRIFT)
 
 
 def matrix_unit_error(y: Tensor, terms: float) -> Tensor:
