@@ -179,7 +179,7 @@ def test_the_page_and_the_terminal_give_the_same_verdicts(visit):
         rankings = [ranking for group in ranks.groups for ranking in group.rankings]
         assert page.execute_script(script, _data(grid)) == [
             summary.lead(ranks),
-            [s.name for r in rankings for s in dict.fromkeys([*r.tied, *r.behind])],
+            [s.name for r in rankings for s in r.behind],
             [ranks.is_best(s, key) for key in grid.cases for s in grid.series if key in s.results],
         ], seed
 
@@ -206,6 +206,18 @@ def test_no_two_series_look_alike_and_a_row_above_the_ceiling_is_marked(visit):
     assert [curve["marker"]["symbol"][0].endswith("open") for curve in curves[:2]] == [True, False]
     assert [cell[0] for cell in column(page, "time (µs)")[:2]] == ["^", "•"]
     assert texts(page, "#speedups td.heat")[0].startswith("^")
+    assert len(column(page, "backend", "speedups")) == 32
+    assert not page.find_element("name", "backend").is_displayed()
+
+
+def test_in_a_merge_each_run_keeps_its_own_baseline(visit):
+    rows = []
+    for run, sizes, time_us in (("r", (1, 2), 8), ("later", (1,), 6)):
+        for size in sizes:
+            base = timed("torch", time_us, case(size, 8), against="self", run=run)
+            rows += [base, timed("a", 2, base.case, against=base, run=run)]
+    page = visit(report(*rows))
+    assert sorted(column(page, "speedup")) == ["1.00×"] * 3 + ["3.00×", "4.00×", "4.00×"]
 
 
 # Each line of each text that is drawn, with its box.

@@ -41,9 +41,34 @@ def standings(whole):
             "a and torch are tied for fastest (too noisy to tell apart).",
         ),
         ({name: [2] for name in "abcdef"}, "a and 5 others are tied for fastest."),
-        ({"torch": [4], "a": ["wrong"]}, "No winner. Not ranked: a (wrong)."),
+        (
+            {"torch": [4], "a": ["wrong"]},
+            "No winner, as only torch can be ranked. Not ranked: a (wrong).",
+        ),
         ({"a": [4, None], "b": [None, 2]}, "No winner, as no two backends ran the same case."),
         ({"torch": [4, 4]}, ""),
+        (
+            {"torch": [10], "a": [5], "shaky": [[30, 30, 30, 30, 30, 2]]},
+            "a is fastest, 2.00× as fast as torch.",
+        ),
+        (
+            {"torch": [[29] * 5], "a": [[5.8] * 5]},
+            "a seems fastest, 5.00× as fast as torch, but that is too noisy to call.",
+        ),
+        (
+            {"torch": [10] * 4, "a": [9, 9, 50, 50], "b": [20, 20, None, None]},
+            "torch is fastest of those ranked over 4 cases, 2.12× as fast as a. "
+            "Not ranked: b (too few cases).",
+        ),
+        (
+            {"torch": [10] * 3, "a": [8, 8, 125], "b": [20, 20, None]},
+            "a is fastest over the 2 of 3 cases in common, 1.25× as fast as torch. "
+            "But over the 3 cases that both ran, torch is 2.00× as fast as a.",
+        ),
+        (
+            {"torch": [10] * 4, "cheat": [0.1, 0.1, 0.1, 2]},
+            "No winner, as only torch can be ranked. Not ranked: cheat (above the ceiling).",
+        ),
     ],
 )
 def test_the_first_sentence(times_us, said):
@@ -69,7 +94,10 @@ def test_a_backend_does_not_rise_by_failing_its_worst_cases(status):
 def test_backends_that_share_no_case_are_ranked_apart():
     whole = sweep({"torch": [4] * 4, "a": [2, 2, None, None], "b": [None, None, 8, 8]})
     assert [" ".join(row[:2]) for row in standings(whole)] == ["1 a", "2 torch", "1 torch", "2 b"]
-    assert lead(whole).count("over the 2 of 4 cases in common") == 2
+    assert re.findall(r"the 2 of 4 cases in common \(such as rmsnorm (\d)", lead(whole)) == [
+        "1",
+        "3",
+    ]
 
 
 def test_ranks_are_over_common_cases():
@@ -104,10 +132,13 @@ def test_a_row_above_the_ceiling_is_marked_everywhere_and_never_wins():
 
 
 def test_a_case_above_the_roofline_does_not_count_for_a_rank():
-    whole = sweep({"torch": [4, 4], "a": [5, 1]})
+    whole = sweep({"torch": [4] * 3, "a": [5, 5, 1]})
     whole.results[-1].warnings = [f"{ABOVE_ROOFLINE}: it is."]
-    assert lead(whole) == "torch is fastest over the 1 of 2 cases in common, 1.25× as fast as a."
-    assert standings(whole)[1][-1] == "above the ceiling in 1 of 2"
+    assert lead(whole) == (
+        "torch is fastest over the 2 of 3 cases in common, 1.25× as fast as a. "
+        "Times above the ceiling were left out for a."
+    )
+    assert standings(whole)[1][-1] == "above the ceiling in 1 of 3"
 
 
 def test_the_best_of_each_case_is_marked_so_that_a_loss_to_any_backend_shows():
@@ -124,6 +155,23 @@ def test_each_device_has_its_winner_unless_each_has_one_backend():
     assert second.startswith("On AMD Instinct MI300X: hip_native is fastest")
     chips = report(timed("torch", 2), timed("torch", 3, device="amd"))
     assert lead(chips).startswith("torch on NVIDIA H200 is fastest, 1.50×")
+
+
+def test_speedups_between_devices_are_not_each_against_its_own_baseline():
+    places = [(size, *each) for size in (1, 2) for each in (("gpu", 2), ("amd", 6))]
+    chips = [timed("torch", us, case(n, 8), against="self", device=on) for n, on, us in places]
+    assert [row[2] for row in standings(report(*chips))] == ["1.00×", "0.33×"]
+
+
+def test_a_kernel_that_is_wrong_in_one_case_wins_no_other():
+    whole = sweep({"torch": [8, 8], "k[N=1]": [2, "wrong"], "k[N=2]": [4, 4]})
+    assert {row["backend"] for row in rows(whole) if row["best"]} == {"k[N=2]"}
+    assert re.findall(r"Winner for k .*: (N=\d)", render(whole, "table")) == ["N=2", "N=2"]
+
+
+def test_a_hot_cache_against_a_cold_one_is_pointed_out():
+    whole = report(timed("a", 4), timed("b", 2, cache="hot", run="later"))
+    assert lead(whole).endswith("This mixes times with a hot cache and a cold one.")
 
 
 def test_an_unchecked_winner_says_so():
@@ -157,4 +205,4 @@ def test_the_same_kernel_twice_is_seldom_told_apart(cases):
             )
         )
 
-    assert sum("tied" not in lead(twins()) for _ in range(300)) <= 15
+    assert sum("is fastest" in lead(twins()) for _ in range(300)) <= 15

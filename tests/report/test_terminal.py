@@ -146,7 +146,15 @@ def test_a_sweep_and_its_summary():
     assert cells(text, "shape") == ["shape", "torch", "mine"]
     assert cells(text, "2×64") == ["2×64", "•10.0", "20.00", "0.50×"]
     assert cells(text, "4×64") == ["4×64", "10.0", "–"]
-    assert cells(text, "1") == ["1", "mine", "2.00×", "2 of 3", "0.50×", "2×64 bfloat16"]
+    assert cells(text, "1") == [
+        "1",
+        "mine",
+        "2.00×",
+        "2 of 3",
+        "0.50×",
+        "2×64 bfloat16",
+        "ran 3 of 4",
+    ]
     assert cells(text, "2") == ["2", "torch", "1.00×", "1 of 3", "0.12×", "3×64 bfloat16"]
     assert "NVIDIA H200, cold cache, graph replay" in text
 

@@ -157,7 +157,11 @@ def scattered(seed):
                     status = rng.choice(["unsupported"] * 8 + ["wrong", "timeout"])
                     rows.append(untimed(backend, status, "Because.", on, **where))
                     continue
-                centre, noise = rng.choice([0.5, 2, 2, 2, 2, 3]), rng.choice([0.001, 0.001, 0.1])
+                centre, noise = (
+                    rng.choice([0.5, 2, 2, 2, 2, 3, 9]),
+                    rng.choice([0.001, 0.001, 0.15]),
+                )
                 rounds = [centre * rng.gauss(1, noise) for _ in range(rng.choice([7, 12, 30]))]
+                where["cache"] = "hot" if backend == "b5" else "cold"
                 rows.append(timed(backend, rounds, on, copy_us=1, count=calls, **where))
     return report(*rows)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Each replacement is one character, so that columns stay aligned.
 _PLAIN = str.maketrans(
-    {"×": "x", "–": "-", "−": "-", "µ": "u", "μ": "u", "·": "*", "•": "+", "…": "~"}
+    {"×": "x", "–": "-", "−": "-", "µ": "u", "μ": "u", "·": "*", "•": "#", "…": "~"}
 )
 
 

@@ -15,7 +15,8 @@ def blocks(grid: Grid) -> list[Block]:
         for series in grid.series:
             if (row := series.results.get(key)) is None or (own := row.explanation) is None:
                 continue
-            found.append(Title(series.name, grid.labels.full(case) * (len(grid.cases) > 1)))
+            where = f"{grid.labels.full(case)}, " * (len(grid.cases) > 1)
+            found.append(Title(series.name, f"{where}one call under the profiler"))
             found += [table(own.steps)] if own.steps else []
             found.append(Notes(sentences(own)))
     return found

@@ -26,7 +26,15 @@ from xbench.stats.changes import DRIFT_SHARE
 from xbench.stats.intervals import CONFIDENCE
 
 _ASSETS = resources.files("xbench.report") / "assets"
-_SCRIPTS = ("elements.js", "ranking.js", "filters.js", "charts.js", "tables.js", "page.js")
+_SCRIPTS = (
+    "elements.js",
+    "ranking.js",
+    "summary.js",
+    "filters.js",
+    "charts.js",
+    "tables.js",
+    "page.js",
+)
 
 
 def render(report: Report) -> str:
@@ -70,6 +78,7 @@ def _data(grid: Grid) -> dict[str, Any]:
             "confidence": CONFIDENCE,
             "leastRatio": verdicts.LEAST_RATIO,
             "sameRatio": verdicts.SAME_RATIO,
+            "widestTie": verdicts.WIDEST_TIE,
             "drift": DRIFT_SHARE,
             "failing": FAILING,
         },
@@ -90,6 +99,7 @@ def _data(grid: Grid) -> dict[str, Any]:
             {
                 "name": series.name,
                 "backend": series.backend_and_run,
+                "plain": series.backend,
                 "short": series.shortened(series.backend_and_run),
                 "shortName": series.shortened(series.name),
                 "device": series.device or "",
@@ -133,6 +143,7 @@ def _row(result: Result) -> dict[str, Any]:
         row |= {
             "us": timing.median_us,
             "samples": samples_us(result),
+            "cache": timing.cache,
             "copyUs": timing.copy_us,
             "bytes": result.bytes,
             "flops": result.flops,

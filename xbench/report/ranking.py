@@ -6,13 +6,14 @@ assets/ranking.js does the same for the rows that the page's filters leave.
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import takewhile
 
 from xbench.report import figures
 from xbench.report.grid import Grid, Series
 from xbench.schema.result import FAILING, Result, Status
 from xbench.stats.changes import DRIFT_SHARE
 from xbench.stats.intervals import Interval
-from xbench.stats.verdicts import geometric_mean, paired_ratio, verdict_of
+from xbench.stats.verdicts import geometric_mean, is_tie, paired_ratio
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,12 @@ class Ranking:
 
     @property
     def tied(self) -> list[Series]:
-        """The first, and those that were not shown to be slower."""
-        return [series for series, ratio in self.behind.items() if verdict_of(ratio) != "faster"]
+        """The first, and those after it that are as fast."""
+        return list(takewhile(lambda series: is_tie(self.behind[series]), self.behind))
+
+    def time_over(self, series: Series, other: Series) -> Interval:
+        ratios = [time_ratio(series.results[key], other.results[key]) for key in self.cases]
+        return geometric_mean(ratios, self.weights)
 
 
 class Group:
@@ -35,14 +40,7 @@ class Group:
     def __init__(self, device: str | None, series: list[Series]) -> None:
         self.device, self.series = device, series
         self.cases = list(dict.fromkeys(key for each in series for key in each.results))
-        self.times_us = {
-            each: {
-                key: timing.median_us
-                for key, row in each.results.items()
-                if (timing := figures.trusted_timing(row))
-            }
-            for each in series
-        }
+        self.times_us = {each: trusted_times_us(each.results) for each in series}
         self.behind: dict[Series, dict[str, Interval]] = {each: {} for each in series}
         """By case, its time over the fastest one's, where it has a rival."""
         for key in self.cases:
@@ -65,12 +63,11 @@ class Group:
 
     def is_best(self, series: Series, key: str) -> bool:
         """Whether it is the fastest of that case, or tied with it."""
-        return key in self.behind[series] and verdict_of(self.behind[series][key]) != "faster"
+        return key in self.behind[series] and is_tie(self.behind[series][key])
 
     def _rankings(self) -> list[Ranking]:
         """A further ranking, over the cases that are left, for those that the first leaves out."""
-        # A backend could otherwise rise by failing in its slowest cases.
-        sound = [s for s in self.series if not failure(s)]
+        sound = [series for series in self.series if _can_be_ranked(series)]
         found: list[Ranking] = []
         left, unranked = set(self.cases), set(sound)
         while True:
@@ -92,9 +89,16 @@ class Group:
             times_us = self.times_us[series]
             return sum(w * math.log(times_us[key]) for key, w in zip(cases, weights, strict=True))
 
-        order = sorted((each for each in self.series if each in members), key=cost)
-        ratios = {s: [time_ratio(s.results[k], order[0].results[k]) for k in cases] for s in order}
-        return Ranking(cases, weights, {s: geometric_mean(ratios[s], weights) for s in order})
+        members = [each for each in self.series if each in members]
+        first, unordered = min(members, key=cost), Ranking(cases, weights, {})
+        behind = {each: unordered.time_over(each, first) for each in members}
+        order = sorted(members, key=lambda each: (each is not first, behind[each].median))
+        return Ranking(cases, weights, {each: behind[each] for each in order})
+
+    def head_to_head(self, one: Series, other: Series) -> Ranking:
+        """Over all the cases that those two ran."""
+        cases = [key for key in self.times_us[one] if key in self.times_us[other]]
+        return self._rank([one, other], cases)
 
     def _weight(self, members: list[Series], key: str) -> float:
         """A case of a captured suite counts by the time that the model spends in it."""
@@ -105,12 +109,28 @@ class Group:
 def _with_most_cases(first: Series, ran: dict[Series, set[str]]) -> tuple[list[Series], set[str]]:
     """A backend that ran few cases is left out, or those few would decide everyone's rank."""
     shared = {each: ran[each] & ran[first] for each in ran if each is not first}
-    enough = max(1, max(map(len, shared.values()), default=0) / 2)
+    enough = max(map(len, shared.values()), default=0) // 2 + 1
     members, common = [first], ran[first]
     for each in sorted(shared, key=lambda each: -len(shared[each])):
         if len(common & shared[each]) >= enough:
             members, common = [*members, each], common & shared[each]
     return members, common
+
+
+def trusted_times_us(results: dict[str, Result]) -> dict[str, float]:
+    """By case. A kernel that fails in one case of an op has none in that op."""
+    failing = {row.case.op for row in results.values() if row.status in FAILING}
+    return {
+        key: timing.median_us
+        for key, row in results.items()
+        if row.case.op not in failing and (timing := figures.trusted_timing(row))
+    }
+
+
+def _can_be_ranked(series: Series) -> bool:
+    """Otherwise it could rise by failing in its slowest cases, or by the few times that count."""
+    timed = [row for row in series.results.values() if figures.ranked_timing(row)]
+    return not failure(series) and 2 * sum(map(figures.above_ceiling, timed)) < len(timed)
 
 
 def failure(series: Series) -> Status | None:

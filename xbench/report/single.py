@@ -66,7 +66,11 @@ def _times(
     shares = [figures.share(figures.limit_share(row) if row else None) for row in ranked]
     columns[f"of {figures.limit_name(ranked)}"] = shares
     against = [short.get(name, name) for name in baselines(filter(None, ranked))]
-    speedups = [figures.speedup(result) for result in results]
+    speedups = [
+        figures.CEILING_MARK * bool(row.speedup and figures.above_ceiling(row))
+        + figures.speedup(row)
+        for row in results
+    ]
     if len(against) > 1:
         columns["speedup"] = speedups
         columns["vs"] = [row.speedup.baseline if row and row.speedup else GAP for row in ranked]

@@ -1,30 +1,55 @@
 """The sentence that names the fastest backend, and how each backend did over all of its cases."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from xbench.report import figures
 from xbench.report.blocks import GAP, Block, Notes, Table, Title, styled
-from xbench.report.grid import Grid, Series
+from xbench.report.grid import Grid, Series, baselines
 from xbench.report.ranking import Group, Ranking, Ranks, failure
 from xbench.schema.result import FAILING
-from xbench.stats.intervals import Interval
-from xbench.stats.verdicts import geometric_mean, verdict_of
+from xbench.stats.verdicts import verdict_of
 
 _MOST_TIED = 4
 
 
 def lead(ranks: Ranks) -> list[str]:
-    """A sentence for each ranking, and one for the backends whose times do not count."""
-    sentences = []
+    """For each group: a sentence for each ranking, and what could make a reader doubt it."""
+    paragraphs = []
     for group in ranks.groups:
-        where = f"On {group.device}: " if group.device else ""
-        said = [_winner(ranks.grid, group, ranking) for ranking in group.rankings]
+        said = []
+        for ranking in group.rankings:
+            said += [_winner(ranks.grid, group, ranking), *_cautions(group, ranking)]
         if not said and len(group.unranked) > 1 and not all(map(failure, group.unranked)):
-            doubted = any(map(_doubts, group.unranked))
-            said = ["No winner." if doubted else "No winner, as no two backends ran the same case."]
-        said += _not_ranked(group) if said else []
-        sentences += [where + " ".join(said)] if said else []
-    return sentences
+            said = [_no_winner(group)]
+        if said:
+            where = f"On {group.device}: " if group.device else ""
+            paragraphs.append(where + " ".join(said + _not_ranked(group)))
+    return paragraphs
+
+
+def _no_winner(group: Group) -> str:
+    plain = [series for series in group.unranked if not _doubts(series)]
+    if len(plain) == 1:
+        return f"No winner, as only {_name(group, plain[0])} can be ranked."
+    return "No winner, as no two backends ran the same case." if plain else "No winner."
+
+
+def _cautions(group: Group, ranking: Ranking) -> Iterator[str]:
+    first, *others = ranking.behind
+    for other in others if len(ranking.cases) < len(group.times_us[first]) else ():
+        pair = group.head_to_head(first, other)
+        if len(pair.cases) > len(ranking.cases) and first not in pair.tied:
+            yield (
+                f"But over the {len(pair.cases)} cases that both ran, {_name(group, other)} is "
+                f"{figures.ratio(pair.behind[first].median)} as fast as {_name(group, first)}."
+            )
+            break
+    if above := [_name(group, series) for series in ranking.behind if _doubts(series)]:
+        yield f"Times above the ceiling were left out for {figures.some(above)}."
+    timings = (series.results[key].timing for series in ranking.behind for key in ranking.cases)
+    if {"cold", "hot"} <= {timing.cache for timing in timings if timing}:
+        yield "This mixes times with a hot cache and a cold one."
 
 
 def _name(group: Group, series: Series) -> str:
@@ -41,7 +66,9 @@ def _winner(grid: Grid, group: Group, ranking: Ranking) -> str:
     names = [name(series) for series in ranking.tied]
     if len(names) > _MOST_TIED:
         names[1:] = [f"{len(names) - 1} others"]
-    who = f"{names[0]} is {fastest}"
+    slower = list(ranking.behind)[len(ranking.tied) :]
+    unsure = bool(slower) and verdict_of(ranking.behind[slower[0]]) != "faster"
+    who = f"{names[0]} {'seems' if unsure else 'is'} {fastest}"
     if names[1:]:
         who = f"{', '.join(names[:-1])} and {names[-1]} are tied for {fastest}"
         if any(verdict_of(ranking.behind[series]) == "noisy" for series in ranking.tied):
@@ -50,11 +77,14 @@ def _winner(grid: Grid, group: Group, ranking: Ranking) -> str:
         common, every = len(ranking.cases), len(group.cases)
         some = f"the {common} of {every} cases in common"
         who += f" over {figures.count(every, 'case') if common == every else some}"
-    slower = [series for series in ranking.behind if series not in ranking.tied]
+    if len(group.rankings) > 1:
+        who += f" (such as {grid.labels.full(grid.cases[ranking.cases[0]])})"
     if not slower:
         return f"{who}."
     margin = figures.ratio(ranking.behind[slower[0]].median)
-    return f"{who}, {margin} as fast as {name(slower[0])}."
+    return (
+        f"{who}, {margin} as fast as {name(slower[0])}{', but that is too noisy to call' * unsure}."
+    )
 
 
 def _not_ranked(group: Group) -> list[str]:
@@ -95,23 +125,23 @@ def blocks(ranks: Ranks) -> list[Block]:
 def _table(grid: Grid, group: Group, ranking: Ranking | None, unranked: list[Series]) -> Table:
     rows: list[dict[str, str]] = []
     if ranking:
-        against, means = _speedups(group, ranking)
+        against, means = _speedups(grid, group, ranking)
         tied = ranking.tied
-        for place, series in enumerate([*tied, *(s for s in ranking.behind if s not in tied)], 1):
+        for place, series in enumerate(ranking.behind, 1):
             unchecked = any(series.results[key].status == "unchecked" for key in ranking.cases)
             row = {
                 "rank": "1" if series in tied else str(place),
                 "backend": styled(_label(group, series), "best" if series in tied else None),
                 f"vs {against}": figures.UNCHECKED_MARK * unchecked + figures.ratio(means[series]),
             }
-            rows.append(row | _by_case(grid, group, series) | _note(series, ""))
+            rows.append(row | _by_case(grid, group, series) | _note(group, series))
     for series in unranked:
         row = {"rank": GAP, "backend": _label(group, series)}
         if status := failure(series):
             row["rank"] = styled(status, "failing")
         else:
             row |= _by_case(grid, group, series)
-        rows.append(row | _note(series, f"ran {len(group.times_us[series])} of {len(group.cases)}"))
+        rows.append(row | _note(group, series))
     words = [name for name in ("worst case", "note") if any(name in row for row in rows)]
     headers = [*dict.fromkeys(name for row in rows for name in row if name not in words), *words]
     cells = [[row.get(name, "" if name in words else GAP) for name in headers] for row in rows]
@@ -122,18 +152,13 @@ def _label(group: Group, series: Series) -> str:
     return series.shortened(_name(group, series))
 
 
-def _speedups(group: Group, ranking: Ranking) -> tuple[str, dict[Series, float]]:
-    """Against the baseline if every row has the same one, and otherwise against the first."""
-    found = {s: [s.results[key].speedup for key in ranking.cases] for s in ranking.behind}
-    against = {e.baseline if e and e.ratio > 0 else None for own in found.values() for e in own}
-    if len(against) > 1 or (baseline := against.pop()) is None or any(s.run for s in found):
-        means = {series: 1 / ratio.median for series, ratio in ranking.behind.items()}
-        return _label(group, next(iter(means))), means
-    exact = {
-        s: [Interval(e.ratio, e.ratio, e.ratio, 1) for e in own if e] for s, own in found.items()
-    }
-    short = next((s.short_backend for s in group.series if s.backend == baseline), baseline)
-    return short, {s: geometric_mean(own, ranking.weights).median for s, own in exact.items()}
+def _speedups(grid: Grid, group: Group, ranking: Ranking) -> tuple[str, dict[Series, float]]:
+    """Against the baseline if it is ranked here, once. Otherwise against the first."""
+    baseline = baselines(grid.report.results)[:1]
+    named = [series for series in ranking.behind if series.backend in baseline]
+    against = named[0] if len(named) == 1 else next(iter(ranking.behind))
+    means = {series: ranking.time_over(against, series).median for series in ranking.behind}
+    return _label(group, against), means
 
 
 def _by_case(grid: Grid, group: Group, series: Series) -> dict[str, str]:
@@ -150,9 +175,10 @@ def _by_case(grid: Grid, group: Group, series: Series) -> dict[str, str]:
     return cells
 
 
-def _note(series: Series, otherwise: str) -> dict[str, str]:
+def _note(group: Group, series: Series) -> dict[str, str]:
     if not (doubts := _doubts(series)):
-        return {"note": otherwise} if otherwise else {}
+        ran, every = len(group.times_us[series]), len(group.cases)
+        return {"note": f"ran {ran} of {every}"} if ran < every else {}
     text = ", ".join(f"{cause} in {amount}" for cause, amount in doubts.items())
     failing = failure(series)
     return {

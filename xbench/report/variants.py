@@ -6,7 +6,7 @@ from xbench.report import figures
 from xbench.report.blocks import Block, Notes
 from xbench.report.grid import Grid
 from xbench.report.labels import VARIANT
-from xbench.schema.result import Result, Timing
+from xbench.schema.result import FAILING, Result, Timing
 from xbench.stats.verdicts import speedup
 
 
@@ -16,9 +16,15 @@ def blocks(grid: Grid) -> list[Block]:
     for row in grid.report.results:
         if named := VARIANT.fullmatch(row.backend):
             groups[named[1], row.run, row.device, row.case.key][named[2]] = row
+    failing = {(r.backend, r.device, r.case.op) for r in grid.report.results if r.status in FAILING}
     lines = []
     for (kernel, *_), rows in groups.items():
-        timings = {name: t for name, row in rows.items() if (t := figures.trusted_timing(row))}
+        timings = {
+            name: timing
+            for name, row in rows.items()
+            if (timing := figures.trusted_timing(row))
+            and (row.backend, row.device, row.case.op) not in failing
+        }
         if len(rows) > 1 and timings:
             best = min(timings, key=lambda name: timings[name].median_us)
             where = f" on {grid.labels.full(rows[best].case)}" if len(grid.cases) > 1 else ""
@@ -33,7 +39,7 @@ def _margin(best: str, timings: dict[str, Timing]) -> str:
         if name != best
     }
     if not over:
-        return ", the only one that ran, was right and is not above the ceiling"
+        return ", the only one that can be ranked"
     if close := [name for name, found in over.items() if found.verdict != "faster"]:
         more = f" and {len(close) - 3} more" if len(close) > 3 else ""
         return f", but not clearly ahead of {'; '.join(close[:3])}{more}"

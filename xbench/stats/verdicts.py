@@ -10,6 +10,8 @@ from xbench.stats.rounds import PRECISION
 LEAST_RATIO = 1.01
 """Rows closer than this are not told apart, however tight the interval."""
 SAME_RATIO = LEAST_RATIO + PRECISION
+WIDEST_TIE = 1.05
+"""Rows further apart than this are not called tied, however wide the interval."""
 
 
 def paired_ratio(baseline_us: Sequence[float], row_us: Sequence[float]) -> Interval:
@@ -51,3 +53,8 @@ def verdict_of(ratios: Interval) -> Verdict:
     if ratios.high < 1 and ratios.median < 1 / LEAST_RATIO:
         return "slower"
     return "same" if ratios.low >= 1 / SAME_RATIO and ratios.high <= SAME_RATIO else "noisy"
+
+
+def is_tie(behind: Interval) -> bool:
+    """`behind` is a row's time over that of the fastest row."""
+    return verdict_of(behind) != "faster" and behind.median <= WIDEST_TIE

@@ -21,7 +21,7 @@ const GOLDEN_ANGLE = 137.508;
 // Plotly reads a subset of HTML in every label, links included.
 const literal = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 const colour = (index) =>
-  COLOURS[index] ?? `hsl(${Math.round(index * GOLDEN_ANGLE) % 360}, 60%, ${index % 2 ? 42 : 58}%)`;
+  COLOURS[index] ?? `hsl(${Math.round(index * GOLDEN_ANGLE) % 360}, 60%, ${index % 2 ? 48 : 64}%)`;
 const symbol = (index) => Object.keys(SYMBOLS)[index % Object.keys(SYMBOLS).length];
 const themed = (name) => getComputedStyle(document.body).getPropertyValue(name).trim();
 const hover = (row, baseline) => describe(row, baseline).map(literal).join("<br>");
@@ -84,7 +84,9 @@ function logAxis(text, values) {
 // The problems of a set have a case each, so they share a chart.
 function byDeviceAndOp(rows) {
   const titleOf = (row) =>
-    [!DATA.isProblemSet && row.case.op, row.series.device].filter(Boolean).join(" on ");
+    [DATA.isProblemSet ? "all problems" : row.case.op, row.series.device]
+      .filter(Boolean)
+      .join(" on ");
   return [...groupBy(rows, titleOf)];
 }
 

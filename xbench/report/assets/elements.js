@@ -22,6 +22,9 @@ function ratioText(value) {
   return `${value.toFixed(Math.min(20, Math.max(0, decimals)))}×`;
 }
 
+const words = (header, cell, className = "") => ({ header, cell, className });
+const figures = (header, cell) => words(header, cell, "figure");
+
 // A column has a `header`, a `cell` that gives a row's content, and perhaps a `className` and a
 // `decorate`. On a narrow screen each row becomes a block, whose cells show their `data-label`.
 function tableBody(columns, rows) {

@@ -3,6 +3,8 @@
 
 const CASE_KEYS = ["op", "dtype", "parameters", "shape"];
 
+const MOST_TOGGLES = 8;
+
 const choices = () => new URLSearchParams(location.hash.slice(1));
 
 function choose(name, values) {
@@ -33,7 +35,7 @@ function toggles(name, values, chosen, changed) {
     const button = element(
       "button",
       { type: "button", id: `choose-${name}-${place}`, name },
-      value,
+      DATA.series.find((one) => name === "backend" && one.backend === value)?.short ?? value,
     );
     button.setAttribute("aria-pressed", pressed);
     button.addEventListener("click", () => {
@@ -42,7 +44,15 @@ function toggles(name, values, chosen, changed) {
     });
     return button;
   });
-  return element("div", { className: "toggles" }, `${name} `, ...buttons);
+  if (values.length <= MOST_TOGGLES)
+    return element("div", { className: "toggles" }, `${name} `, ...buttons);
+  const [id, state] = [`all-of-${name}`, `${name}: ${chosen.length || "all"} of ${values.length}`];
+  return element(
+    "details",
+    { id, open: document.getElementById(id)?.open ?? false },
+    element("summary", {}, state),
+    element("div", { className: "toggles" }, ...buttons),
+  );
 }
 
 // Draws the controls, and returns what they leave. Each case filter offers only what those before
@@ -57,7 +67,7 @@ function applyFilters(bar, changed) {
     if (values.length > 1) controls.push(picker(key, values, chosen.get(key), changed));
     ops ??= new Set(cases.map((one) => one.op));
   }
-  const timed = bySeries(DATA.rows.filter((row) => row.us)).map(([series]) => series.backend);
+  const timed = bySeries(DATA.rows.filter((row) => row.us)).map(([series]) => series.plain);
   const baseline = [chosen.get("baseline"), DATA.baseline, timed[0]].find((name) =>
     timed.includes(name),
   );

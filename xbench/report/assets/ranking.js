@@ -1,11 +1,9 @@
 "use strict";
-// Which backend is fastest among the rows shown. The rules are those of ranking.py and summary.py,
-// which give their reasons; a test compares the two.
+// Which backend is fastest among the rows shown. The rules are those of ranking.py, which gives
+// their reasons; a test compares the two.
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const RULES = DATA.rules;
-const MOST_TIED = 4;
-const MOST_NAMES = 3;
 
 function medianInterval(values) {
   const sorted = [...values].sort((one, other) => one - other);
@@ -50,6 +48,8 @@ function verdictOf({ median, low, high, confidence }) {
   return low >= 1 / RULES.sameRatio && high <= RULES.sameRatio ? "same" : "noisy";
 }
 
+const isTie = (behind) => verdictOf(behind) !== "faster" && behind.median <= RULES.widestTie;
+
 // Gives each timed row its `speedup` over that backend's row of the same case: of its own run if
 // there is one, and then of its own device. A row of another run and device is no baseline.
 function compareWith(baseline, rows) {
@@ -57,7 +57,7 @@ function compareWith(baseline, rows) {
     rows.filter((row) => row.us),
     (row) => row.case,
   ).values()) {
-    const candidates = own.filter((row) => row.series.backend === baseline);
+    const candidates = own.filter((row) => row.series.plain === baseline);
     for (const row of own) {
       const nearness = (other) =>
         2 * (other.run === row.run) + (other.series.device === row.series.device);
@@ -68,42 +68,45 @@ function compareWith(baseline, rows) {
       row.ratio = row.speedup?.median;
       row.verdict = against && against !== row ? verdictOf(row.speedup) : null;
       const mark = { same: "=", noisy: "?" }[row.verdict] ?? "";
-      row.text.ratio = against && (row.aboveCeiling ? "^" : "") + mark + ratioText(row.ratio);
+      row.text.ratio =
+        against &&
+        (row.aboveCeiling || against.aboveCeiling ? "^" : "") + mark + ratioText(row.ratio);
     }
   }
 }
 
-// One series of a group. `failures` are its failing rows in the ops shown, whatever the other
-// filters hide: a filter must not give a wrong kernel a rank.
+// One series of a group. `all` are its rows in the ops shown, whatever the other filters hide: a
+// filter must not give a wrong kernel a rank.
 function contender(series, rows, all) {
-  const trusted = rows.filter((row) => row.us && !row.aboveCeiling);
+  const failed = all.filter((row) => RULES.failing.includes(row.status));
+  const failingOps = new Set(failed.map((row) => row.case.op));
+  const timed = rows.filter((row) => row.us);
+  const trusted = timed.filter((row) => !row.aboveCeiling && !failingOps.has(row.case.op));
   const failures = RULES.failing.map((status) => [
     status,
-    all.filter((row) => row.status === status).length,
+    failed.filter((row) => row.status === status).length,
   ]);
-  const doubts = [
-    ...failures,
-    ["above the ceiling", rows.filter((row) => row.aboveCeiling).length],
-  ];
+  const above = timed.filter((row) => row.aboveCeiling).length;
   return {
     series,
-    total: failures.some(([, amount]) => amount) ? all.length : rows.length,
+    total: failed.length ? all.length : rows.length,
     trusted: new Map(trusted.map((row) => [row.case, row])),
-    doubts: doubts.filter(([, amount]) => amount),
-    timed: rows.some((row) => row.us),
+    doubts: [...failures, ["above the ceiling", above]].filter(([, amount]) => amount),
+    timed: timed.length > 0,
     failure: failures.find(([, amount]) => amount)?.[0],
+    canBeRanked: !failed.length && 2 * above < timed.length,
   };
 }
 
-// Gives each contested row `behind`, its time over the fastest one's, and `best`.
-function markBest(rows) {
+// Gives each trusted row that has a rival `behind`, its time over the fastest one's, and `best`.
+function markBest(rows, contenders) {
   for (const row of rows) Object.assign(row, { behind: null, best: false });
-  const trusted = rows.filter((row) => row.us && !row.aboveCeiling);
+  const trusted = contenders.flatMap((each) => [...each.trusted.values()]);
   for (const rivals of groupBy(trusted, (row) => row.case).values()) {
     const first = rivals.reduce((one, other) => (other.us < one.us ? other : one));
     for (const row of rivals.length > 1 ? rivals : []) {
       row.behind = timeRatio(row, first);
-      row.best = verdictOf(row.behind) !== "faster";
+      row.best = isTie(row.behind);
     }
   }
 }
@@ -112,7 +115,7 @@ function withMostCases(first, ran) {
   const both = (cases, other) => cases.filter((each) => other.trusted.has(each));
   const others = [...ran.keys()].filter((each) => each !== first);
   const shared = new Map(others.map((each) => [each, both(ran.get(first), each).length]));
-  const enough = Math.max(1, most([...shared.values()]) / 2);
+  const enough = Math.floor(most([...shared.values()]) / 2) + 1;
   let [members, common] = [[first], ran.get(first)];
   for (const each of others.sort((one, other) => shared.get(other) - shared.get(one))) {
     if (both(common, each).length >= enough)
@@ -121,45 +124,39 @@ function withMostCases(first, ran) {
   return [members, common];
 }
 
-function rank(members, cases) {
+function timeOver({ cases, weights }, one, other) {
+  const ratios = cases.map((each) => timeRatio(one.trusted.get(each), other.trusted.get(each)));
+  return geometricMean(ratios, weights);
+}
+
+function rank(given, cases) {
+  const members = [...given].sort((one, other) => one.series.place - other.series.place);
   const rowsOf = (each) => cases.map((one) => each.trusted.get(one));
   const weights = rowsOf(members[0]).map(({ count: calls, case: one }) =>
     calls ? calls * least(members.map((each) => each.trusted.get(one).us)) : 1,
   );
-  const cost = new Map(
-    members.map((each) => [each, sum(rowsOf(each).map((row, n) => weights[n] * Math.log(row.us)))]),
+  const costs = members.map((each) =>
+    sum(rowsOf(each).map((row, n) => weights[n] * Math.log(row.us))),
   );
-  const order = [...members].sort(
-    (one, other) => cost.get(one) - cost.get(other) || one.series.place - other.series.place,
-  );
-  const entries = order.map((each) => {
-    const rows = rowsOf(each);
-    const behind = geometricMean(
-      rows.map((row) => timeRatio(row, order[0].trusted.get(row.case))),
-      weights,
-    );
-    return {
-      ...each,
-      behind,
-      tied: verdictOf(behind) !== "faster",
-      unchecked: rows.some((row) => row.status === "unchecked"),
-      speedup:
-        rows.every((row) => row.speedup) &&
-        geometricMean(
-          rows.map((row) => row.speedup),
-          weights,
-        ).median,
-    };
+  const first = members[costs.indexOf(least(costs))];
+  const entry = (each) => ({
+    ...each,
+    behind: timeOver({ cases, weights }, each, first),
+    unchecked: rowsOf(each).some((row) => row.status === "unchecked"),
   });
-  return {
-    cases,
-    weights,
-    entries: [...entries.filter((each) => each.tied), ...entries.filter((each) => !each.tied)],
-  };
+  const others = members.filter((each) => each !== first).map(entry);
+  const entries = [
+    entry(first),
+    ...others.sort((one, other) => one.behind.median - other.behind.median),
+  ];
+  entries.forEach(
+    (each, place) => (each.tied = !place || (entries[place - 1].tied && isTie(each.behind))),
+  );
+  return { cases, weights, entries };
 }
 
 function rankingsOf(contenders, cases) {
-  const sound = contenders.filter((each) => !each.failure);
+  const sound = contenders.filter((each) => each.canBeRanked);
   const [found, unranked] = [[], new Set(sound)];
   for (let left = cases; ;) {
     const ran = new Map(sound.map((each) => [each, left.filter((one) => each.trusted.has(one))]));
@@ -174,7 +171,9 @@ function rankingsOf(contenders, cases) {
     if (!chosen)
       return [
         found,
-        contenders.filter((each) => each.failure || (unranked.has(each) && each.timed)),
+        contenders.filter((each) =>
+          each.canBeRanked ? unranked.has(each) : each.failure || each.timed,
+        ),
       ];
     found.push(rank(...chosen));
     const used = new Set(chosen[1]);
@@ -193,52 +192,12 @@ function groupsOf(rows, ofTheOps) {
   }
   return [...byDevice].map(([device, members]) => {
     const own = members.flatMap(([, each]) => each);
-    markBest(own);
     const contenders = members.map(([series, each]) => contender(series, each, all.get(series)));
+    markBest(own, contenders);
     const cases = distinct(own.map((row) => row.case));
     const [rankings, unranked] = rankingsOf(contenders, cases);
     const name = ({ series }) => (device ? series.backend : series.name);
-    return { device, cases, rankings, unranked, name };
+    const label = ({ series }) => (device ? series.short : series.shortName);
+    return { device, cases, rankings, unranked, name, label };
   });
-}
-
-function winnerSentence(group, { cases, entries }, severalCases) {
-  const name = (each) => group.name(each) + (each.unchecked ? " (unchecked)" : "");
-  const tied = entries.filter((each) => each.tied);
-  const names =
-    tied.length > MOST_TIED ? [name(tied[0]), `${tied.length - 1} others`] : tied.map(name);
-  const fastest = group.unranked.every((each) => each.failure)
-    ? "fastest"
-    : "fastest of those ranked";
-  let who = `${names[0]} is ${fastest}`;
-  if (names.length > 1) {
-    who = `${names.slice(0, -1).join(", ")} and ${names.at(-1)} are tied for ${fastest}`;
-    if (tied.some((each) => verdictOf(each.behind) === "noisy"))
-      who += " (too noisy to tell apart)";
-  }
-  const every = group.cases.length;
-  if (severalCases) {
-    who +=
-      cases.length === every
-        ? ` over ${count(every, "case")}`
-        : ` over the ${cases.length} of ${every} cases in common`;
-  }
-  const next = entries.find((each) => !each.tied);
-  return next ? `${who}, ${ratioText(next.behind.median)} as fast as ${name(next)}.` : `${who}.`;
-}
-
-function leadOf(group, severalCases) {
-  const said = group.rankings.map((ranking) => winnerSentence(group, ranking, severalCases));
-  const some = (names) =>
-    names.length > MOST_NAMES ? `${names.length} backends, such as ${names[0]}` : names.join(", ");
-  if (!said.length && group.unranked.length > 1 && !group.unranked.every((each) => each.failure)) {
-    const doubted = group.unranked.some((each) => each.doubts.length);
-    said.push(doubted ? "No winner." : "No winner, as no two backends ran the same case.");
-  }
-  const cause = (each) => each.doubts[0]?.[0] ?? (group.rankings.length ? "too few cases" : null);
-  const parts = [...groupBy(group.unranked.filter(cause), cause)].map(
-    ([why, own]) => `${some(own.map(group.name))} (${why})`,
-  );
-  if (said.length && parts.length) said.push(`Not ranked: ${parts.join("; ")}.`);
-  return said.length ? (group.device ? `On ${group.device}: ` : "") + said.join(" ") : "";
 }

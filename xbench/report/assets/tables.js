@@ -1,73 +1,10 @@
 "use strict";
-// The tables: the summary, the speedups, the results, the gaps and what --explain found.
+// The tables: the speedups, the results, the gaps and what --explain found.
 
 // Half as fast and twice as fast are equally strong, and this ratio is the deepest in any report.
 const DEEPEST_RATIO = 4;
+const MOST_BACKEND_COLUMNS = 8;
 const EXPLAINED_ROWS = 12;
-
-const words = (header, cell, className = "") => ({ header, cell, className });
-const figures = (header, cell) => words(header, cell, "figure");
-
-function standingsTable(group, entries, unranked, baseline) {
-  const against = entries.every((each) => each.speedup);
-  const contested = (each) =>
-    each.failure ? [] : [...each.trusted.values()].filter((row) => row.behind);
-  const worst = (each) =>
-    contested(each)
-      .filter((row) => !row.best)
-      .sort((one, other) => other.behind.median - one.behind.median)[0];
-  const note = (each) => {
-    if (each.doubts.length)
-      return `${each.doubts.map((doubt) => doubt.join(" in ")).join(", ")} of ${each.total}`;
-    return each.behind ? "" : `ran ${each.trusted.size} of ${group.cases.length}`;
-  };
-  const place = (each) => (each.behind ? String(each.tied ? 1 : entries.indexOf(each) + 1) : GAP);
-  const mean = (each) =>
-    (each.unchecked ? "!" : "") + ratioText(against ? each.speedup : 1 / each.behind.median);
-  const best = (own) =>
-    own.length ? `${own.filter((row) => row.best).length} of ${own.length}` : GAP;
-  const all = [...entries, ...unranked];
-  const columns = [
-    words("rank", (each) => (each.failure ? badge(each.failure) : place(each))),
-    {
-      ...words("backend", group.name, "name"),
-      decorate: (cell, each) => cell.classList.toggle("best", !!each.tied),
-    },
-    entries.length &&
-      figures(`vs ${against ? baseline : group.name(entries[0])}`, (each) =>
-        each.behind ? mean(each) : GAP,
-      ),
-    figures("best in", (each) => best(contested(each))),
-    figures("worst", (each) => (worst(each) ? ratioText(1 / worst(each).behind.median) : GAP)),
-    words("worst case", (each) => worst(each)?.case.label ?? "", "wide"),
-    all.some(note) && words("note", note, "wide"),
-  ];
-  return table(columns.filter(Boolean), all);
-}
-
-function drawSummary(section, groups, baseline) {
-  const severalCases = distinct(groups.flatMap((group) => group.cases)).length > 1;
-  const parts = groups.flatMap((group) => {
-    const lead = leadOf(group, severalCases);
-    if (!lead) return [];
-    const { unranked } = group;
-    const tables = group.rankings.flatMap(({ cases, weights, entries }, place) => {
-      const weighted = weights.some((weight) => weight !== 1)
-        ? ", weighted by time in the model"
-        : "";
-      const hint = element(
-        "p",
-        { className: "hint" },
-        `Geometric mean over ${count(cases.length, "case")}${weighted}.`,
-      );
-      return [hint, standingsTable(group, entries, place ? [] : unranked, baseline)];
-    });
-    if (!tables.length) tables.push(standingsTable(group, [], unranked, baseline));
-    return [element("p", { className: "lead" }, lead), ...tables];
-  });
-  section.querySelector(".content").replaceChildren(...parts);
-  section.hidden = !parts.length;
-}
 
 function describe(row, baseline) {
   const rates = [
@@ -102,12 +39,15 @@ function drawSpeedups(section, rows, baseline) {
   });
   section.querySelector(".scale").replaceChildren(...scale);
   const shown = rows.filter((row) => row.us || RULES.failing.includes(row.status));
-  const columns = bySeries(shown).map(([series]) => {
-    const rowOf = ([, own]) => own.find((row) => row.series === series);
-    const text = (row) =>
-      row.us
-        ? (row.best ? "•" : "") + (row.status === "unchecked" ? "!" : "") + (row.text.ratio ?? GAP)
-        : badge(row.status);
+  const cases = [...groupBy(shown, (row) => row.case)].map(([one, own]) => [one.label, own]);
+  const backends = bySeries(shown).map(([series, own]) => [series.shortName, own]);
+  const turned = backends.length > Math.max(MOST_BACKEND_COLUMNS, cases.length);
+  const [down, across] = turned ? [backends, cases] : [cases, backends];
+  const marks = (row) => (row.best ? "•" : "") + (row.status === "unchecked" ? "!" : "");
+  const text = (row) => (row.us ? marks(row) + (row.text.ratio ?? GAP) : badge(row.status));
+  const columns = across.map(([header, ofTheColumn]) => {
+    const members = new Set(ofTheColumn);
+    const rowOf = ([, own]) => own.find((row) => members.has(row));
     const decorate = (cell, line) => {
       const row = rowOf(line);
       if (row) cell.title = describe(row, baseline).join("\n");
@@ -115,17 +55,13 @@ function drawSpeedups(section, rows, baseline) {
       cell.classList.toggle("best", !!row?.best);
     };
     return {
-      ...words(series.shortName, (line) => (rowOf(line) ? text(rowOf(line)) : GAP), "heat"),
+      ...words(header, (line) => (rowOf(line) ? text(rowOf(line)) : GAP), "heat"),
       decorate,
     };
   });
-  columns.unshift(words("case", ([one]) => one.label, "wide heading"));
-  paged(
-    section.querySelector(".content"),
-    [...groupBy(shown, (row) => row.case)],
-    "case",
-    (some) => [table(columns, some)],
-  );
+  const noun = turned ? "backend" : "case";
+  columns.unshift(words(noun, ([label]) => label, "wide heading"));
+  paged(section.querySelector(".content"), down, noun, (lines) => [table(columns, lines)]);
 }
 
 const measured = (header, key, mark = () => "") => ({
@@ -228,16 +164,12 @@ function drawGaps(section, rows) {
 function drawExplanations(section, rows) {
   const explained = rows.filter((row) => row.explanation);
   const totalUs = (row) => sum(row.explanation.steps.map(([, us]) => us));
-  // The rows of one case share a scale, so that their bars can be compared.
-  const longestUs = new Map(
-    [...groupBy(explained, (row) => row.case)].map(([one, own]) => [one, most(own.map(totalUs))]),
-  );
   const draw = (row) => {
     const { steps, headers, cells, sentences } = row.explanation;
     const parts = steps.map(([name, us], place) => {
       const part = element("span", { title: `${name}\n${row.case.label}\n${rounded(us)} µs` });
       Object.assign(part.style, {
-        width: `${(100 * us) / longestUs.get(row.case)}%`,
+        width: `${(100 * us) / totalUs(row)}%`,
         background: colour(place),
       });
       return part;
