@@ -24,8 +24,10 @@ def blocks(ranks: Ranks) -> list[Block]:
 
     if grid.checks_only:
         measured = {"error / bound": [figures.worst_error([result]) for result in results]}
-    else:
+    elif any(map(figures.ranked_timing, results)):
         measured = _times(results, best, {s.backend: s.short_backend for s in order}, remarks)
+    else:
+        measured = {}
     errors = [figures.over_torch(result) for result in results]
     if any(error is not None for error in errors):
         measured["error"] = [GAP if e is None else f"{e:.2f}×" for e in errors]

@@ -289,7 +289,7 @@ function plot(holder, { data, xaxis, yaxis, height = 340, more = {} }) {
     font: { family: "system-ui, sans-serif", color: themed("--ink") },
     paper_bgcolor: themed("--card"),
     plot_bgcolor: themed("--card"),
-    margin: { t: 8, r: 20, l: 8, b: 44 },
+    margin: { t: fixedrange ? 8 : 26, r: 20, l: 8, b: 44 },
     showlegend: false,
     dragmode: fixedrange ? false : "zoom",
     xaxis: { ...axis, ...xaxis },
