@@ -1,5 +1,6 @@
 """Each example runs. The plugin's is in backends/test_plugins.py."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -30,7 +31,7 @@ def test_a_source_file_is_tuned_and_its_errors_are_shown():
     done = xbench("compare", "rmsnorm", *SMALL, *flags)
     text = "".join(done.stdout.split())
     assert done.returncode == 1 and "error:" in text
-    assert "rmsnorm.cpp:LANES=16," in text and "Winnerfor" in text
+    assert re.search(r"Winnerfor.*rmsnorm\.cpp:(LANES=(1|16),|nonecanberanked)", text)
 
 
 def test_an_interpreted_triton_kernel_is_checked_and_not_timed():

@@ -169,6 +169,15 @@ def test_a_kernel_that_is_wrong_in_one_case_wins_no_other():
     assert re.findall(r"Winner for k .*: (N=\d)", render(whole, "table")) == ["N=2", "N=2"]
 
 
+def test_the_winner_among_variants():
+    def winner(*times_us):
+        whole = sweep({f"k[N={n}]": [time_us] for n, time_us in enumerate(times_us)})
+        return re.search("Winner for k: (.*)", render(whole, "table"))[1]
+
+    assert winner(8, 2, 4) == "N=1, 2.00× as fast as N=2."
+    assert winner(0.5, "wrong") == "none can be ranked."
+
+
 def test_a_hot_cache_against_a_cold_one_is_pointed_out():
     whole = report(timed("a", 4), timed("b", 2, cache="hot", run="later"))
     assert lead(whole).endswith("This mixes times with a hot cache and a cold one.")

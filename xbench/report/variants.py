@@ -25,11 +25,18 @@ def blocks(grid: Grid) -> list[Block]:
             if (timing := figures.trusted_timing(row))
             and (row.backend, row.device, row.case.op) not in failing
         }
-        if len(rows) > 1 and timings:
-            best = min(timings, key=lambda name: timings[name].median_us)
-            where = f" on {grid.labels.full(rows[best].case)}" if len(grid.cases) > 1 else ""
-            lines.append(f"Winner for {kernel}{where}: {best}{_margin(best, timings)}.")
+        if len(rows) > 1 and any(map(figures.ranked_timing, rows.values())):
+            case = next(iter(rows.values())).case
+            where = f" on {grid.labels.full(case)}" if len(grid.cases) > 1 else ""
+            lines.append(f"Winner for {kernel}{where}: {_winner(timings)}.")
     return [Notes(lines)] if lines else []
+
+
+def _winner(timings: dict[str, Timing]) -> str:
+    if not timings:
+        return "none can be ranked"
+    best = min(timings, key=lambda name: timings[name].median_us)
+    return best + _margin(best, timings)
 
 
 def _margin(best: str, timings: dict[str, Timing]) -> str:
