@@ -5,9 +5,11 @@ import signal
 from functools import partial
 
 import psutil
+import watchfiles
 
 from tests.support.command import QUICK
 from tests.support.live_run import started, wait_for_ends
+from xbench.cli import watch
 
 KERNEL = """import os, time, torch
 from steps import FACTOR
@@ -88,3 +90,15 @@ def test_it_follows_packages_sys_path_and_a_folder_that_was_away(tmp_path):
         assert " ok" in next_run()
         save("pkg/__init__.py", "import time; time.sleep(600)")
         assert "did not finish loading in 3 s" in next_run()
+
+
+def test_a_folder_may_go_just_before_it_is_watched(tmp_path, monkeypatch):
+    (folder := tmp_path / "lib").mkdir()
+    really_watch = watchfiles.watch
+
+    def too_late(*folders, **options):
+        shutil.rmtree(folder, ignore_errors=True)
+        return really_watch(*folders, **options)
+
+    monkeypatch.setattr(watchfiles, "watch", too_late)
+    assert next(watch._events({tmp_path, folder})) is False

@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -87,20 +87,28 @@ def _wait_for_change(before: State, state: Callable[[], State], seen: set[Path])
     made again, as by git stash, gives no more events.
     """
     folders = {Path.cwd(), *(each.parent for path in seen for each in (path, path.resolve()))}
-    events = watchfiles.watch(
-        *filter(Path.is_dir, folders),
-        watch_filter=None,
-        recursive=False,
-        step=_QUIET_MS,
-        debounce=_LONGEST_MS,
-        rust_timeout=_START_MS,
-        yield_on_timeout=True,
-    )
     stamps = None
-    for changes in events:
+    for changed in _events(folders):
         earlier, stamps = stamps, list(map(_stamp, seen))
-        if (changes or stamps != earlier or not seen) and state() != before:
+        if (changed or stamps != earlier or not seen) and state() != before:
             return
+
+
+def _events(folders: set[Path]) -> Iterator[bool]:
+    """Whether anything in the folders has changed, at least every `_START_MS`."""
+    while True:
+        # A folder can be removed after it was found, and before it is watched.
+        with suppress(FileNotFoundError):
+            events = watchfiles.watch(
+                *filter(Path.is_dir, folders),
+                watch_filter=None,
+                recursive=False,
+                step=_QUIET_MS,
+                debounce=_LONGEST_MS,
+                rust_timeout=_START_MS,
+                yield_on_timeout=True,
+            )
+            yield from map(bool, events)
 
 
 def _stamp(path: Path) -> int | None:
