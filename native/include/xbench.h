@@ -17,17 +17,28 @@ enum xbench_op {
   XBENCH_RMSNORM = 1,
   XBENCH_LAYERNORM = 2,
   XBENCH_SOFTMAX = 3,
-  XBENCH_SOFTMAX_DROPOUT = 4
+  XBENCH_SOFTMAX_DROPOUT = 4,
+  XBENCH_RMSNORM_BACKWARD = 5,
+  XBENCH_LAYERNORM_BACKWARD = 6
 };
 
 enum xbench_dtype { XBENCH_FLOAT32 = 0, XBENCH_FLOAT16 = 1, XBENCH_BFLOAT16 = 2 };
 
-enum xbench_quant { XBENCH_QUANT_NONE = 0, XBENCH_QUANT_DYNAMIC = 1, XBENCH_QUANT_SMOOTH = 2 };
+enum xbench_quant {
+  XBENCH_QUANT_NONE = 0,
+  XBENCH_QUANT_DYNAMIC = 1,
+  XBENCH_QUANT_SMOOTH = 2,
+  XBENCH_QUANT_STATIC = 3, /* scale is given, and y_scale is null */
+  XBENCH_QUANT_GROUP = 4   /* y_scale is [rows, cols / group] */
+};
+
+enum xbench_quant_dtype { XBENCH_INT8 = 0, XBENCH_FP8_E4M3 = 1, XBENCH_FP8_E4M3FNUZ = 2 };
 
 /* What xbench_launch returns. A positive value is an error code of the vendor's runtime. */
 enum xbench_status { XBENCH_OK = 0, XBENCH_UNSUPPORTED = -1 };
 
 #define XBENCH_WORKSPACE_BYTES (4 << 20)
+#define XBENCH_BACKWARD_WORKSPACE_BYTES (64 << 20)
 
 /* DLPack's DLTensor, field for field, so a pointer to one can be cast to the other. */
 typedef struct xbench_tensor {
@@ -51,7 +62,7 @@ typedef struct xbench_args {
   int32_t struct_bytes; /* the caller's sizeof(xbench_args) */
   int32_t op;           /* enum xbench_op */
   int32_t dtype;        /* enum xbench_dtype: of every tensor below that is void* */
-  int32_t quant;        /* enum xbench_quant: unless NONE, y is int8 and y_scale is set */
+  int32_t quant;        /* enum xbench_quant: unless NONE, y holds one-byte codes */
 
   /* x is [rows, cols, inner], dense and row-major, and cols is the reduced axis. inner is 1 unless
    * a softmax runs over an axis other than the last. Any of them may be 0. */
@@ -104,10 +115,32 @@ typedef struct xbench_args {
   const xbench_tensor* input_tensors;
   const xbench_tensor* output_tensors;
   const double* scalars;
+
+  /* The rest is zero unless xbench_features names the feature that a case needs. */
+  int32_t quant_dtype;     /* enum xbench_quant_dtype */
+  int32_t group;           /* columns that share a scale, with XBENCH_QUANT_GROUP */
+  int32_t float32_weights; /* 1: weight, bias and their gradients are float32, whatever dtype is */
+  float weight_offset;     /* added to weight, in float32 */
+  int64_t row_stride;      /* elements from one row of x to the next; 0 if x is dense */
+  const float* scale;      /* [1] */
+
+  /* A norm's backward also reads weight, rstd, and residual_out if there is one, or else x. */
+  const void* grad_y;
+  const void* grad_residual_out;
+  const float* mean; /* [rows] */
+  void* grad_x;
+  void* grad_weight;       /* [cols] */
+  void* grad_bias;         /* [cols] */
+  int64_t workspace_bytes; /* XBENCH_BACKWARD_WORKSPACE_BYTES for any backward */
 } xbench_args;
 
 /* Queues one launch on args->stream and returns without waiting for it; on a CPU, does the work. */
 __attribute__((visibility("default"))) int xbench_launch(const xbench_args* args);
+
+/* Optional: the features that xbench_launch knows, separated by spaces, from "backward fp8
+ * quant_static quant_group weight_offset weight_dtype row_stride". It gets no case that needs
+ * another. */
+__attribute__((visibility("default"))) const char* xbench_features(void);
 
 #ifdef __cplusplus
 }

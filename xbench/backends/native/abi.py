@@ -21,6 +21,10 @@ _TENSORS = (
     *("x", "weight", "bias", "residual", "x_scale", "mask"),
     *("y", "residual_out", "rstd", "y_scale", "scores", "probs", "keep"),
 )
+_NEWER_TENSORS = (
+    *("scale", "grad_y", "grad_residual_out", "mean"),
+    *("grad_x", "grad_weight", "grad_bias"),
+)
 
 
 _DLPACK_DEVICES = {"cpu": 1, "nvidia": 2, "amd": 10}
@@ -52,6 +56,11 @@ class Args(ctypes.Structure):
         *((f"num_{name}", c_int32) for name in ("inputs", "outputs", "params", "scalars")),
         *((f"{name}_tensors", POINTER(DLTensor)) for name in ("input", "output")),
         ("scalars", POINTER(c_double)),
+        *((name, c_int32) for name in ("quant_dtype", "group", "float32_weights")),
+        ("weight_offset", c_float),
+        ("row_stride", c_int64),
+        *((name, c_void_p) for name in _NEWER_TENSORS),
+        ("workspace_bytes", c_int64),
     )
 
 
