@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from xbench.backends.base import Backend, Context, Job
 from xbench.backends.libraries import limits
 from xbench.backends.libraries.first_call import building_in_first_call
+from xbench.backends.libraries.library import Library
 from xbench.errors import Unavailable, Unsupported
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.bound import TRUNCATES_BFLOAT16
@@ -29,7 +30,9 @@ _TRITON_MODULES = ("aiter.ops.triton.normalization.norm", "aiter.ops.triton.norm
 _WIDEST_ONE_PASS = 8192
 
 
-class Aiter(Backend):
+class Aiter(Library):
+    forms = dict.fromkeys(("rmsnorm", "layernorm"), ("residual", "dynamic int8", "smooth int8"))
+
     def device(self, context: Context) -> LiveDevice:
         device = context.devices.of(*self.vendors)
         with context.building() as progress:
@@ -75,8 +78,7 @@ class Aiter(Backend):
                 limits.refuse_wider(job, _WIDEST_ONE_PASS)
         return compiled
 
-    def kernel(self, job: Job) -> Kernel:
-        limits.refuse_forms(job, "rstd")
+    def kernel_of_form(self, job: Job) -> Kernel:
         limits.refuse_empty(job)
         entry, shape, eps = self.entry(job), job.case.shape, float(job.case.params["eps"])
         outputs = tuple(job.op_case.outputs)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from xbench.backends.base import Backend, Job
+from xbench.backends.base import Job
 from xbench.backends.libraries.first_call import building_in_first_call
-from xbench.backends.libraries.limits import refuse_empty, refuse_float32, refuse_forms
+from xbench.backends.libraries.library import Library
+from xbench.backends.libraries.limits import refuse_empty, refuse_float32
 from xbench.errors import Unsupported
 from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
@@ -16,15 +17,15 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class FlashInfer(Backend):
+class FlashInfer(Library):
+    forms = {"rmsnorm": ("residual",), "softmax": ()}
     # Our own `.view` needs dense inputs.
     _takes_views = False
 
-    def kernel(self, job: Job) -> Kernel:
-        return building_in_first_call(super().kernel(job), job, "flashinfer")
+    def kernel_of_form(self, job: Job) -> Kernel:
+        return building_in_first_call(super().kernel_of_form(job), job, "flashinfer")
 
     def function(self, job: Job) -> Function:
-        refuse_forms(job, "quant", "rstd", "axis")
         refuse_empty(job)
         width = job.fold.width
         if job.op.name == "softmax":

@@ -10,9 +10,10 @@ import re
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
-from xbench.backends.base import Backend, Job, interpreting
+from xbench.backends.base import Job, interpreting
 from xbench.backends.binding import kernel_of
-from xbench.backends.libraries.limits import refuse_forms, refuse_wider
+from xbench.backends.libraries.library import Library
+from xbench.backends.libraries.limits import refuse_wider
 from xbench.errors import Unavailable
 from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
@@ -32,13 +33,12 @@ _AUTOGRAD = {
 _LANGUAGES = {"cutedsl": "CuTe DSL", "cutile": "cuTile", "triton": "Triton"}
 
 
-class Liger(Backend):
-    def kernel(self, job: Job) -> Kernel:
-        refuse_forms(job, "quant", "axis")
+class Liger(Library):
+    forms = {"rmsnorm": ("residual", "rstd"), "layernorm": (), "softmax": ()}
+
+    def kernel_of_form(self, job: Job) -> Kernel:
         if job.op.name != "softmax":
             refuse_wider(job, _WIDEST_NORM)
-        if job.op.name == "layernorm":
-            refuse_forms(job, "residual")
         function, language = _choose(job)
         return dataclasses.replace(
             kernel_of(function, job), emulated=interpreting(), implementation=language

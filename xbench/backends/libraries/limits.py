@@ -1,22 +1,15 @@
 """Raising Unsupported for cases that a library has no kernel for, with shared messages."""
 
 from xbench.backends.base import Job
+from xbench.backends.libraries.library import forms_of
 from xbench.errors import Unsupported
-
-_FORMS = {
-    "residual": "fused residual add",
-    "quant": "int8 quantisation",
-    "rstd": "rstd output",
-    "axis": "kernel for any axis but the last",
-}
 
 
 def refuse_forms(job: Job, *parameters: str) -> None:
-    """Each of these parameters must be at its default."""
-    changed = job.op.changed(job.case)
-    for name in parameters:
-        if name in changed and (name != "axis" or job.fold.inner != 1):
-            raise Unsupported(f"Its {job.op.name} has no {_FORMS[name]}.")
+    """Each of these parameters must be at its default. A `Library` names what it has instead."""
+    for form, lacking in forms_of(job):
+        if ("quant" if " " in form else form) in parameters:
+            raise Unsupported(f"Its {job.op.name} has no {lacking}.")
 
 
 def refuse_float32(job: Job) -> None:

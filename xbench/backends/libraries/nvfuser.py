@@ -4,7 +4,8 @@ import importlib
 import importlib.metadata
 from typing import Any
 
-from xbench.backends.base import Backend, Context, Job
+from xbench.backends.base import Context, Job
+from xbench.backends.libraries.library import Library
 from xbench.backends.libraries.limits import refuse_empty
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.interface import Tensors
@@ -14,13 +15,15 @@ _MODULE = "nvfuser_direct"
 _DATA_TYPES = {"float16": "Half", "bfloat16": "BFloat16", "float32": "Float"}
 
 
-class NvFuser(Backend):
+class NvFuser(Library):
+    forms = {"softmax": ("axis",), "softmax_dropout": ("axis", "divisor", "drop")}
+
     def software(self, context: Context) -> dict[str, str]:
         """Its distribution is named for the CUDA and PyTorch that it was built with."""
         names = importlib.metadata.packages_distributions().get(_MODULE, [])
         return {name: importlib.metadata.version(name) for name in names}
 
-    def kernel(self, job: Job) -> Kernel:
+    def kernel_of_form(self, job: Job) -> Kernel:
         refuse_empty(job)
         fusion: Any = None
 

@@ -6,8 +6,9 @@ import importlib
 import math
 from typing import TYPE_CHECKING
 
-from xbench.backends.base import Backend, Job
-from xbench.backends.libraries.limits import refuse_empty, refuse_forms, refuse_wider
+from xbench.backends.base import Job
+from xbench.backends.libraries.library import Library
+from xbench.backends.libraries.limits import refuse_empty, refuse_wider
 from xbench.dtypes import FACTS
 from xbench.errors import Unsupported
 from xbench.ops.interface import Function
@@ -25,14 +26,12 @@ _HOPPER = 90
 _SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 101: 227, 103: 227, 110: 227}
 
 
-class Quack(Backend):
+class Quack(Library):
+    forms = {"rmsnorm": ("residual", "rstd"), "layernorm": (), "softmax": ()}
     # Our own `.view` needs dense inputs.
     _takes_views = False
 
     def function(self, job: Job) -> Function:
-        refuse_forms(job, "quant", "axis")
-        if job.op.name == "layernorm":
-            refuse_forms(job, "residual")
         refuse_empty(job)
         refuse_wider(job, _WIDEST)
         vector = _VECTOR_BYTES // FACTS[job.case.dtype].size_bytes

@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from xbench.backends.base import Backend, Job
+from xbench.backends.base import Job
+from xbench.backends.libraries.library import Library
 from xbench.backends.libraries.limits import refuse_empty
 from xbench.errors import Unsupported
 from xbench.ops.interface import Function, Tensors
@@ -16,7 +17,12 @@ if TYPE_CHECKING:
 _AXES = range(2, 9)
 
 
-class TorchNpu(Backend):
+class TorchNpu(Library):
+    forms = {
+        "rmsnorm": ("residual", "rstd", "dynamic int8", "smooth int8"),
+        "layernorm": ("residual", "dynamic int8", "smooth int8"),
+    }
+
     def function(self, job: Job) -> Function:
         npu = importlib.import_module("torch_npu")
         params = job.case.params

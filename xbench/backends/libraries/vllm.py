@@ -7,8 +7,9 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from xbench.backends.base import Backend, Context, Job
-from xbench.backends.libraries.limits import refuse_empty, refuse_forms
+from xbench.backends.base import Context, Job
+from xbench.backends.libraries.library import Library
+from xbench.backends.libraries.limits import refuse_empty
 from xbench.errors import Unavailable
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.interface import Tensors
@@ -20,7 +21,9 @@ _LAYERS = "vllm.model_executor.layers.layernorm"
 _NO_COMPILATION = 0
 
 
-class Vllm(Backend):
+class Vllm(Library):
+    forms = {"rmsnorm": ("residual",)}
+
     def device(self, context: Context) -> LiveDevice:
         device = super().device(context)
         built_for = importlib.import_module("vllm.platforms").current_platform.device_type
@@ -31,8 +34,7 @@ class Vllm(Backend):
             )
         return device
 
-    def kernel(self, job: Job) -> Kernel:
-        refuse_forms(job, "quant", "rstd")
+    def kernel_of_form(self, job: Job) -> Kernel:
         refuse_empty(job)
         settings = importlib.import_module("vllm.config")
         config = job.context.kept("vllm", lambda: _eager_config(settings, job.context))
