@@ -6,6 +6,7 @@ add_library(
   clock_timer.cpp
   demo.cpp
   device.cpp
+  features.cpp
   json.cpp
   late_producer.cpp
   main.cpp

@@ -17,12 +17,16 @@ struct Case {
   int dtype = XBENCH_FLOAT32;
   float eps = 1e-6f, divisor = 8, drop = 0.1f;
   int quant = XBENCH_QUANT_NONE;
-  bool residual = false, rstd = false;
+  int quant_dtype = XBENCH_INT8, group = 128;
+  bool residual = false, rstd = false, float32_weights = false;
+  float weight_offset = 0;
+  int64_t row_stride = 0;
   int64_t copy_bytes = 0;
   bool hot = false;
   int threads = 0;  // 0: the device's default
   uint64_t seed = 0;
 
+  bool is_backward() const { return op == "rmsnorm_backward" || op == "layernorm_backward"; }
   bool operator==(const Case& other) const;
 };
 
@@ -33,7 +37,7 @@ enum class Role {
 };
 
 // The first three have the same values as xbench_dtype.
-enum class Element { kFloat32, kFloat16, kBfloat16, kInt8, kByte };
+enum class Element { kFloat32, kFloat16, kBfloat16, kInt8, kByte, kFp8, kFp8Fnuz };
 
 size_t size_of(Element element);
 
@@ -43,8 +47,15 @@ struct Operand {
   Element element;
   size_t count;
   size_t field;  // the offset of its pointer in xbench_args
+  // For an input with gaps between its rows: the elements in a row, and in a gap.
+  size_t width = 0, gap = 0;
 
+  // Of its elements alone, as in its file.
   size_t bytes() const { return count * size_of(element); }
+  // From its first element to the end of its last.
+  size_t span_bytes() const {
+    return bytes() + (gap && count ? (count / width - 1) * gap * size_of(element) : 0);
+  }
 };
 
 // Both throw Unsupported for a shape so large that sizes in bytes could overflow.

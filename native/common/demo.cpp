@@ -4,11 +4,22 @@
 
 #include "common/check.h"
 #include "common/errors.h"
+#include "common/features.h"
 #include "common/random_input.h"
 #include "common/tensor_file.h"
 
 namespace xbench {
 namespace {
+
+std::vector<std::string> ops_of(const Vendor& about) {
+  std::vector<std::string> ops = about.ops;
+  const std::vector<std::string> features = known_features();
+  if (!std::count(features.begin(), features.end(), "backward")) return ops;
+  for (const std::string& op : about.ops) {
+    if (op == "rmsnorm" || op == "layernorm") ops.push_back(op + "_backward");
+  }
+  return ops;
+}
 
 // One mapping for each operand. It is null unless the operand is an input that comes from a file.
 std::vector<Mapping> map_inputs(const Options& options) {
@@ -73,7 +84,7 @@ void Demo::open(int index) {
 Response Demo::describe(const Options& options) {
   const Vendor about = vendor();
   Json json, build;
-  json.texts("ops", about.ops).texts("dtypes", kDtypeNames);
+  json.texts("ops", ops_of(about)).texts("dtypes", kDtypeNames);
   try {
     open(options.device);
     json.text("device", device_->name());
@@ -83,20 +94,24 @@ Response Demo::describe(const Options& options) {
   for (const auto& [key, value] : about.build) build.text(key, value);
   json.text("vendor", about.name).object("build", build);
   json.texts("flags", {"--serve", "--device", "--threads", "--seed", "--profile", "--bytes"});
+  json.texts("features", known_features());
   return {json.boolean("emulated", device_ && device_->emulated())};
 }
 
 Response Demo::run(Options options) {
   Case& c = options.c;
   const Vendor about = vendor();
-  if (args_of(c).op != XBENCH_OTHER && !std::count(about.ops.begin(), about.ops.end(), c.op)) {
+  const std::vector<std::string> ops = ops_of(about);
+  if (args_of(c).op != XBENCH_OTHER && !std::count(ops.begin(), ops.end(), c.op)) {
     throw Unsupported("the " + about.name + " demo has no " + c.op + " kernel");
   }
+  require_features(c, about.name);
   // The files are checked first, so that a bad file leaves the previous case loaded.
   std::vector<Mapping> files = map_inputs(options);
   if (!options.outputs.empty()) prepare_output_folder(options.outputs);
 
   open(options.device);
+  if (c.quant_dtype != XBENCH_INT8 && device_->has_fnuz_fp8()) c.quant_dtype = XBENCH_FP8_E4M3FNUZ;
   if (auto* processor = dynamic_cast<CpuDevice*>(device_.get())) {
     if (c.threads == 0) c.threads = processor->default_threads();
     processor->use_threads(c.threads);

@@ -24,6 +24,8 @@ class Device {
   virtual size_t cache_bytes() const = 0;
   // True for a simulator or a host model, whose launches are checked but never timed.
   virtual bool emulated() const { return false; }
+  // True if its fp8 is e4m3fnuz, as on AMD's gfx94x, rather than e4m3fn.
+  virtual bool has_fnuz_fp8() const { return false; }
   // What goes in xbench_args::stream.
   virtual void* stream() const { return nullptr; }
   // The runtime's message for a positive status of xbench_launch.
@@ -136,6 +138,7 @@ class CpuDevice : public Device {
 struct Vendor {
   std::string name;                                        // nvidia, amd, ascend or cpu
   std::vector<std::pair<std::string, std::string>> build;  // compiler, flags, architecture
+  // Forward ops. With the feature `backward`, each norm here also has its backward.
   std::vector<std::string> ops = {"rmsnorm", "layernorm", "softmax", "softmax_dropout"};
 };
 

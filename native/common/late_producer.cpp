@@ -11,7 +11,8 @@ constexpr double kLateUs = 500;
 
 // No kernel of a model writes these, so they may be read early.
 bool is_weight(const Operand& operand) {
-  return operand.name == "weight" || operand.name == "bias" || operand.name == "x_scale";
+  return operand.name == "weight" || operand.name == "bias" || operand.name == "x_scale" ||
+         operand.name == "scale";
 }
 
 }  // namespace
@@ -38,7 +39,7 @@ std::string early_access_fault(Device& device, Rotation& rotation) {
       if (copies.operand.role == Role::kOutput) repeatable.push_back(hidden.back());
       unused += kEndBytes;
     };
-    const size_t bytes = copies.operand.bytes(), head = std::min(bytes, kEndBytes);
+    const size_t bytes = copies.operand.span_bytes(), head = std::min(bytes, kEndBytes);
     const size_t tail = std::min(bytes - head, kEndBytes);
     hide(0, head);
     hide(bytes - tail, tail);

@@ -15,19 +15,22 @@ namespace xbench {
 const char kUsage[] =
     R"(Times one kernel and prints one JSON line.
 
-  --op rmsnorm|layernorm|softmax|softmax_dropout|copy|empty
+  --op rmsnorm|layernorm|softmax|softmax_dropout|rmsnorm_backward|layernorm_backward|copy|empty
   --batch 2  --seq 64  --hidden 256  --dtype float32|float16|bfloat16
   --warmup 5  --iters 20  --cache cold|hot  --device 0  --threads N  --seed 0
   --inputs DIR  --outputs DIR     tensors, as DIR/NAME.bin
   --profile                       one more launch, inside the profiler's range
 
-  rmsnorm          --eps 1e-6  --residual  --quant none|dynamic|smooth  --rstd
-  layernorm        --eps 1e-5  --residual  --quant none|dynamic|smooth
+  rmsnorm          --eps 1e-6  --rstd
+  layernorm        --eps 1e-5
+  both norms       --residual  --weight-offset 0  --weight-dtype same|float32  --row-stride 0
+                   --quant none|dynamic|smooth|static|group  --quant-dtype int8|fp8  --group 128
+  their backward   the same, without quantisation
   softmax          --reduce hidden|seq
   softmax_dropout  --reduce hidden|seq  --divisor 8  --drop 0.1
   copy             --bytes N
 
-  --describe       ops, dtypes, device and build
+  --describe       ops, dtypes, features, device and build
   --serve          one run for each line of flags on standard input
 )";
 
@@ -36,6 +39,8 @@ const std::vector<std::string> kDtypeNames = {"float32", "float16", "bfloat16"};
 namespace {
 
 using Strings = std::vector<std::string>;
+
+constexpr uint64_t kMaxSize = uint64_t{1} << 48;
 
 bool has(const Strings& args, const std::string& arg) {
   return std::find(args.begin(), args.end(), arg) != args.end();
@@ -130,9 +135,45 @@ class Flags {
   std::map<std::string, std::optional<std::string>> given_;
 };
 
+void read_quantisation(Flags& flags, Case& c) {
+  c.quant = flags.choice("--quant", {"none", "dynamic", "smooth", "static", "group"});
+  const bool fp8 = flags.choice("--quant-dtype", {"int8", "fp8"});
+  c.quant_dtype = fp8 && c.quant ? XBENCH_FP8_E4M3 : XBENCH_INT8;
+  flags.read_integer("--group", c.group, 16, 1024);
+  const std::string group = std::to_string(c.group);
+  if (c.group & (c.group - 1)) {
+    throw std::runtime_error("--group must be a power of two, not '" + group + "'");
+  }
+  if (c.quant == XBENCH_QUANT_GROUP && c.hidden % c.group != 0) {
+    throw std::runtime_error("--group " + group + " does not divide --hidden " +
+                             std::to_string(c.hidden) + ": change one of them");
+  }
+  if (c.quant && c.is_backward())
+    throw Unsupported("a quantised norm has no backward: drop --quant");
+}
+
+void read_norm(Flags& flags, Case& c) {
+  if (c.reduce_seq) throw Unsupported(c.op + " reduces the last axis only: drop --reduce seq");
+  const bool rms = has({"rmsnorm", "rmsnorm_backward"}, c.op);
+  c.eps = rms ? 1e-6f : 1e-5f;
+  flags.read_float("--eps", c.eps, "of 0 or more", [](float eps) { return eps >= 0; });
+  c.residual = flags.present("--residual");
+  c.rstd = rms && flags.present("--rstd");
+  read_quantisation(flags, c);
+  flags.read_float("--weight-offset", c.weight_offset, "that is finite",
+                   [](float) { return true; });
+  c.float32_weights = flags.choice("--weight-dtype", {"same", "float32"});
+  flags.read_integer("--row-stride", c.row_stride, 0, kMaxSize);
+  if (c.row_stride != 0 && c.row_stride < c.hidden) {
+    throw std::runtime_error("--row-stride must be 0, or at least --hidden " +
+                             std::to_string(c.hidden) + ", not '" + std::to_string(c.row_stride) +
+                             "'");
+  }
+}
+
 void read_case(Flags& flags, Case& c) {
-  const Strings ops = {"rmsnorm", "layernorm", "softmax", "softmax_dropout", "copy", "empty"};
-  constexpr uint64_t kMaxSize = uint64_t{1} << 48;
+  const Strings ops = {"rmsnorm",          "layernorm",          "softmax", "softmax_dropout",
+                       "rmsnorm_backward", "layernorm_backward", "copy",    "empty"};
   c.op = ops[flags.choice("--op", ops)];
   flags.read_integer("--batch", c.batch, 0, kMaxSize);
   flags.read_integer("--seq", c.seq, 0, kMaxSize);
@@ -140,13 +181,8 @@ void read_case(Flags& flags, Case& c) {
   c.reduce_seq = flags.choice("--reduce", {"hidden", "seq"});
   c.dtype = flags.choice("--dtype", kDtypeNames);
   c.hot = flags.choice("--cache", {"cold", "hot"});
-  if (has({"rmsnorm", "layernorm"}, c.op)) {
-    if (c.reduce_seq) throw Unsupported(c.op + " reduces the last axis only: drop --reduce seq");
-    c.eps = c.op == "rmsnorm" ? 1e-6f : 1e-5f;
-    flags.read_float("--eps", c.eps, "of 0 or more", [](float eps) { return eps >= 0; });
-    c.residual = flags.present("--residual");
-    c.quant = flags.choice("--quant", {"none", "dynamic", "smooth"});
-    c.rstd = c.op == "rmsnorm" && flags.present("--rstd");
+  if (has({"rmsnorm", "layernorm"}, c.op) || c.is_backward()) {
+    read_norm(flags, c);
   } else if (c.op == "softmax_dropout") {
     flags.read_float("--divisor", c.divisor, "other than 0",
                      [](float divisor) { return divisor != 0; });

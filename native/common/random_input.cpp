@@ -29,15 +29,20 @@ std::vector<unsigned char> random_input(const Operand& operand, uint64_t seed) {
   // The data repeats after a prime number of aligned blocks, so that the repeats do not line up
   // with rows.
   constexpr size_t kMaxElements = 509 * 512;
-  const bool is_scale = operand.name == "weight" || operand.name == "x_scale";
-  const bool is_mask = operand.name == "mask";
+  const std::string& name = operand.name;
+  const bool is_mask = name == "mask";
+  const auto [low, high] = name == "weight" || name == "x_scale" || name == "rstd"
+                               ? std::pair(0.5f, 1.5f)
+                           : name == "scale" ? std::pair(0.03f, 0.06f)
+                           : name == "mean"  ? std::pair(-0.1f, 0.1f)
+                                             : std::pair(-2.0f, 2.0f);
   const size_t count = std::min(operand.count, kMaxElements), size = size_of(operand.element);
   const uint64_t key = mix64(mix64(seed) + operand.field);
   std::vector<unsigned char> data(count * size);
   for (size_t i = 0; i < count; ++i) {
     const uint64_t random = mix64(key + i * 0x9E3779B97F4A7C15);
     const float unit = static_cast<float>(random >> 40) * 0x1p-24f;
-    const float value = is_scale ? 0.5f + unit : is_mask ? (unit < 0.1f ? -16 : 0) : 4 * unit - 2;
+    const float value = is_mask ? (unit < 0.1f ? -16 : 0) : low + (high - low) * unit;
     const uint64_t bits = size == 1 ? random : encode(value, operand.element);
     for (size_t byte = 0; byte < size; ++byte) data[i * size + byte] = bits >> 8 * byte & 0xFF;
   }

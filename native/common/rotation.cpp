@@ -20,6 +20,40 @@ Unsupported too_large(const Device& device, size_t bytes) {
                      " has " + in_mib(device.free_bytes()) + " free: use a smaller shape");
 }
 
+size_t workspace_bytes(const Case& c) {
+  return c.is_backward() ? XBENCH_BACKWARD_WORKSPACE_BYTES : XBENCH_WORKSPACE_BYTES;
+}
+
+void upload_dense(Device& device, char* to, size_t total, const char* data, size_t bytes) {
+  device.upload(to, data, bytes);
+  for (size_t done = bytes; done < total; done *= 2) {
+    device.launch_copy(to + done, to, std::min(done, total - done));
+  }
+}
+
+// Many rows are laid out on the host and go in one upload, as an upload for each would be slow.
+void upload_strided(Device& device, char* to, const OperandCopies& input, const char* data,
+                    size_t bytes) {
+  constexpr size_t kPieceBytes = size_t{16} << 20;
+  const Operand& operand = input.operand;
+  const size_t size = size_of(operand.element), rows = operand.count / operand.width;
+  const size_t row_bytes = operand.width * size, stride_bytes = row_bytes + operand.gap * size;
+  const size_t piece_rows = std::clamp<size_t>(kPieceBytes / stride_bytes, 1, rows);
+  const auto span_of = [&](size_t count) { return (count - 1) * stride_bytes + row_bytes; };
+  std::vector<char> piece(span_of(piece_rows), static_cast<char>(input.band_value()));
+  for (size_t first = 0; first < rows; first += piece_rows) {
+    const size_t count = std::min(piece_rows, rows - first);
+    for (size_t row = 0; row < count; ++row) {
+      for (size_t done = 0, part; done < row_bytes; done += part) {
+        const size_t from = ((first + row) * row_bytes + done) % bytes;
+        part = std::min(row_bytes - done, bytes - from);
+        std::memcpy(&piece[row * stride_bytes + done], data + from, part);
+      }
+    }
+    device.upload(to + first * stride_bytes, piece.data(), span_of(count));
+  }
+}
+
 }  // namespace
 
 Buffer::Buffer(Device& device, size_t bytes) {
@@ -40,7 +74,7 @@ void Evictor::evict() {
 }
 
 Rotation::Rotation(Device& device, const Case& c)
-    : device_(device), case_(c), workspace_(device, XBENCH_WORKSPACE_BYTES) {
+    : device_(device), case_(c), workspace_(device, workspace_bytes(c)) {
   const std::vector<Operand> operands = operands_of(case_);
   size_t moved = 0, copies = 1;
   for (const Operand& operand : operands) moved += operand.bytes();
@@ -54,7 +88,7 @@ Rotation::Rotation(Device& device, const Case& c)
     return copies + (operand.role == Role::kInput);
   };
   const auto stride_bytes = [](const Operand& operand) {
-    return aligned(operand.bytes()) + kGuardBytes;
+    return aligned(operand.span_bytes()) + kGuardBytes;
   };
   const auto span = [&](const Operand& it) { return kGuardBytes + slots(it) * stride_bytes(it); };
   size_t needed = 0;
@@ -64,7 +98,7 @@ Rotation::Rotation(Device& device, const Case& c)
   xbench_args args = args_of(case_);
   args.stream = device.stream();
   args.workspace = workspace_.data();
-  device.fill(args.workspace, 0, XBENCH_WORKSPACE_BYTES);
+  device.fill(args.workspace, 0, workspace_bytes(c));
   args_.assign(copies, args);
   for (const Operand& operand : operands) {
     operands_.push_back(
@@ -80,12 +114,13 @@ Rotation::Rotation(Device& device, const Case& c)
 }
 
 void Rotation::write_input(const OperandCopies& input, const void* data, size_t bytes) {
-  const size_t total = input.operand.bytes();
+  const size_t total = input.operand.span_bytes();
   if (total == 0) return;
   char* original = input.slot(copies());
-  device_.upload(original, data, bytes);
-  for (size_t done = bytes; done < total; done *= 2) {
-    device_.launch_copy(original + done, original, std::min(done, total - done));
+  if (input.operand.gap) {
+    upload_strided(device_, original, input, static_cast<const char*>(data), bytes);
+  } else {
+    upload_dense(device_, original, total, static_cast<const char*>(data), bytes);
   }
   for (size_t i = 0; i < copies(); ++i) device_.launch_copy(input.slot(i), original, total);
 }
@@ -94,9 +129,10 @@ void Rotation::poison_outputs() {
   for (const OperandCopies& output : operands_) {
     const Operand& operand = output.operand;
     if (operand.role == Role::kInput || operand.count == 0) continue;
-    // 0xFF bytes are NaN in every float type, and neither 0 nor 1 in a mask. Quantisation never
-    // gives 0x80 (-128).
-    const unsigned char poison = operand.element == Element::kInt8 ? 0x80 : 0xFF;
+    // 0xFF bytes are neither 0 nor 1 in a mask, and NaN in every float type but e4m3fnuz, whose NaN
+    // is 0x80. Quantisation to int8 never gives 0x80 (-128).
+    const bool is_code = operand.element == Element::kInt8 || operand.element == Element::kFp8Fnuz;
+    const unsigned char poison = is_code ? 0x80 : 0xFF;
     for (size_t i = 0; i < copies(); ++i) device_.fill(output.slot(i), poison, operand.bytes());
   }
 }

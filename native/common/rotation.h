@@ -23,7 +23,8 @@ class Buffer {
 };
 
 // One operand's allocation: guard band, copy, guard band, copy, …, guard band. An input has one
-// extra slot that no launch uses, so that the check has the original data to compare with.
+// extra slot that no launch uses, so that the check has the original data to compare with. The gaps
+// between strided rows hold the bands' value, and are compared as part of the input.
 struct OperandCopies {
   Operand operand;
   size_t slots, stride_bytes;
@@ -32,10 +33,10 @@ struct OperandCopies {
   char* slot(size_t index) const { return buffer.data() + kGuardBytes + index * stride_bytes; }
   // There is a guard band before every slot and after the last. Padding counts as part of the band.
   char* band(size_t index) const {
-    return index ? slot(index - 1) + operand.bytes() : buffer.data();
+    return index ? slot(index - 1) + operand.span_bytes() : buffer.data();
   }
   size_t band_bytes(size_t index) const {
-    return index ? stride_bytes - operand.bytes() : kGuardBytes;
+    return index ? stride_bytes - operand.span_bytes() : kGuardBytes;
   }
   // A read past the end of an input gives NaN. Outputs have a different value, so that a kernel
   // that copies an input's guard band into an output's is detected.
@@ -67,7 +68,7 @@ class Rotation {
   // Always true for a hot cache, and for a case without operands.
   bool full() const { return full_; }
 
-  // Rewrites every copy of an input. Data shorter than the operand is repeated.
+  // Rewrites every copy of an input from dense data, which is repeated if it is too short.
   void write_input(const OperandCopies& input, const void* data, size_t bytes);
   void poison_outputs();
   // Launches on `count` copies in turn, starting at `first` and wrapping round. The first copy is

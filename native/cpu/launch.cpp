@@ -4,6 +4,7 @@
 #include <cstring>
 #include <new>
 
+#include "common/complete_args.h"
 #include "cpu/kernels.h"
 
 #ifdef __x86_64__
@@ -47,7 +48,7 @@ int xbench_launch(const xbench_args* args) {
   const xbench::cpu::Kernels* kernels = xbench::cpu::chosen_kernels();
   if (!kernels || args->rows < 0 || args->cols < 0 || args->inner < 0) return EINVAL;
   try {
-    return kernels->launch(*args);
+    return kernels->launch(xbench::complete_args(args));
   } catch (const std::bad_alloc&) {
     return ENOMEM;
   }

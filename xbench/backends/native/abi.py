@@ -6,6 +6,7 @@ from ctypes import POINTER, c_char_p, c_double, c_float, c_int32, c_int64, c_uin
 
 from xbench.backends.base import Job
 from xbench.backends.native.contract import fold_of
+from xbench.backends.native.features import is_backward, is_norm
 from xbench.dtypes import FACTS, name_of
 from xbench.ops.interface import Tensors
 
@@ -14,8 +15,19 @@ if typing.TYPE_CHECKING:
 
 UNSUPPORTED = -1
 WORKSPACE_BYTES = 4 << 20
-OPS = {"rmsnorm": 1, "layernorm": 2, "softmax": 3, "softmax_dropout": 4}
-QUANTS = {"none": 0, "dynamic": 1, "smooth": 2}
+BACKWARD_WORKSPACE_BYTES = 64 << 20
+OPS = {
+    "rmsnorm": 1,
+    "layernorm": 2,
+    "softmax": 3,
+    "softmax_dropout": 4,
+    "rmsnorm_backward": 5,
+    "layernorm_backward": 6,
+}
+_OLDER_QUANTS = {"none": 0, "dynamic": 1, "smooth": 2}
+QUANTS = {**_OLDER_QUANTS, "static": 3, "group": 4}
+QUANT_DTYPES = {"int8": 0, "float8_e4m3fn": 1, "float8_e4m3fnuz": 2}
+"""By the dtype of `y`."""
 _SCALARS = ("eps", "divisor", "drop")
 _TENSORS = (
     *("x", "weight", "bias", "residual", "x_scale", "mask"),
@@ -64,6 +76,10 @@ class Args(ctypes.Structure):
     )
 
 
+def workspace_bytes(job: Job) -> int:
+    return BACKWARD_WORKSPACE_BYTES if is_backward(job) else WORKSPACE_BYTES
+
+
 def pack(job: Job, operands: Tensors, workspace: int) -> Args:
     """Everything but the stream, which is only known at the launch."""
     op, case = job.op, job.case
@@ -83,7 +99,7 @@ def pack(job: Job, operands: Tensors, workspace: int) -> Args:
         struct_bytes=ctypes.sizeof(Args),
         op=OPS.get(op.name, 0),
         dtype=FACTS[case.dtype].abi_code,
-        quant=QUANTS.get(str(case.params.get("quant")), 0),
+        quant=(QUANTS if is_norm(job) else _OLDER_QUANTS).get(str(case.params.get("quant")), 0),
         rows=rows,
         cols=cols,
         inner=inner,
@@ -103,7 +119,22 @@ def pack(job: Job, operands: Tensors, workspace: int) -> Args:
         scalars=(c_double * len(scalars))(*scalars.values()),
         **{name: value for name, value in (numbers | scalars).items() if name in _SCALARS},
         **{name: tensor.data_ptr() for name, tensor in operands.items() if name in _TENSORS},
+        **(_norm_fields(job, operands) if is_norm(job) else {}),
+        workspace_bytes=BACKWARD_WORKSPACE_BYTES if is_backward(job) else 0,
     )
+
+
+def _norm_fields(job: Job, operands: Tensors) -> dict[str, object]:
+    """The fields that are zero unless the case needs a feature."""
+    params = job.case.params
+    return {
+        "quant_dtype": QUANT_DTYPES.get(name_of(operands["y"].dtype), 0) if "y" in operands else 0,
+        "group": params["group"] if params.get("quant") == "group" else 0,
+        "float32_weights": params.get("weight_dtype") == "float32",
+        "weight_offset": params.get("weight_offset", 0),
+        "row_stride": params.get("row_stride", 0),
+        **{name: tensor.data_ptr() for name, tensor in operands.items() if name in _NEWER_TENSORS},
+    }
 
 
 def _described(job: Job, tensor: "Tensor") -> DLTensor:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from xbench.backends.base import Job
+from xbench.backends.native.features import is_norm
 from xbench.errors import Failed, Unsupported, Wrong, explain
 from xbench.ops.rowwise.op import Fold, Op, reduced_axis
 from xbench.processes import ProgramRun, describe_exit, with_output
@@ -37,6 +38,7 @@ class Description(Line):
     vendor: str | None = None
     build: dict[str, Any] | str = {}
     flags: list[str] = []
+    features: list[str] = []
     emulated: bool = False
 
 
@@ -117,7 +119,7 @@ def folded(job: Job) -> dict[str, int | str]:
 
 def case_flags(job: Job) -> list[str]:
     case = job.case
-    if not isinstance(job.op, Op):
+    if not isinstance(job.op, Op) and not is_norm(job):
         return as_flags({"op": case.op, "dtype": case.dtype, **case.params})
     values = {"op": case.op, **folded(job), "dtype": case.dtype, **job.op.changed(case)}
     values.pop("axis", None)

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from xbench.backends.base import Context, Job
+from xbench.backends.native import features
 from xbench.backends.native.client import Client
 from xbench.backends.native.contract import Answer, case_flags
 from xbench.backends.native.tensor_files import TensorFiles
@@ -53,6 +54,7 @@ class DemoSession(Session):
             raise Unsupported(f"It has no op {op.name}, only {', '.join(ops)}.")
         if case.dtype not in dtypes:
             raise Unsupported(f"It has no dtype {case.dtype}, only {', '.join(dtypes)}.")
+        features.require_of_demo(job, description.features)
         self.timed, self.interleaved = not description.emulated, client.serves
         self._client, self._job = client, job
         client.begin_case()

@@ -6,10 +6,10 @@ import ctypes
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from xbench.backends.base import Backend, Context, Job
-from xbench.backends.native import abi
+from xbench.backends.native import abi, features
 from xbench.errors import Failed, Unsupported
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.interface import Tensors
@@ -23,6 +23,19 @@ def vendor_of(target: str) -> str:
     if target == "hip":
         return "nvidia" if os.environ.get("HIP_PLATFORM") == "nvidia" else "amd"
     return {"cuda": "nvidia", "ascendc": "ascend"}.get(target, target)
+
+
+class _Exports(NamedTuple):
+    launch: Callable[[object], int]
+    features: list[str]
+
+
+def _exports_of(library: ctypes.CDLL) -> _Exports:
+    names = b""
+    if hasattr(library, "xbench_features"):
+        library.xbench_features.restype = ctypes.c_char_p
+        names = library.xbench_features() or b""
+    return _Exports(library.xbench_launch, names.decode(errors="replace").split())
 
 
 class Launcher(Backend):
@@ -43,11 +56,12 @@ class Launcher(Backend):
     def kernel(self, job: Job) -> Kernel:
         import torch
 
-        entry = job.context.kept(("launcher", job.label), lambda: self._entry(job))
-        if isinstance(entry, Failed):
-            raise entry
-        device = job.device
-        workspace = torch.zeros(abi.WORKSPACE_BYTES, dtype=torch.uint8, device=device.torch_device)
+        exports = job.context.kept(("launcher", job.label), lambda: self._exports(job))
+        if isinstance(exports, Failed):
+            raise exports
+        features.require_of_launcher(job, exports.features)
+        entry, device, size = exports.launch, job.device, abi.workspace_bytes(job)
+        workspace = torch.zeros(size, dtype=torch.uint8, device=device.torch_device)
 
         def bind(operands: Tensors) -> Launch:
             args = abi.pack(job, operands, workspace.data_ptr())
@@ -64,11 +78,11 @@ class Launcher(Backend):
 
         return Kernel(bind, buffers=tuple(job.op_case.outputs))
 
-    def _entry(self, job: Job) -> Callable[[object], int] | Failed:
+    def _exports(self, job: Job) -> _Exports | Failed:
         """A failure is returned and cached, so that a sweep does not recompile for each case."""
         try:
             with job.context.building() as progress:
-                return ctypes.CDLL(str(self.library(job, progress))).xbench_launch
+                return _exports_of(ctypes.CDLL(str(self.library(job, progress))))
         except Failed as failure:
             return failure
         except AttributeError:
