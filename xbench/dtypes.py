@@ -68,9 +68,18 @@ FACTS = {
     "bool": Facts(1, -1, "BOOL", 6),
 }
 
+FP8 = "float8_e4m3fn"
+"""What a case's "fp8" means on most devices."""
+FP8_FNUZ = "float8_e4m3fnuz"
+
 _BY_NAME: dict[str, DType] = {dtype: dtype for dtype in DTYPES} | {
     alias: dtype for dtype in DTYPES for alias in FACTS[dtype].aliases
 }
+
+
+def fp8_of(architecture: str) -> str:
+    """Of an AMD GPU."""
+    return FP8_FNUZ if architecture.startswith("gfx94") else FP8
 
 
 def name_of(dtype: object) -> str:

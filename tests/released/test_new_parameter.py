@@ -11,7 +11,7 @@ LATER_RELEASE = """
 import pydantic
 from xbench.ops.builtin.rmsnorm import RmsNorm
 
-RmsNorm.Parameters = pydantic.create_model("P", __base__=RmsNorm.Parameters, group=(int, 128))
+RmsNorm.Parameters = pydantic.create_model("P", __base__=RmsNorm.Parameters, block=(int, 128))
 """
 
 
@@ -19,11 +19,11 @@ def test_diff_pairs_the_old_rows_with_those_at_the_new_default(tmp_path):
     old = strict_json((FROZEN / "report.json").read_text())
     row = next(r for r in old["results"] if (r["case"]["op"], r["backend"]) == ("rmsnorm", "torch"))
     case = row["case"]
-    assert "group" not in case["params"]
+    assert "block" not in case["params"]
     (tmp_path / "sitecustomize.py").write_text(LATER_RELEASE)
     (tmp_path / "suite.toml").write_text(
         f'[[sweeps]]\nop = "rmsnorm"\nshapes = [{case["shape"]}]\ndtypes = "{case["dtype"]}"\n'
-        "[sweeps.params]\ngroup = [128, 64]\n"
+        "[sweeps.params]\nblock = [128, 64]\n"
         + "".join(f"{name} = {json.dumps(value)}\n" for name, value in case["params"].items())
     )
     later = {"PYTHONPATH": os.pathsep.join([str(tmp_path), environment()["PYTHONPATH"]])}
@@ -35,5 +35,5 @@ def test_diff_pairs_the_old_rows_with_those_at_the_new_default(tmp_path):
     for files, unpaired in ((both, "added"), (both[::-1], "vanished")):
         rows = strict_json(xbench("diff", *files, "--json", cwd=tmp_path).stdout)["rows"]
         paired = [each for each in rows if each["old_us"] and each["new_us"]]
-        assert [each["case"]["params"].get("group", 128) for each in paired] == [128]
+        assert [each["case"]["params"].get("block", 128) for each in paired] == [128]
         assert [each["verdict"] for each in rows if each not in paired] == [unpaired]

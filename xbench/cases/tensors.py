@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -51,19 +52,26 @@ def case_of_tensors(
 
 
 def _rowwise(op: Operation, tensors: Mapping[str, Operand], params: Mapping[str, object]) -> Case:
-    first = next(iter(op.inputs(op.case((1,) * 8, "float32", params))))
+    # Not `op.case`, as the parameters need not suit this shape.
+    anything = Case(op=op.name, shape=(1,) * 8, dtype="float32", params=op.parameters(params))
+    first = next(iter(op.inputs(anything)))
     if first not in tensors:
         raise UsageError(f"there is no tensor {first!r}, only: {', '.join(tensors) or 'none'}.")
     shape, dtype = tensors[first].shape, tensors[first].dtype
     if dtype not in DTYPES:
         raise UsageError(f"{first} is {dtype}: convert it to one of {', '.join(DTYPES)}.")
 
-    def mismatches(case: Case) -> int:
-        return len(set(op.inputs(case)) ^ set(tensors))
+    def mismatches(case: Case) -> tuple[int, int]:
+        inputs = op.inputs(case)
+        dtypes = sum(tensors[k].dtype != v.dtype for k, v in inputs.items() if k in tensors)
+        return len(set(inputs) ^ set(tensors)), dtypes
 
     free = {name: values for name, values in _choices(op).items() if name not in params}
-    candidates = (op.case(shape, dtype, {**params, **chosen}) for chosen in combinations(free))
-    return min(candidates, key=mismatches)
+    candidates = []
+    for chosen in combinations(free):
+        with suppress(UsageError):
+            candidates.append(op.case(shape, dtype, {**params, **chosen}))
+    return min(candidates or [op.case(shape, dtype, params)], key=mismatches)
 
 
 def _choices(op: Operation) -> dict[str, list[object]]:

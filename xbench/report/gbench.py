@@ -39,9 +39,9 @@ def render(report: Report) -> str:
 
 
 def _name(backend: str, result: Result) -> str:
-    """With every parameter, so that a case has the same name in any file."""
+    """With every stated parameter, so that a case has the same name in any file."""
     case = result.case
-    params = [f"{name}:{value}" for name, value in sorted(case.params.items())]
+    params = [f"{name}:{value}" for name, value in sorted(case.stated.items())]
     params += [f"inputs:{case.inputs_name}"] if case.inputs_name else []
     return "/".join([backend, case.op, labels.shape(case).replace("×", "x"), case.dtype, *params])
 

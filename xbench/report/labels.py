@@ -31,7 +31,7 @@ def _is_off(name: str, value: Param) -> bool:
 
 def _is_on(name: str, value: Param) -> bool:
     """A number such as eps is neither on nor off. An integer is a size, or an axis."""
-    return not _is_off(name, value) and isinstance(value, int | str)
+    return not _is_off(name, value) and (isinstance(value, int | str) or name == "weight_offset")
 
 
 class CaseLabels:
@@ -44,7 +44,7 @@ class CaseLabels:
         uses: Counter[tuple[str, str]] = Counter()
         sizes = Counter(case.op for case in cases)
         for case in cases:
-            for name, value in case.params.items():
+            for name, value in case.stated.items():
                 values[case.op, name].add(repr(value))
                 uses[case.op, name] += 1
         self._differ = {key for key in values if len(values[key]) > 1 or uses[key] < sizes[key[0]]}
@@ -53,7 +53,7 @@ class CaseLabels:
         """What is switched on in every case of this one's op."""
         return [
             parameter(name, value)
-            for name, value in case.params.items()
+            for name, value in case.stated.items()
             if (case.op, name) not in self._differ
             and _is_on(name, value)
             and self._implied.get(case.op, {}).get(name) != value
@@ -63,7 +63,7 @@ class CaseLabels:
         """What sets this case apart from the others of its op."""
         return [
             parameter(name, value)
-            for name, value in case.params.items()
+            for name, value in case.stated.items()
             if (case.op, name) in self._differ and not _is_off(name, value)
         ] + ([case.inputs_name] if case.inputs_name else [])
 

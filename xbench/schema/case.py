@@ -12,6 +12,17 @@ from xbench.dtypes import DType
 Param = bool | int | float | str
 Defaults = dict[str, dict[str, Param]]
 
+_NORMS = ("rmsnorm", "layernorm", "rmsnorm_backward", "layernorm_backward")
+_SERVING_FORMS: dict[str, Param] = {
+    "quant_dtype": "int8",
+    "group": 128,
+    "weight_offset": 0.0,
+    "weight_dtype": "same",
+    "row_stride": 0,
+}
+ADDED_PARAMETERS: Defaults = dict.fromkeys(_NORMS, _SERVING_FORMS)
+"""By op, the parameters that it gained after its release, with the values that change nothing."""
+
 
 class Record(BaseModel):
     """A part of a Report. Fields from a later release survive loading and saving."""
@@ -47,13 +58,22 @@ class Case(Record):
         return name if isinstance(name, str) else None
 
     @property
+    def stated(self) -> dict[str, Param]:
+        """`params` without added ones at their defaults, so a case keeps its key and its name."""
+        return self._without_added(self.params)
+
+    def _without_added(self, params: dict[str, Param]) -> dict[str, Param]:
+        added = ADDED_PARAMETERS.get(self.op, {})
+        return {name: value for name, value in params.items() if added.get(name) != value}
+
+    @property
     def key(self) -> str:
         """Equal for equal cases, whatever the order of their parameters."""
         return self.key_with({})
 
     def key_with(self, defaults: Defaults) -> str:
         """The key, with the defaults of any parameters that the op gained after this was saved."""
-        filled = {**defaults.get(self.op, {}), **self.params}
+        filled = self._without_added({**defaults.get(self.op, {}), **self.params})
         # Tools that rewrite JSON turn 8.0 into 8.
         params = {k: float(v) if type(v) is int else v for k, v in filled.items()}
         inputs = [name] if (name := self.inputs_name) else []

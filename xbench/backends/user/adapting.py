@@ -48,7 +48,7 @@ def _by_its_signature(target: Function, job: Job, typed: str | None) -> Kernel:
         # `e` or `arg2` may be eps, and `block` is not.
         numbers = [
             name
-            for name, value in job.case.params.items()
+            for name, value in job.case.stated.items()
             if type(value) is float
             and any(each.name.lower().startswith((name[0], "arg")) for each in parameters)
         ]

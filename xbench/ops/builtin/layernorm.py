@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from xbench.ops.builtin.norm import Eps, Norm, NormParameters, with_residual_and_quant
+from xbench.ops.builtin.norm import (
+    Eps,
+    Norm,
+    NormParameters,
+    ServingParameters,
+    with_residual_and_quant,
+)
 from xbench.ops.interface import Function, Tensors
 from xbench.schema.case import Case
 
@@ -16,7 +22,7 @@ class LayerNorm(Norm):
     name = "layernorm"
     centred = True
 
-    class Parameters(NormParameters):
+    class Parameters(ServingParameters, NormParameters):
         eps: Eps = 1e-5
 
     def steps(self, case: Case) -> Function:
@@ -37,6 +43,9 @@ class LayerNorm(Norm):
         eps, width = float(case.params["eps"]), case.shape[-1:]
 
         def normalise(h: Tensor, weight: Tensor, bias: Tensor | None) -> Tensors:
+            assert bias is not None
+            # Only the CPU's kernel takes float32 weights beside 16-bit rows.
+            h, bias = h if h.is_cpu else h.to(weight.dtype), bias.to(weight.dtype)
             return {"y": torch.nn.functional.layer_norm(h, width, weight, bias, eps)}
 
         return with_residual_and_quant(normalise, case)

@@ -69,8 +69,16 @@ def _check_part(part: OutputPart, totals: _Totals, whole: Tensor, checking: Chec
     dtype, got, expected = checking.op_case.outputs[part.name].dtype, part.got, part.expected
     facts, value = FACTS[dtype], expected.value
     size, error = value.abs(), got - value
-    if facts.eps:
+    smallest_step = facts.smallest_step
+    if facts.is_continuous:
         last, last_shift = size * half_ulp(dtype), rounding_error(value, dtype)
+    elif facts.eps:
+        # Half the distance between fp8 codes, so that only a near-tie may go either way.
+        reach = (size + expected.rounding + expected.slack).clamp_(
+            facts.smallest_normal, facts.largest
+        )
+        last = reach.log2_().floor_().exp2_().mul_(half_ulp(dtype))
+        last_shift, smallest_step = rounding_error(value, dtype), 0.0
     else:
         last, last_shift = torch.full_like(size, 0.5), value.round() - value
     rounding, slack = last + expected.rounding, expected.slack
@@ -78,11 +86,13 @@ def _check_part(part: OutputPart, totals: _Totals, whole: Tensor, checking: Chec
         slack = slack + last
     # Each rounding acts on a value that the ones before it have already moved.
     compound = 1 + 2 * FACTS[checking.op_case.case.dtype].eps
-    bound = (rounding + slack).add_(facts.smallest_step).mul_(compound * checking.tolerance)
+    bound = (rounding + slack).add_(smallest_step).mul_(compound * checking.tolerance)
     share = error.abs().div_(bound)
     worst = float(share.max())
     if not worst <= 1:
-        agree = _agree(got, value, bound, facts) | (got.isnan() & expected.may_be_nan)
+        # Any integer can stand for a NaN.
+        as_nan = got.isnan() if facts.eps else torch.ones_like(got, dtype=torch.bool)
+        agree = _agree(got, value, bound, facts) | (as_nan & expected.may_be_nan)
         share = share.nan_to_num_(math.inf, math.inf).masked_fill_(agree, 0.0)
         worst = float(share.max())
     if worst > 1:
@@ -138,6 +148,6 @@ def _explain_mismatch(
 
 def _explain_bias(name: str, dtype: str, bias: float, limit: float) -> str:
     """`bias` and `limit` are relative to the output's size."""
-    unit, per = (FACTS[dtype].eps, f" {dtype} eps") if FACTS[dtype].eps else (0.01, "%")
+    unit, per = (FACTS[dtype].eps, f" {dtype} eps") if FACTS[dtype].is_continuous else (0.01, "%")
     cause = bias_cause(bias)
     return f"{name} has a bias of {bias / unit:+.2g}{per}, expected ±{limit / unit:.2g}: {cause}"

@@ -1,21 +1,24 @@
 """The sizes and parameters that `xbench check` tries on a row-wise op."""
 
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from xbench.errors import UsageError
 from xbench.ops.interface import Operation
 from xbench.schema.case import Case
 
+Params = Mapping[str, object]
+Sized = tuple[Params, tuple[int, ...]]
+
 # An odd number of rows, and enough for two input sets to hold every kind of hard value.
-_ROWS = 13
+ROWS = 13
 _WIDTHS = (1, 2, 3, 10, 31, 33, 64, 127, 256, 768, 1001, 1024, 1025, 4096, 4099, 8192, 16385)
 _SIZES = (
-    *((_ROWS, width) for width in _WIDTHS),
+    *((ROWS, width) for width in _WIDTHS),
     *((0, 4096), (1, 512), (1031, 96), (3, 65537), (70_000, 8), (1, 1_000_003)),
 )
-_VARIED_SIZES = ((_ROWS, 10), (_ROWS, 1001), (_ROWS, 4096), (3, 20011))
+_VARIED_SIZES = ((ROWS, 10), (ROWS, 1001), (ROWS, 4096), (3, 20011))
 _PAST_INDEX_LIMIT = (175_000, 12288)
 _HARD_NUMBERS: dict[str, list[object]] = {
     "eps": [1e-12],
@@ -25,22 +28,34 @@ _HARD_NUMBERS: dict[str, list[object]] = {
 }
 
 
+def sized(given: Params, variations: Sequence[Params]) -> list[Sized]:
+    """Every size with the `given` parameters, and a few with each variation of them."""
+    wanted: list[Sized] = [(given, size) for size in _SIZES]
+    wanted += [({**given, **each}, size) for each in variations for size in _VARIED_SIZES]
+    return wanted
+
+
 def hard_cases(
-    op: Operation, dtypes: Sequence[object], given: Mapping[str, object], varied: Sequence[str]
+    op: Operation,
+    dtypes: Sequence[object],
+    wanted: Sequence[Sized],
+    multiple: Callable[[Params], int] = lambda params: 1,
 ) -> Iterator[Case]:
-    wanted = [(given, size) for size in _SIZES]
-    wanted += [
-        ({**given, **each}, size) for each in _parameter_sets(op, varied) for size in _VARIED_SIZES
-    ]
+    """The first of `wanted` has the given parameters. Widths are rounded up to a `multiple`."""
+
+    def case(size: tuple[int, ...], dtype: object, params: Params) -> Iterator[Case]:
+        return _case(op, (*size[:-1], size[-1] + -size[-1] % multiple(params)), dtype, params)
+
+    given = wanted[0][0]
     for dtype in dtypes:
         for params, size in wanted:
-            yield from _case(op, size, dtype, params)
+            yield from case(size, dtype, params)
         if op.parameters(given).get("axis", -1) == -1:
-            yield from _case(op, (2, 7, 192), dtype, given)
-    yield from _case(op, _PAST_INDEX_LIMIT, dtypes[0], given)
+            yield from case((2, 7, 192), dtype, given)
+    yield from case(_PAST_INDEX_LIMIT, dtypes[0], given)
 
 
-def _parameter_sets(op: Operation, parameters: Sequence[str]) -> list[dict[str, object]]:
+def parameter_sets(op: Operation, parameters: Sequence[str]) -> list[dict[str, object]]:
     """Each other value of each parameter alone, and then every switch and choice together."""
     sets: list[dict[str, object]] = []
     together: dict[str, object] = {}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from xbench.errors import UsageError
 from xbench.ops.bound import Expected
 from xbench.ops.interface import OpCase, Operand, Operation, Signature, Tensors
-from xbench.ops.rowwise.hard_cases import hard_cases
+from xbench.ops.rowwise.hard_cases import hard_cases, parameter_sets, sized
 from xbench.schema.case import Case
 
 if TYPE_CHECKING:
@@ -37,10 +37,13 @@ class Rows:
         outputs: Tensors,
         habits: frozenset[str] = frozenset(),
         once: Callable[[Compute], Mapping[str, Expected]] = lambda compute: compute(),
+        dtypes: Mapping[str, str] | None = None,
     ) -> None:
         self.inputs, self._outputs, self._habits = inputs, outputs, habits
         self.once = once
         """Calls a function that depends only on the inputs, and caches it for other backends."""
+        self.dtypes = dtypes or {}
+        """Those of the outputs on this device."""
         self.depends_on_backend = False
 
     @property
@@ -102,12 +105,12 @@ class Op(Operation):
     def hard_cases(
         self, dtypes: Sequence[object], given: Mapping[str, object], varied: Sequence[str]
     ) -> Iterator[Case]:
-        return hard_cases(self, dtypes, given, varied)
+        return hard_cases(self, dtypes, sized(given, parameter_sets(self, varied)))
 
     def for_case(self, case: Case, signature: Signature | None = None) -> OpCase:
         from xbench.ops.rowwise.op_case import RowwiseCase
 
-        if signature is None:
-            operands = self.inputs(case), self.outputs(case)
-            signature = Signature(*operands, self.bytes_moved(case), _OVERWRITES)
-        return RowwiseCase(self, case, signature)
+        return RowwiseCase(self, case, signature or self._signature(case))
+
+    def _signature(self, case: Case) -> Signature:
+        return Signature(self.inputs(case), self.outputs(case), self.bytes_moved(case), _OVERWRITES)

@@ -51,6 +51,7 @@ class RowwiseCase(OpCase):
         inputs, cache = checking.inputs, checking.cache
         device = float64_device(next(iter(inputs.values())).device)
         shared = {k: v.to(device).double() for k, v in inputs.items() if self.inputs[k].shared}
+        dtypes = {name: operand.dtype for name, operand in self.outputs.items()}
 
         def keep(key: Hashable, found: Mapping[str, Expected]) -> None:
             cache.keep_if_room(key, found, sum(each.size_bytes for each in found.values()))
@@ -65,7 +66,8 @@ class RowwiseCase(OpCase):
             got = {name: block.rows(tensor, device) for name, tensor in outputs.items()}
             if (found := cache.get((block, traced))) is None:
                 given = {k: block.rows(v, device) for k, v in inputs.items() if k not in shared}
-                rows = Rows(given | shared, got, checking.habits, functools.partial(once, block))
+                cached = functools.partial(once, block)
+                rows = Rows(given | shared, got, checking.habits, cached, dtypes)
                 found = self._expected(rows, got, checking if traced else None)
                 if not rows.depends_on_backend:
                     keep((block, traced), found)

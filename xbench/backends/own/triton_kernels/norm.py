@@ -25,7 +25,7 @@ _WHOLE, _MOMENTS, _PEAKS, _FINISH = (tl.constexpr(stage) for stage in range(4))
 # A chunk's slots in `partials`.
 _MEAN, _SQUARES, _PEAK, _SLOTS = (tl.constexpr(slot) for slot in range(4))
 _CHUNKS_AT_ONCE = tl.constexpr(32)
-_LARGEST_CODE = tl.constexpr(float(quantise.LARGEST_CODE))
+_LARGEST_CODE = tl.constexpr(quantise.largest_code("int8"))
 _SMALLEST_SCALE = tl.constexpr(FACTS["float32"].smallest_normal)
 # Adding this rounds to the nearest even integer.
 _ROUNDER = tl.constexpr(1.5 * 2**23)
