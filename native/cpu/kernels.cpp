@@ -3,6 +3,7 @@
 
 #include "cpu/copy.h"
 #include "cpu/norm.h"
+#include "cpu/norm_backward.h"
 #include "cpu/softmax_columns.h"
 #include "cpu/softmax_rows.h"
 
@@ -33,6 +34,10 @@ int launch_as(const xbench_args& args) {
       return norm<T, false>(args);
     case XBENCH_LAYERNORM:
       return norm<T, true>(args);
+    case XBENCH_RMSNORM_BACKWARD:
+      return norm_backward<T, false>(args);
+    case XBENCH_LAYERNORM_BACKWARD:
+      return norm_backward<T, true>(args);
     case XBENCH_SOFTMAX:
       return softmax<T, false>(args);
     case XBENCH_SOFTMAX_DROPOUT: {

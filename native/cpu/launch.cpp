@@ -1,4 +1,4 @@
-// xbench_launch, and the choice of instruction set.
+// xbench_launch and xbench_features, and the choice of instruction set.
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -43,12 +43,18 @@ const Kernels* chosen_kernels() {
 
 }  // namespace xbench::cpu
 
+const char* xbench_features() {
+  return "backward fp8 quant_static quant_group weight_offset weight_dtype row_stride";
+}
+
 // A positive status is an errno.
-int xbench_launch(const xbench_args* args) {
+int xbench_launch(const xbench_args* given) {
+  const xbench_args args = xbench::complete_args(given);
   const xbench::cpu::Kernels* kernels = xbench::cpu::chosen_kernels();
-  if (!kernels || args->rows < 0 || args->cols < 0 || args->inner < 0) return EINVAL;
+  if (!kernels || args.rows < 0 || args.cols < 0 || args.inner < 0) return EINVAL;
+  if (args.row_stride != 0 && args.row_stride < args.cols) return EINVAL;
   try {
-    return kernels->launch(xbench::complete_args(args));
+    return kernels->launch(args);
   } catch (const std::bad_alloc&) {
     return ENOMEM;
   }

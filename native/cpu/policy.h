@@ -35,7 +35,7 @@ inline bool splits_rows(int64_t rows, int64_t cols, int threads) {
 inline bool uses_streaming_stores(const xbench_args& args, int64_t bytes, int64_t run) {
   const auto address = [](const void* output) { return reinterpret_cast<uintptr_t>(output); };
   const uintptr_t addresses = address(args.y) | address(args.residual_out) | address(args.scores) |
-                              address(args.probs) | address(args.keep);
+                              address(args.probs) | address(args.keep) | address(args.grad_x);
   return kCanStream && bytes > (1 << 20) &&
          static_cast<size_t>(bytes) > last_level_cache_bytes() / 2 && addresses % 64 == 0 &&
          (run >= 512 || run % 32 == 0);

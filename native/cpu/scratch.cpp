@@ -17,7 +17,7 @@ struct Block {
 float* scratch(Scratch kind, int64_t floats) {
   // A block larger than this is freed when a later case needs less than half of it.
   constexpr size_t kKeptBytes = size_t{16} << 20;
-  thread_local Block blocks[2];
+  thread_local Block blocks[3];
   Block& block = blocks[static_cast<int>(kind)];
   const size_t bytes = static_cast<size_t>(floats) * sizeof(float) + 64;
   if (bytes > block.bytes || (block.bytes > kKeptBytes && bytes < block.bytes / 2)) {

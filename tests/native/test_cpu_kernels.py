@@ -10,7 +10,7 @@ import subprocess
 import pytest
 import torch
 
-from tests.support.demo import DTYPES, Served
+from tests.support.demo import CODES, DTYPES, Served
 from tests.support.needs import needs
 from xbench.toolchain.build import build
 from xbench.toolchain.programs import build_tool
@@ -18,9 +18,8 @@ from xbench.toolchain.target import sources_root
 
 EPS32 = 2.0**-23
 INF = math.inf
-NORM_FORMS = list(
-    itertools.product(["rmsnorm", "layernorm"], [False, True], ["none", "dynamic", "smooth"])
-)
+NORMS = ["rmsnorm", "layernorm"]
+NORM_FORMS = list(itertools.product(NORMS, [False, True], ["none", "dynamic", "smooth"]))
 
 
 def cross_build(folder):
@@ -65,21 +64,29 @@ def assert_rounded(actual, expected, slack):
     assert (excess <= 0).all(), (actual.shape, actual.dtype, excess.max(), excess.argmax())
 
 
-def check_norm(compute, shape, dtype, op, residual, quant, threads):
+def norm_inputs(shape, dtype, op, residual, form):
     rows, cols = shape
     scales = torch.exp2(torch.randint(-10, 6, (1, rows, 1)).float())
     x = (torch.randn(1, rows, cols) + 2 * torch.randn(1, rows, 1)) * scales
     x[:, 1::3, :3] *= 40
-    inputs = {"x": x, "weight": torch.randn(cols)}
+    weight_dtype = DTYPES.get(form.get("weight_dtype"), dtype)
+    inputs = {"x": x.to(dtype), "weight": torch.randn(cols).to(weight_dtype)}
     if op == "layernorm":
-        inputs["bias"] = torch.randn(cols)
+        inputs["bias"] = torch.randn(cols).to(weight_dtype)
     if residual:
-        inputs["residual"] = torch.randn(x.shape) * scales
-    inputs = {name: tensor.to(dtype) for name, tensor in inputs.items()}
+        inputs["residual"] = (torch.randn(x.shape) * scales).to(dtype)
+    return inputs
+
+
+def check_norm(compute, shape, dtype, op, residual, quant, threads, **form):
+    cols, inputs = shape[1], norm_inputs(shape, dtype, op, residual, form)
+    largest_code = 448 if form.get("quant_dtype") == "fp8" else 127
     if quant == "smooth":
         inputs["x_scale"] = torch.rand(cols) + 0.5
+    if quant == "static":
+        inputs["scale"] = (torch.rand(1) + 2) / largest_code  # so that some codes saturate
     rstd_flag = {"rstd": True} if op == "rmsnorm" else {}
-    out = compute(op, inputs, eps=1e-5, quant=quant, threads=threads, **rstd_flag)
+    out = compute(op, inputs, eps=1e-5, quant=quant, threads=threads, **rstd_flag, **form)
 
     h = inputs["x"].float() + inputs.get("residual", 0)
     if residual:
@@ -90,7 +97,8 @@ def check_norm(compute, shape, dtype, op, residual, quant, threads):
     rstd = (h.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
     if rstd_flag:
         assert_rounded(out["rstd"], rstd, 16 * EPS32 * rstd)
-    weight, bias = inputs["weight"].double(), inputs.get("bias", torch.zeros(1)).double()
+    weight = (inputs["weight"].float() + form.get("weight_offset", 0)).double()
+    bias = inputs.get("bias", torch.zeros(1)).double()
     smoothing = inputs.get("x_scale", 1)
     v = (h * rstd * weight + bias) * smoothing
     size = (((h * rstd).abs() + (op == "layernorm")) * weight.abs() + bias.abs()) * smoothing
@@ -98,9 +106,60 @@ def check_norm(compute, shape, dtype, op, residual, quant, threads):
     if quant == "none":
         assert_rounded(out["y"], v, slack)
         return
-    scale = out["y_scale"]
-    assert_rounded(scale, v.abs().amax(-1, keepdim=True) / 127, slack.amax(-1, keepdim=True) / 127)
-    assert ((out["y"] - v / scale).abs() <= 0.5 + slack / scale).all()
+    if quant == "static":
+        scale = inputs["scale"]
+    else:
+        group = form.get("group", cols)
+        most, most_slack = (it.unflatten(-1, (-1, group)).amax(-1) for it in (v.abs(), slack))
+        assert_rounded(out["y_scale"], most / largest_code, most_slack / largest_code)
+        scale = out["y_scale"].repeat_interleave(group, -1)
+    codes = (v / scale).clamp(-largest_code, largest_code)
+    if out["y"].dtype == torch.int8:
+        assert ((out["y"] - codes).abs() <= 0.5 + slack / scale).all()
+    else:
+        assert_rounded(out["y"], codes, slack / scale)
+
+
+def check_backward(compute, shape, dtype, op, residual, threads, **form):
+    """Against autograd, for the rows that a forward saves. Returns the inputs and the outputs."""
+    forward, centred = norm_inputs(shape, dtype, op, False, form), op == "layernorm"
+    h = forward["x"].double().requires_grad_()
+    weight = (forward["weight"].float() + form.get("weight_offset", 0)).double().requires_grad_()
+    mean = h.mean(-1, keepdim=True) * centred
+    rstd = ((h - mean).square().mean(-1, keepdim=True) + 1e-5).rsqrt()
+    normal = (h - mean) * rstd
+    grad_y, added = ((torch.randn(h.shape) + 0.5).to(dtype) for _ in range(2))
+    (normal * weight).backward(grad_y.double())
+
+    inputs = {"weight": forward["weight"], "grad_y": grad_y, "rstd": rstd.detach().float()}
+    if residual:
+        inputs |= {"residual_out": forward["x"], "grad_residual_out": added}
+    else:
+        inputs["x"], added = forward["x"], torch.zeros(())
+    if centred:
+        inputs["mean"] = mean.detach().float()
+    out = compute(f"{op}_backward", inputs, threads=threads, **form)
+
+    with torch.no_grad():
+        # The saved mean is rounded, which moves the whole normalised row.
+        size, g = normal.abs() + mean.abs() * rstd, (grad_y * weight).abs()
+        terms = g + g.mean(-1, keepdim=True) + size * (g * size).mean(-1, keepdim=True)
+        assert_rounded(out["grad_x"], h.grad + added, 16 * EPS32 * (terms * rstd + added.abs()))
+        grad_y = grad_y.double().flatten(0, 1)
+        assert_rounded(
+            out["grad_weight"], weight.grad, 16 * EPS32 * (grad_y.abs() * size[0]).sum(0)
+        )
+        if centred:
+            assert_rounded(out["grad_bias"], grad_y.sum(0), 16 * EPS32 * grad_y.abs().sum(0))
+    return inputs, out
+
+
+def random_weights_and_stride(cols):
+    return {
+        "weight_offset": random.choice([0, 1, -0.25]),
+        "weight_dtype": random.choice(["same", "float32"]),
+        "row_stride": random.choice([0, cols, cols + 1, 3 * cols]),
+    }
 
 
 def check_softmax(compute, shape, dtype, reduce, dropout, threads):
@@ -151,6 +210,88 @@ def test_every_norm_on_random_shapes(compute, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
+def test_serving_forms_on_random_shapes(compute, dtype):
+    random.seed(f"serving {dtype}")
+    quants = ["none", "none", "dynamic", "smooth", "static", "group"]
+    for op, residual, quant, code in itertools.product(NORMS, [False, True], quants, CODES):
+        cols = size_up_to(random.choice([70, 9000]))
+        form = {} if quant == "none" else {"quant_dtype": code}
+        if quant == "group":
+            form["group"] = 2 ** random.randint(4, 10)
+            cols = form["group"] * size_up_to(9)
+        form |= random_weights_and_stride(cols)
+        shape = size_up_to(30000 // cols), cols
+        check_norm(compute, shape, dtype, op, residual, quant, random.randint(1, 3), **form)
+
+
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
+def test_backward_on_random_shapes(compute, dtype):
+    random.seed(f"backward {dtype}")
+    for op, residual in itertools.product(NORMS, [False, True]):
+        for cols in [random.choice([1, 3, 16, 32, 1001]), *map(size_up_to, [70, 500, 20000])]:
+            shape, form = (size_up_to(60000 // cols), cols), random_weights_and_stride(cols)
+            check_backward(compute, shape, dtype, op, residual, random.randint(1, 3), **form)
+
+
+def test_newer_forms_on_rows_that_are_split_or_very_many(compute):
+    half = torch.bfloat16
+    for group in [16, 1024]:
+        form = {"quant_dtype": "fp8", "group": group, "weight_offset": 1}
+        check_norm(compute, (1, 67 * 1024), half, "layernorm", True, "group", 3, **form)
+    check_norm(compute, (3, 40_001), half, "rmsnorm", False, "static", 2, row_stride=40_002)
+    for shape in [(1, 270_001), (3, 40_001), (70_000, 8)]:
+        check_backward(compute, shape, half, "layernorm", False, 2, weight_dtype="float32")
+
+
+@pytest.mark.parametrize("op", NORMS)
+def test_a_backward_repeats_bit_for_bit(compute, op):
+    inputs, first = check_backward(compute, (3000, 40), torch.float32, op, False, threads=3)
+    for _ in range(10):
+        again = compute(f"{op}_backward", inputs, threads=3)
+        assert all(torch.equal(again[name], first[name]) for name in first)
+
+
+def test_a_backward_over_no_rows_gives_zero_sums(compute):
+    rows, each = torch.zeros(1, 0, 37), torch.zeros(0)
+    inputs = {"x": rows, "grad_y": rows, "weight": torch.ones(37), "mean": each, "rstd": each}
+    out = compute("layernorm_backward", inputs)
+    assert out["grad_weight"].tolist() == out["grad_bias"].tolist() == [0] * 37
+
+
+@pytest.mark.parametrize("code", CODES)
+def test_codes_are_rounded_as_pytorch_rounds_them(compute, code):
+    # Every bfloat16 holds all the ties of both codes. Their float32 neighbours are the near-ties.
+    bits = torch.arange(-(2**15), 2**15, dtype=torch.int32) << 16
+    values = torch.cat([bits, bits + 1, bits - 1]).view(torch.float32)
+    inputs = {"x": torch.ones(1, 1, len(values)), "weight": values, "scale": torch.ones(1)}
+    actual = compute("rmsnorm", inputs, eps=0, quant="static", quant_dtype=code)["y"].flatten()
+    is_nan = values.isnan()
+    if code == "fp8":
+        expected = values.clamp(-448, 448).to(actual.dtype)
+        assert torch.equal(actual.float().isnan(), is_nan)
+    else:
+        expected = values.clamp(-127, 127).round().to(actual.dtype)
+    assert torch.equal(actual.view(torch.uint8)[~is_nan], expected.view(torch.uint8)[~is_nan])
+
+
+def test_a_group_of_zeros_or_with_a_nan_spoils_no_other(compute):
+    weight = torch.tensor([0.0] * 16 + [math.nan, *[1] * 15] + [-448, *[1] * 15])
+    inputs = {"x": torch.ones(1, 1, 48), "weight": weight}
+    out = compute("rmsnorm", inputs, eps=0, quant="group", group=16, quant_dtype="fp8")
+    zeros, nans, rest = out["y"].float().view(3, 16)
+    assert (zeros == 0).all() and nans[0].isnan() and torch.equal(rest, weight[32:])
+    assert out["y_scale"].flatten()[::2].tolist() == [0, 1]
+
+
+def test_any_float32_nan_stays_nan_in_bfloat16(compute):
+    nan = torch.full((40,), 0x7FFFFFFF, dtype=torch.int32).view(torch.float32)
+    x = torch.ones(1, 1, 40, dtype=torch.bfloat16)
+    assert compute("rmsnorm", {"x": x, "weight": nan}, weight_dtype="float32")["y"].isnan().all()
+    out = compute("rmsnorm_backward", {"x": x, "grad_y": x, "weight": x[0, 0], "rstd": nan[:1]})
+    assert out["grad_x"].isnan().all() and out["grad_weight"].isnan().all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
 @pytest.mark.parametrize("reduce", ["hidden", "seq"])
 def test_softmaxes_on_random_shapes(compute, dtype, reduce):
     random.seed(f"{dtype}{reduce}")
@@ -174,6 +315,9 @@ def test_outputs_larger_than_the_cache_with_unaligned_rows(compute):
     check_norm(compute, (2200, 1001), torch.float16, "rmsnorm", True, "none", threads=2)
     check_norm(compute, (130, 16411), torch.bfloat16, "layernorm", True, "none", threads=2)
     check_norm(compute, (9, 250_001), torch.float32, "rmsnorm", False, "none", threads=3)
+    form = {"quant_dtype": "fp8", "group": 16, "row_stride": 1009}
+    check_norm(compute, (1100, 1008), torch.float32, "rmsnorm", True, "group", threads=2, **form)
+    check_backward(compute, (2100, 1024), torch.bfloat16, "rmsnorm", True, threads=2)
     for shape, reduce in [((1, 9000, 101), "hidden"), ((1, 300, 3001), "hidden")]:
         check_softmax(compute, shape, torch.float32, reduce, dropout=True, threads=2)
     for shape in [(90, 12, 1001), (1, 1000, 1001)]:

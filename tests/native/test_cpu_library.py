@@ -47,12 +47,12 @@ def softmax_is_right(library, shape, threads, offset=0, repeats=1):
     return True
 
 
-def test_it_exports_only_the_launch():
+def test_it_exports_only_the_interface():
     listing = subprocess.check_output(["nm", "-D", "--defined-only", build("cpu").library])
-    assert listing.split()[2::3] == [b"xbench_launch"]
+    assert listing.split()[2::3] == [b"xbench_features", b"xbench_launch"]
 
 
-@pytest.mark.parametrize(("op", "dtype"), [(0, 0), (5, 0), (SOFTMAX, 3)])
+@pytest.mark.parametrize(("op", "dtype"), [(0, 0), (7, 0), (SOFTMAX, 3)])
 def test_what_it_does_not_know_is_unsupported(library, op, dtype):
     args = Args(ctypes.sizeof(Args), op, dtype, 0, 1, 1, 1)
     assert library.xbench_launch(ctypes.byref(args)) == UNSUPPORTED

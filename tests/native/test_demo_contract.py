@@ -36,7 +36,9 @@ def test_a_bare_run(demo):
 def test_describe(demo):
     status, answer = run_demo(demo, "--describe")
     assert (status, answer["vendor"], answer["emulated"]) == (0, "cpu", False)
-    assert answer["ops"] == ["rmsnorm", "layernorm", "softmax", "softmax_dropout"]
+    forward = ["rmsnorm", "layernorm", "softmax", "softmax_dropout"]
+    assert answer["ops"] == [*forward, "rmsnorm_backward", "layernorm_backward"]
+    assert {"backward", "fp8", "row_stride"} < set(answer["features"])
     assert answer["dtypes"] == list(DTYPES)
     assert answer["device"] and "--serve" in answer["flags"]
     assert set(answer["build"]) == {"compiler", "flags", "architecture"}
@@ -60,6 +62,13 @@ def test_describe(demo):
         ("--eps -1", "--eps must be"),
         ("--residual false", "takes no value"),
         ("--op layernorm --rstd", "--rstd is not a flag of layernorm"),
+        ("--group 8", "from 16 to 1024"),
+        ("--group 48", "a power of two"),
+        ("--quant group --hidden 192", "--group 128 does not divide --hidden 192"),
+        ("--quant-dtype e5m2", "one of int8, fp8"),
+        ("--weight-offset inf", "--weight-offset must be"),
+        ("--row-stride 255", "at least --hidden 256"),
+        ("--op softmax --row-stride 300", "--row-stride is not a flag of softmax"),
         ("--op softmax_dropout --drop 1", "--drop must be"),
         ("--op softmax_dropout --divisor 0", "--divisor must be"),
         ("--device 1", "--device 0"),
@@ -79,6 +88,9 @@ def test_bad_flags_are_refused_with_their_cause(demo, line, cause):
     [
         ("--op swiglu", "one of rmsnorm"),
         ("--reduce seq", "last axis only"),
+        ("--op rmsnorm_backward --quant dynamic", "has no backward"),
+        ("--row-stride 1000000000000", "MiB free"),
+        ("--row-stride 100000000000000", "too many for memory"),
         ("--batch 1000000 --seq 1000000", "MiB free"),
         ("--batch 4294967296 --seq 4294967296", "too many for memory"),
         ("--batch 4294967296 --seq 4294967296 --hidden 0", "too many for memory"),
@@ -137,9 +149,29 @@ def test_its_own_data_is_varied_and_follows_the_seed(served, tmp_path, dtype):
     assert torch.equal(y, y_for(1))
 
 
+@pytest.mark.parametrize("op", ["layernorm", "layernorm_backward"])
+def test_its_own_data_is_the_same_whatever_the_stride(served, tmp_path, op):
+    def outputs_with(stride):
+        flags = ["--op", op, "--seq", 1200, "--hidden", 251, "--cache", "hot", *ONE_SAMPLE]
+        assert "wrong" not in served.ask(*flags, "--row-stride", stride, "--outputs", tmp_path)
+        return torch.cat(
+            [read_tensor(tmp_path, it.stem, torch.float32) for it in tmp_path.iterdir()]
+        )
+
+    # Equal, so neither holds a NaN from a gap.
+    assert torch.equal(outputs_with(0), outputs_with(2001))
+
+
 @pytest.mark.parametrize("empty", ["--batch", "--seq", "--hidden"])
 @pytest.mark.parametrize(
-    "op", ["rmsnorm --rstd", "layernorm --quant smooth", "softmax --reduce seq", "softmax_dropout"]
+    "op",
+    [
+        "rmsnorm --rstd",
+        "layernorm --quant smooth",
+        "softmax --reduce seq",
+        "softmax_dropout",
+        "rmsnorm --quant group --row-stride 300 --weight-offset 1",
+    ],
 )
 def test_no_elements_give_empty_outputs(served, tmp_path, op, empty):
     flags = ["--op", *op.split(), empty, 0, "--cache", "hot", *ONE_SAMPLE, "--outputs", tmp_path]

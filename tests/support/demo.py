@@ -8,6 +8,7 @@ import subprocess
 import torch
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+CODES = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}
 
 
 def strict_json(text):
@@ -68,24 +69,29 @@ class Served:
 
     def compute(self, folder, op, inputs, **params):
         """Every output for these inputs. x has three axes."""
-        x = inputs["x"]
+        x = inputs["grad_y" if op.endswith("_backward") else "x"]
         write_tensors(folder, inputs)
         flags = ["--op", op, "--dtype", str(x.dtype).removeprefix("torch.")]
         flags += ["--batch", x.shape[0], "--seq", x.shape[1], "--hidden", x.shape[2]]
-        flags += ["--residual"] * ("residual" in inputs)
+        flags += ["--residual"] * bool({"residual", "residual_out"} & set(inputs))
         for name, value in params.items():
-            flags += [f"--{name}"] if value is True else [f"--{name}", value]
+            flag = f"--{name.replace('_', '-')}"
+            flags += [flag] if value is True else [flag, value]
         flags += ["--cache", "hot", "--warmup", 0, "--iters", 0]
         answer = self.ask(*flags, "--inputs", folder, "--outputs", folder)
         assert "error" not in answer and "wrong" not in answer, (flags, answer)
 
-        quantised = params.get("quant", "none") != "none"
-        whole = {"y": torch.int8 if quantised else x.dtype}
+        if op.endswith("_backward"):
+            columns = ["grad_weight", *["grad_bias"] * ("mean" in inputs)]
+            outputs = {name: read_tensor(folder, name, inputs["weight"].dtype) for name in columns}
+            return outputs | {"grad_x": read_tensor(folder, "grad_x", x.dtype).view(x.shape)}
+        quant = params.get("quant", "none")
+        whole = {"y": x.dtype if quant == "none" else CODES[params.get("quant_dtype", "int8")]}
         if "residual" in inputs:
             whole["residual_out"] = x.dtype
         if op == "softmax_dropout":
             whole |= {"scores": x.dtype, "probs": x.dtype, "keep": torch.uint8}
         outputs = {name: read_tensor(folder, name, it).view(x.shape) for name, it in whole.items()}
-        for name in ["rstd"] * ("rstd" in params) + ["y_scale"] * quantised:
-            outputs[name] = read_tensor(folder, name, torch.float32).view(*x.shape[:2], 1)
+        for name in ["rstd"] * ("rstd" in params) + ["y_scale"] * (quant not in ("none", "static")):
+            outputs[name] = read_tensor(folder, name, torch.float32).view(*x.shape[:2], -1)
         return outputs

@@ -9,6 +9,7 @@ namespace xbench::cpu {
 namespace {
 
 XBENCH_INLINE Floats max_lanes(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+XBENCH_INLINE Floats min_lanes(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 XBENCH_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 XBENCH_INLINE Longs multiply_low(Longs a, Longs b) {
   return (Longs)_mm256_mul_epu32((__m256i)a, (__m256i)b);

@@ -14,6 +14,7 @@ namespace {
 constexpr __mmask16 kAll = 0xFFFF;
 
 XBENCH_INLINE Floats max_lanes(Floats a, Floats b) { return _mm512_maskz_max_ps(kAll, a, b); }
+XBENCH_INLINE Floats min_lanes(Floats a, Floats b) { return _mm512_maskz_min_ps(kAll, a, b); }
 XBENCH_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 XBENCH_INLINE Longs multiply_low(Longs a, Longs b) {
   return (Longs)_mm512_maskz_mul_epu32(0xFF, (__m512i)a, (__m512i)b);

@@ -20,6 +20,7 @@ XBENCH_INLINE V load_lanes(const void* from, int count) {
 
 // b, if either is NaN.
 XBENCH_INLINE Floats max_lanes(Floats a, Floats b) { return a > b ? a : b; }
+XBENCH_INLINE Floats min_lanes(Floats a, Floats b) { return a < b ? a : b; }
 
 // The full products of the lanes' low 32 bits.
 XBENCH_INLINE Longs multiply_low(Longs a, Longs b) { return (a & 0xFFFFFFFF) * (b & 0xFFFFFFFF); }

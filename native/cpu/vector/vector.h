@@ -43,13 +43,19 @@ XBENCH_INLINE Floats first_lanes(Floats v, int count, float rest = 0) {
   return lane_numbers(Lanes{}) < count ? v : splat(rest);
 }
 
+// Picks from the lanes of a, which are followed by those of b.
+template <int... kFrom>
+XBENCH_INLINE Floats shuffled(Floats a, Floats b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kFrom...);
+#else
+  return __builtin_shuffle(a, b, Ints{kFrom...});
+#endif
+}
+
 template <int kDistance, int... kLane>
 XBENCH_INLINE Floats exchanged(Floats v, std::integer_sequence<int, kLane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(v, v, (kLane ^ kDistance)...);
-#else
-  return __builtin_shuffle(v, Ints{(kLane ^ kDistance)...});
-#endif
+  return shuffled<(kLane ^ kDistance)...>(v, v);
 }
 
 // Combines all lanes, and leaves the result in each.
@@ -112,8 +118,7 @@ XBENCH_INLINE void store(Bfloat16* to, Floats v, Count count) {
 }
 
 // Two vectors of bfloat16 fit in one vector of 32-bit lanes, and can be split into even and odd
-// elements without a shuffle. This works when every tensor is bfloat16 and the order of lanes does
-// not matter.
+// elements without a shuffle. This works when the order of lanes does not matter.
 struct Even : Full {};
 struct Odd : Full {};
 constexpr int kPair = 2 * kLanes;
@@ -127,6 +132,46 @@ XBENCH_INLINE Floats load(const Bfloat16* pair, Odd) {
 XBENCH_INLINE Floats narrow_pair(Floats even, Floats odd) {
   return (Floats)round_pair((Uints)even + 0x8000, (Uints)odd + 0x8000);
 }
+
+// For float32 weights beside bfloat16 rows.
+template <int kFirst, int... kLane>
+XBENCH_INLINE Floats every_other(const float* pair, std::integer_sequence<int, kLane...>) {
+  return shuffled<(2 * kLane + kFirst)...>(load(pair), load(pair + kLanes));
+}
+XBENCH_INLINE Floats load(const float* pair, Even) { return every_other<0>(pair, Lanes{}); }
+XBENCH_INLINE Floats load(const float* pair, Odd) { return every_other<1>(pair, Lanes{}); }
+
+// kPair elements in the order that is cheapest for their type: the even and the odd ones of
+// bfloat16, and otherwise the two halves.
+struct Pair {
+  Floats first, second;
+};
+
+template <class T>
+XBENCH_INLINE Pair load_pair(const T* from) {
+  return {load(from, Full{}), load(from + kLanes, Full{})};
+}
+XBENCH_INLINE Pair load_pair(const Bfloat16* from) {
+  return {load(from, Even{}), load(from, Odd{})};
+}
+
+template <class T, class Count>
+XBENCH_INLINE void store_pair(T* to, Pair pair, Count count) {
+  store(to, pair.first, count);
+  store(to + kLanes, pair.second, count);
+}
+template <class Count>
+XBENCH_INLINE void store_pair(Bfloat16* to, Pair pair, Count count) {
+  store_lanes(to, narrow_pair(pair.first, pair.second), count);
+}
+
+// From even and odd elements to the two halves.
+template <int... kLane>
+XBENCH_INLINE Pair interleaved(Pair pair, std::integer_sequence<int, kLane...>) {
+  return {shuffled<(kLane / 2 + kLane % 2 * kLanes)...>(pair.first, pair.second),
+          shuffled<((kLanes + kLane) / 2 + kLane % 2 * kLanes)...>(pair.first, pair.second)};
+}
+XBENCH_INLINE Pair interleaved(Pair pair) { return interleaved(pair, Lanes{}); }
 
 // Whether a loop uses streaming stores, and if so the index in the outputs of the loop's element 0.
 struct Streaming {
