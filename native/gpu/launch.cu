@@ -1,5 +1,8 @@
+#include "common/complete_args.h"
 #include "gpu/dispatch.h"
+#include "gpu/norm_forms.h"
 
+namespace xbench::gpu {
 namespace {
 
 constexpr int64_t kMaxElements = int64_t{1} << 38;
@@ -9,34 +12,33 @@ bool is_norm(const xbench_args& args) {
 }
 
 // A null tensor would cause a device fault, after which the caller's context is unusable.
-bool has_operands(const xbench_args& args) {
+bool is_valid_softmax(const xbench_args& args) {
   if (!args.x || !args.y) return false;
-  if (args.op == XBENCH_SOFTMAX) return true;
-  if (args.op == XBENCH_SOFTMAX_DROPOUT) {
-    return args.mask && args.scores && args.probs && args.keep && args.workspace;
-  }
-  return args.weight && (args.bias || args.op == XBENCH_RMSNORM) &&
-         (args.residual_out || !args.residual) &&
-         (args.y_scale || args.quant == XBENCH_QUANT_NONE) &&
-         (args.x_scale || args.quant != XBENCH_QUANT_SMOOTH);
+  return args.op == XBENCH_SOFTMAX ||
+         (args.mask && args.scores && args.probs && args.keep && args.workspace);
 }
 
-}  // namespace
-
-int xbench_launch(const xbench_args* args) {
-  using namespace xbench::gpu;
-  if (args->op < XBENCH_RMSNORM || args->op > XBENCH_SOFTMAX_DROPOUT) return XBENCH_UNSUPPORTED;
-  if (args->rows < 0 || args->cols < 0 || args->inner < 0) return XBENCH_UNSUPPORTED;
-  if (args->rows == 0 || args->cols == 0 || args->inner == 0) return XBENCH_OK;
-  if (args->rows > kMaxElements / args->cols / args->inner) return XBENCH_UNSUPPORTED;
-  if (!has_operands(*args) || (is_norm(*args) && args->inner != 1)) return XBENCH_UNSUPPORTED;
+int launch_op(const xbench_args& args) {
+  if (args.op < XBENCH_RMSNORM || args.op > XBENCH_SOFTMAX_DROPOUT) return XBENCH_UNSUPPORTED;
+  if (args.rows < 0 || args.cols < 0 || args.inner < 0) return XBENCH_UNSUPPORTED;
+  if (args.rows == 0 || args.cols == 0 || args.inner == 0) return XBENCH_OK;
+  if (args.rows > kMaxElements / args.cols / args.inner) return XBENCH_UNSUPPORTED;
+  if (!(is_norm(args) ? is_valid_norm(args) : is_valid_softmax(args))) return XBENCH_UNSUPPORTED;
 
   Limits limits;
   if (const int status = current_limits(limits)) return status;
-  if (is_norm(*args)) {
-    return with_dtype(args->dtype,
-                      [&](auto element) { return launch_norm<decltype(element)>(*args, limits); });
+  if (is_norm(args)) {
+    return with_dtype(args.dtype,
+                      [&](auto element) { return launch_norm<decltype(element)>(args, limits); });
   }
-  return args->inner == 1 ? launch_softmax_rows(*args, limits)
-                          : launch_softmax_columns(*args, limits);
+  return args.inner == 1 ? launch_softmax_rows(args, limits) : launch_softmax_columns(args, limits);
+}
+
+}  // namespace
+}  // namespace xbench::gpu
+
+const char* xbench_features() { return xbench::gpu::norm_features(); }
+
+int xbench_launch(const xbench_args* args) {
+  return xbench::gpu::launch_op(xbench::complete_args(args));
 }

@@ -62,9 +62,9 @@ def test_it_is_optimised_and_says_how_it_was_built(demo):
     assert described["device"] or described["reason"].startswith("No AMD GPU")
 
 
-def test_the_launcher_exports_one_symbol(demo):
+def test_the_launcher_exports_only_its_interface(demo):
     symbols = tool("llvm-nm", "-D", "--defined-only", "-j", demo.with_name("libxbench_hip.so"))
-    assert symbols.split() == ["xbench_launch"]
+    assert symbols.split() == ["xbench_features", "xbench_launch"]
 
 
 def test_no_kernel_uses_scratch_memory(code_objects, arch):
