@@ -18,6 +18,7 @@ from xbench.backends.user.function import CallableBackend
 from xbench.cases.selection import Selection, select, select_hard
 from xbench.cases.sweep import Shape, parse_named_sizes, parse_shapes, sizes_of
 from xbench.errors import Failed, OpError, UsageError, warn
+from xbench.ops.backward.op import forward_of
 from xbench.ops.interface import Function, Operation
 from xbench.ops.registry import find_op, is_object, prefer_installed, register
 from xbench.ops.rowwise.op import Op
@@ -43,7 +44,7 @@ Shapes = Sequence[int] | Sequence[Sequence[int]] | str
 # These keywords are newer than the plugin interface, so an op's parameter of the name wins.
 _NEWER = (
     *("output", "resume", "hosts", "ray", "size", "precision", "workloads"),
-    *("suite", "inputs", "explain", "layouts", "save_inputs"),
+    *("suite", "inputs", "explain", "layouts", "save_inputs", "backward"),
 )
 _SETTINGS = Settings.model_fields.keys() - {"timed", *_NEWER}
 
@@ -76,7 +77,8 @@ def run_request(
         k: params.pop(k) for k in _NEWER if k in params and not (found and k in found.defaults())
     }
     if found and test and is_object(found.name):
-        register(found, test.save(found, f"the op {found.name}", "op"))
+        own = forward_of(found)
+        register(own, test.save(own, f"the op {own.name}", "op"))
     selection = Selection(
         op=found.name if found else f"{folder}/" if folder else None,
         sizes=_sizes(new.get("size") or {}),
@@ -86,6 +88,7 @@ def run_request(
         suite=[os.fspath(each) for each in as_list(new.get("suite") or ())],
         inputs=[Path(each) for each in as_list(new.get("inputs") or ())],
         workloads=[Path(each) for each in as_list(new.get("workloads") or ())],
+        backward=bool(new.get("backward")),
     )
     given = {k: str(v) if k == "device" and v else v for k, v in params.items() if k in _SETTINGS}
     given |= {name: new.get(name) for name in ("precision", "explain")}

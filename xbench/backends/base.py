@@ -7,7 +7,7 @@ import importlib.metadata
 import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
@@ -17,6 +17,7 @@ from xbench.backends.binding import kernel_of
 from xbench.errors import Unavailable, Unsupported
 from xbench.measure.session import Kernel, Session
 from xbench.ops.interface import Function, OpCase, Operation
+from xbench.ops.registry import forward_name
 from xbench.ops.rowwise.op import Fold, Op
 from xbench.protocol.plan import Settings
 from xbench.schema.case import Case, Param
@@ -85,6 +86,15 @@ class Job:
         return self.op_case.case
 
     @property
+    def is_backward(self) -> bool:
+        return self.op_case.forward is not None
+
+    @property
+    def forward(self) -> Job:
+        """For a backward pass, the same work on the case's forward. Any other job is its own."""
+        return self if self.op_case.forward is None else replace(self, op_case=self.op_case.forward)
+
+    @property
     def fold(self) -> Fold:
         """For a backend that works on rows."""
         if not isinstance(self.op, Op):
@@ -150,10 +160,17 @@ class Backend(BaseModel):
         from xbench.measure.kernel_session import KernelSession
 
         cache = job.context.settings.cache
-        return KernelSession(self.kernel(job), job.op_case, job.device, cache)
+        if job.is_backward and self.ops is not None and job.op.name not in self.ops:
+            from xbench.backends.autograd import differentiated
+
+            kernel = differentiated(self.kernel(job.forward), job)
+        else:
+            kernel = self.kernel(job)
+        return KernelSession(kernel, job.op_case, job.device, cache)
 
     def kernel(self, job: Job) -> Kernel:
-        return kernel_of(self.function(job), job, self._takes_views)
+        own = job if job.op.name in (self.ops or ()) else job.forward
+        return kernel_of(self.function(own), job, self._takes_views)
 
     def function(self, job: Job) -> Function:
         """What to call for this case, written as a user's function is, or Unsupported."""
@@ -174,9 +191,15 @@ class Backend(BaseModel):
         """The `habits` that apply to this case."""
         return self.habits
 
+    def has_op(self, name: str) -> bool:
+        """Autograd may give it the backward pass of an op for which it has a `function`."""
+        if self.ops is None or name in self.ops:
+            return True
+        return type(self).function is not Backend.function and forward_name(name) in self.ops
+
     def check_op(self, name: str) -> None:
-        if self.ops is not None and name not in self.ops:
-            raise Unsupported(f"It has no {name}, only {', '.join(self.ops)}.")
+        if not self.has_op(name):
+            raise Unsupported(f"It has no {name}, only {', '.join(self.ops or ())}.")
 
     def import_library(self) -> None:
         if self.module is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from inspect import Parameter
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from xbench.backends.calls import Call, constants_of, names_on_offer
 from xbench.backends.signatures import parameters_of
 from xbench.errors import Unsupported
 from xbench.measure.session import Kernel, Launch
-from xbench.ops.interface import Function, Signature, Tensors
+from xbench.ops.interface import Function, Signature, Tensors, gradient_of
 
 if TYPE_CHECKING:
     from xbench.backends.base import Job
@@ -22,7 +22,17 @@ class DoesNotFit(Unsupported):
     """A function's parameters are not those that the op offers."""
 
 
+def is_forward(names: Iterable[str], job: Job) -> bool:
+    """Whether the job is a backward pass, and a kernel that takes these names no gradient."""
+    derivative = job.op_case.signature.derivative
+    return derivative is not None and set(derivative.incoming).isdisjoint(names)
+
+
 def kernel_of(function: Function, job: Job, takes_views: bool = False) -> Kernel:
+    if is_forward(names_of(function), job):
+        from xbench.backends.autograd import differentiated
+
+        return differentiated(kernel_of(function, job.forward, takes_views), job)
     parameters, signature = parameters_of(function), job.op_case.signature
     if parameters is None and signature.arguments is None:
         raise DoesNotFit("The function has no signature to read.")
@@ -63,7 +73,7 @@ def called_kernel(function: Function, call: Call, job: Job, filled: Collection[s
         return functools.partial(function, *args, **keywords | more)
 
     changed = filter(signature.tells, job.op.changed(job.case))
-    ignored = tuple(name for name in changed if name not in {*names, *filled})
+    ignored = tuple(name for name in changed if not takes({*names, *filled}, name))
     return Kernel(bind, buffers, bool(getattr(function, "in_place", False)), ignored=ignored)
 
 
@@ -73,32 +83,36 @@ def _by_name(
     op, case = job.op, job.case
     has_kwargs = any(p.kind is p.VAR_KEYWORD for p in parameters)
     inputs, outputs = job.op_case.inputs, job.op_case.outputs
-    if missing := [name for name in inputs if name not in named and not has_kwargs]:
+    signature = job.op_case.signature
+    needed = inputs if signature.derivative is None else _needed(signature)
+    if missing := [name for name in needed if name not in named and not has_kwargs]:
         raise DoesNotFit(f"This case has the input {missing[0]}, which the function does not name.")
 
     # `rstd` names a flag and an output. It is the output if the function takes other outputs too.
     has_outputs = any(name in named and name not in case.params for name in outputs)
     buffers = tuple(name for name in outputs if name in named and has_outputs)
     constants: dict[str, object] = {}
-    for name in (*named, *(case.params if has_kwargs else ())):
+    params = {**case.params, **signature.scalars}
+    for name in (*named, *(params if has_kwargs else ())):
         if name in inputs or name in buffers:
             continue
         if name in op.optional and (has_outputs or name not in case.params or _is_input(job, name)):
             constants[name] = None
-        elif name in case.params:
-            constants[name] = case.params[name]
+        elif name in params:
+            constants[name] = params[name]
         elif name not in job.variant and named[name].default is Parameter.empty:
-            offered = ", ".join(dict.fromkeys([*inputs, *case.params, *outputs]))
+            offered = ", ".join(dict.fromkeys([*inputs, *params, *outputs]))
             raise DoesNotFit(f"The function needs {name!r}, but {op.name} offers only {offered}.")
     constants.update(job.variant)
     leading = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
 
     def bind(operands: Tensors) -> Launch:
-        keywords = {**constants, **operands}
+        keywords = constants | {k: v for k, v in operands.items() if k in named or has_kwargs}
         positional = [keywords.pop(p.name, p.default) for p in leading]
         return functools.partial(function, *positional, **keywords)
 
-    ignored = tuple(name for name in op.changed(case) if name not in named and not has_kwargs)
+    changed = filter(signature.tells, op.changed(case))
+    ignored = tuple(name for name in changed if not takes(named, name) and not has_kwargs)
     return Kernel(bind, buffers, ignored=ignored)
 
 
@@ -177,8 +191,18 @@ def _match_arguments(
     return given, left
 
 
+def takes(names: Collection[str], parameter: str) -> bool:
+    """A backward pass knows of a residual by the gradient of `residual_out`."""
+    return parameter in names or gradient_of(f"{parameter}_out") in names
+
+
 def _needed(signature: Signature) -> list[str]:
-    """A model's buffer, such as a running mean, may have no part in the result."""
+    """A model's buffer, such as a running mean, may have no part in the result.
+
+    A backward pass chooses which of the forward's tensors it reads.
+    """
+    if signature.derivative is not None:
+        return list(signature.derivative.incoming)
     return [name for name, each in signature.inputs.items() if not (each.fixed and each.mutable)]
 
 
@@ -191,9 +215,9 @@ def _may_take(parameter: Parameter, scalar: object, signature: Signature) -> boo
     return type(default) is type(scalar) or (type(default), type(scalar)) == (float, int)
 
 
-def has_parameter(function: Function, name: str) -> bool:
-    """`**kwargs` does not count, as it is how a function ignores what it does not know."""
-    return any(parameter.name == name for parameter in parameters_of(function) or ())
+def names_of(function: Function) -> list[str]:
+    """`**kwargs` names nothing, as it is how a function ignores what it does not know."""
+    return [parameter.name for parameter in parameters_of(function) or ()]
 
 
 def _is_input(job: Job, flag: str) -> bool:

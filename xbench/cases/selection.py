@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,9 +15,10 @@ from xbench.cases.suite import Suite, find_suites
 from xbench.cases.sweep import Shape, combinations, default_dtypes, distinct, product, sweep
 from xbench.dtypes import DTYPES, parse_dtype
 from xbench.errors import UsageError, listed, unknown, warn
+from xbench.ops.backward.op import forward_of
 from xbench.ops.interface import INDEX_LIMIT, Operation
 from xbench.ops.problems.definition import DefinitionOp
-from xbench.ops.registry import all_ops, defining_file, find_op
+from xbench.ops.registry import all_ops, backward_of, defining_file, find_op, forward_name
 from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case, as_list
 
@@ -49,6 +51,13 @@ class Selection:
     model: Sequence[Path] | Path = ()
     inputs: Sequence[Path] = ()
     workloads: Sequence[Path] = ()
+    backward: bool = False
+
+    def __post_init__(self) -> None:
+        """`OP_backward` is OP with `backward`."""
+        if self.op is not None and (forward := forward_name(self.op)) != self.op:
+            object.__setattr__(self, "op", forward)
+            object.__setattr__(self, "backward", True)
 
     @property
     def folder(self) -> Path | None:
@@ -104,6 +113,31 @@ class Selection:
 
 def select(selection: Selection) -> tuple[list[Case], list[str]]:
     """The cases, and the users' files that define their ops."""
+    cases, op_files = _select(selection)
+    return distinct(map(_backward_case, cases)) if selection.backward else cases, op_files
+
+
+def _backward_case(case: Case) -> Case:
+    op = backward_of(find_op(case.op))
+    if op.name in all_ops():
+        raise UsageError(
+            f"the backward pass of {case.op} is named {op.name}, as an op of yours is: rename that."
+        )
+    return op.from_forward(case)
+
+
+def _backward_cases(cases: Sequence[Case]) -> list[Case]:
+    """Those of a suite that have a backward pass. If none has, the first says why."""
+    found = []
+    for case in cases:
+        with suppress(UsageError):
+            found.append(_backward_case(case))
+    if found and len(found) < len(cases):
+        warn(f"{len(cases) - len(found)} of the cases have no backward pass, and are left out.")
+    return found or [_backward_case(cases[0])]
+
+
+def _select(selection: Selection) -> tuple[list[Case], list[str]]:
     if len(sources := selection.given(*_SOURCES)) > 1:
         raise UsageError(f"{sources[0]} and {sources[1]} both give the cases: use one.")
     if selection.folder is not None:
@@ -123,7 +157,8 @@ def select(selection: Selection) -> tuple[list[Case], list[str]]:
         op_files += [file for suite in suites for file in suite.op_files]
         files = {suite.users_file: suite.cases for suite in suites if suite.users_file}
         cases = [case for suite in suites for case in suite.cases]
-        return _pick(cases, files, op, selection), op_files
+        cases = _pick(cases, files, op, selection)
+        return _backward_cases(cases) if selection.backward else cases, op_files
     if selection.shapes_file:
         return _from_spreadsheets(op, selection), op_files
     if selection.model:
@@ -138,7 +173,7 @@ def select(selection: Selection) -> tuple[list[Case], list[str]]:
             return own, op_files
         op.workloads = read_workloads(op, selection.workloads)
     if selection.inputs:
-        return _from_captured(op, selection), op_files
+        return _from_captured(backward_of(op) if selection.backward else op, selection), op_files
     shapes = selection.shapes or [()] if isinstance(op, TracedOp) else _shapes(selection)
     return sweep(op, shapes, selection.dtypes or default_dtypes(op), selection.params), op_files
 
@@ -179,7 +214,9 @@ def select_hard(selection: Selection) -> tuple[list[Case], list[str]]:
     cases = distinct(
         case
         for given in combinations(selection.params)
-        for case in op.hard_cases(selection.dtypes, given, selection.varied)
+        for case in (backward_of(op) if selection.backward else op).hard_cases(
+            selection.dtypes, given, selection.varied
+        )
     )
     # Small cases first, but empty ones last: they often crash a backend, which is then dropped.
     return sorted(cases, key=lambda case: case.elements or INDEX_LIMIT), op_files
@@ -215,11 +252,11 @@ def _pick(
     def picked(case: Case) -> bool:
         *batch, seq, hidden = (1, *case.shape)
         axes: list[object] = [math.prod(batch), seq, hidden, math.prod(batch) * seq]
-        if isinstance(own := find_op(case.op), TracedOp):
+        if isinstance(own := forward_of(find_op(case.op)), TracedOp):
             axes = [case.params.get(_size_for(flag, own) or "") for flag in _AXIS_FLAGS]
         flags = selection.batch, selection.seq, selection.hidden, selection.num_tokens
         pairs: list[tuple[object, Sequence[object]]] = [
-            (case.op, [op.name] if op else []),
+            (own.name, [op.name] if op else []),
             (case.dtype, dtypes),
             (case.shape, selection.shapes),
             *zip(axes, flags, strict=True),

@@ -19,6 +19,7 @@ from xbench.cases.sweep import (
     sweep,
 )
 from xbench.errors import UsageError, explain, unknown
+from xbench.ops.backward.op import forward_of
 from xbench.ops.interface import Operation
 from xbench.ops.registry import all_ops, builtin_ops, find_op, is_op_file
 from xbench.ops.traced.op import TracedOp
@@ -133,7 +134,7 @@ def _with_inputs(op: Operation, case: Case, folder: Path, name: str) -> Case:
 
 def _cases(op: Operation, part: _Sweep) -> Iterator[Case]:
     shapes = [shape for written in part.shapes for shape in _shapes(written)]
-    if not isinstance(op, TracedOp) and (part.sizes or not shapes):
+    if not isinstance(forward_of(op), TracedOp) and (part.sizes or not shapes):
         raise UsageError(f'{op.name} takes shapes and no sizes: write shapes = ["2x64x256"].')
     for written in part.sizes or [{}]:
         sizes = {name: sizes_of(values) for name, values in written.items()}

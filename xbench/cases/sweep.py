@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from xbench.errors import UsageError
+from xbench.ops.backward.op import forward_of
 from xbench.ops.interface import Operation
 from xbench.ops.traced.op import TracedOp
 from xbench.protocol.plan import MAX_CASES
@@ -106,6 +107,7 @@ def combinations(choices: Mapping[str, Sequence[Value]]) -> list[dict[str, Value
 
 
 def default_dtypes(op: Operation) -> Sequence[str]:
+    op = forward_of(op)
     return op.default_dtypes(hard=False) if isinstance(op, TracedOp) else [DEFAULT_DTYPE]
 
 

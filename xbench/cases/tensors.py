@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from xbench.cases.sweep import combinations
 from xbench.dtypes import DTYPES, FACTS
 from xbench.errors import UsageError, listed, warn
+from xbench.ops.backward.op import Backward, forward_of
 from xbench.ops.interface import Operand, Operation
 from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case
@@ -26,12 +27,18 @@ def case_of_tensors(
 
     With `extra`, tensors that the case does not use are ignored.
     """
+    own = forward_of(op)
     case = (
-        op.case_of(tensors, params) if isinstance(op, TracedOp) else _rowwise(op, tensors, params)
+        own.case_of(tensors, params)
+        if isinstance(own, TracedOp)
+        else _rowwise(own, tensors, params)
     )
+    case = op.from_forward(case) if isinstance(op, Backward) else case
     operands = op.inputs(case)
     first, dtype, shape = next(iter(operands)), case.dtype, case.shape
     for name, operand in operands.items():
+        if name not in tensors and operand.saved:
+            continue
         if name not in tensors:
             raise UsageError(f"there is no tensor {name!r}: this case needs {', '.join(operands)}.")
         if tensors[name].dtype != operand.dtype:
@@ -44,7 +51,7 @@ def case_of_tensors(
                 f"{name} has shape {list(tensors[name].shape)}, but beside {first} of "
                 f"{list(shape)} it must be {list(operand.shape)}."
                 + " Give the sizes with --size."
-                * isinstance(op, TracedOp)
+                * isinstance(own, TracedOp)
             )
     if not extra and (unused := [name for name in tensors if name not in operands]):
         raise UsageError(f"this case has no input {unused[0]!r}, only {', '.join(operands)}.")

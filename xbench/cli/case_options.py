@@ -12,7 +12,7 @@ import click
 from xbench.cli.options import Command
 from xbench.errors import UsageError
 from xbench.ops.interface import Operation
-from xbench.ops.registry import all_ops, find_op, is_op_file
+from xbench.ops.registry import all_ops, find_op, forward_name, is_op_file
 from xbench.ops.traced.op import TracedOp
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ _NEWER_FLAGS = {
     "--workloads",
     "--watch",
     "--explain",
+    "--backward",
 }
 _FILE = click.Path(path_type=Path)
 
@@ -53,6 +54,7 @@ def _case_options() -> list[click.Parameter]:
         listed("--shape", metavar="AxB,…", help="Whole shapes, such as 2x64x256."),
         listed("--size", metavar="NAME=SIZES", help="A keyword of make_inputs, as k=1024,4096."),
         listed("--dtype", metavar="A,B", help="float16, bfloat16, float32.  [default: float16]"),
+        click.Option(["--backward"], is_flag=True, help="The op's backward pass alone."),
         click.Option(
             ["--suite"],
             multiple=True,
@@ -106,11 +108,11 @@ class CaseCommand(Command):
         takes_value = {name for option in options if not option.is_flag for name in option.opts}
         # A user's op brings flags of its own, so it is loaded before the others are read.
         named = {
-            find_op(word).name
+            forward_name(find_op(word).name)
             for before, word in zip(["", *args], args, strict=False)
             if before not in takes_value
             and word[:1] != "-"
-            and (is_op_file(word) or word in all_ops())
+            and (is_op_file(word) or forward_name(word) in all_ops())
         }
         overridden = _NEWER_FLAGS & {
             f"--{name.replace('_', '-')}" for op in named for name in _with_flags(find_op(op))
@@ -168,4 +170,5 @@ def _selection(flags: dict[str, Any]) -> Selection:
         model=flags.pop("model"),
         inputs=flags.pop("inputs"),
         workloads=flags.pop("workloads", ()),
+        backward=flags.pop("backward", False),
     )

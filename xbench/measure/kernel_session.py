@@ -1,6 +1,7 @@
 """The session of every in-process backend."""
 
 import time
+from typing import cast
 
 import torch
 
@@ -17,7 +18,7 @@ from xbench.measure.timing.new_inputs import NewInputTimer
 from xbench.measure.timing.quiet import wait_until_quiet
 from xbench.measure.timing.rotation import Rotation
 from xbench.ops.bits import as_integers, same_bits
-from xbench.ops.interface import Layout, OpCase, Operand, Tensors
+from xbench.ops.interface import Layout, OpCase, Operand, Tensors, gradient_of
 from xbench.schema.result import Cache, Explanation, LayoutCheck
 
 # A fault that shows only on some calls needs several calls. Slow kernels get the minimum.
@@ -32,8 +33,16 @@ class KernelSession(Session):
         self.hint, self.hint_on_truncating = kernel.hint, kernel.hint_on_truncating
         self._first_call_s = kernel.first_call_s or None
         self._device = device
+        self._derivative = op_case.signature.derivative
+        touched_bytes = None if self._derivative is None else op_case.bytes_moved
         self._rotation = Rotation(
-            kernel, op_case.inputs, op_case.outputs, device, cache, op_case.overwrites
+            kernel,
+            op_case.inputs,
+            op_case.outputs,
+            device,
+            cache,
+            op_case.overwrites,
+            touched_bytes,
         )
         self._timer = timer_for(self._rotation, device)
         self._on_cpu = device.torch_device.type == "cpu"
@@ -45,7 +54,8 @@ class KernelSession(Session):
         return outputs
 
     def check(self, checker: Checker) -> None:
-        checker.accept(self.run(checker.reference.inputs))
+        checker.accept(outputs := self.run(checker.reference.inputs))
+        self._check_twins(outputs, checker)
         deadline = time.monotonic() + _CALLS_S * (10 if self._on_cpu else 1)
         for call in range(1, _MAX_CALLS):
             if call >= _MIN_CALLS and time.monotonic() > deadline:
@@ -55,10 +65,26 @@ class KernelSession(Session):
         self._rotation.check_bounds()
         self._check_small_changes(checker)
 
+    def _check_twins(self, outputs: Tensors, checker: Checker) -> None:
+        """Autograd gives each input a gradient, also where the op has one tensor for two."""
+        if self._derivative is None or not self._rotation.kernel.bind_runs_forward:
+            return
+        returned = cast("dict[str, torch.Tensor | None]", self._rotation.returned(0))
+        for twin, first in self._derivative.twins.items():
+            if (own := returned[gradient_of(twin)]) is None:
+                raise Wrong(f"it gives no gradient for {twin}")
+            if not same_bits(own := own.contiguous(), outputs[gradient_of(first)]):
+                try:
+                    checker.reference.check(outputs | {gradient_of(first): own})
+                except Wrong as error:
+                    raise Wrong(f"as the gradient of {twin}, {error}") from None
+
     def _check_small_changes(self, checker: Checker) -> None:
         """A kernel may remember results by a version, a sum, or a few values of some inputs."""
         inputs = checker.reference.inputs
-        for name, tensor in inputs.items():
+        # What a forward saved would not follow a change in its inputs.
+        for name in inputs if self._derivative is None else self._derivative.incoming:
+            tensor = inputs[name]
             is_fixed = checker.reference.op_case.inputs[name].fixed
             if is_fixed or not tensor.is_floating_point() or tensor.numel() < 2:
                 continue
@@ -95,7 +121,7 @@ class KernelSession(Session):
         return [self._timer.sample() for _ in range(count)]
 
     def check_sample(self, checker: Checker) -> None:
-        if checker.varies:
+        if checker.is_slow:
             return
         used = self._timer.used
         for outputs in self._rotation.distinct_outputs(used, _MAX_DISTINCT):
@@ -138,7 +164,7 @@ class KernelSession(Session):
     def warnings(self) -> list[str]:
         rotation = self._rotation
         found = list(rotation.kernel.warnings)
-        if rotation.kernel.is_solution:
+        if rotation.kernel.is_solution and self._derivative is None:
             rotation.restore()
             rotation.forget(0)
             rotation.poison_outputs((0,))
@@ -157,6 +183,7 @@ class KernelSession(Session):
 
     def profile(self, name: str) -> None:
         self._rotation.restore()
+        self._rotation.run_forwards((0,))
         if self._rotation.cache == "cold":
             self._device.evict()
         self._device.synchronize()

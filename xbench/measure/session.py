@@ -124,3 +124,5 @@ class Kernel:
     """Called when the inputs that are `fixed` have new values."""
     warnings: Sequence[str] = ()
     """It may add to these as it runs."""
+    bind_runs_forward: bool = False
+    """Its launch is autograd's backward pass, which can be called once for each `bind`."""

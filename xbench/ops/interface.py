@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -50,6 +50,8 @@ class Operand:
     """An input that the op itself changes, so any kernel may."""
     fixed: bool = False
     """A model's weight, which a kernel may read once and keep in another form."""
+    saved: bool = False
+    """An input of a backward pass that its forward computed, and that follows from the others."""
 
     @property
     def bytes(self) -> int:
@@ -62,6 +64,28 @@ class Operand:
             return self.bytes
         last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
         return (last + 1) * FACTS[self.dtype].size_bytes
+
+
+def gradient_of(name: str) -> str:
+    return f"grad_{name}"
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """How a backward pass stands to its forward."""
+
+    forward: Signature
+    outputs: tuple[str, ...]
+    """Those of the forward's whose gradients are given."""
+    inputs: tuple[str, ...]
+    """Those of the forward's whose gradients are wanted."""
+    twins: Mapping[str, str] = field(default_factory=dict)
+    """By further input, the one whose gradient it shares."""
+
+    @property
+    def incoming(self) -> tuple[str, ...]:
+        """The inputs of the backward pass that are gradients."""
+        return tuple(map(gradient_of, self.outputs))
 
 
 @dataclass(frozen=True)
@@ -83,9 +107,13 @@ class Signature:
     """Of `bytes_moved`."""
     depends_on_values: bool = False
     """The op's steps or sizes depend on the values of its inputs."""
+    derivative: Derivative | None = None
+    """For a backward pass."""
 
     def tells(self, parameter: str) -> bool:
         """False for a parameter that a kernel need not read, as it only shapes the inputs."""
+        if self.derivative is not None:
+            return self.derivative.forward.tells(parameter)
         return self.arguments is None or parameter in self.scalars
 
 
@@ -106,7 +134,7 @@ class Operation(ABC):
 
     Parameters: type[BaseModel] = Parameters
     name: str
-    optional: ClassVar[tuple[str, ...]] = ()
+    optional: tuple[str, ...] = ()
     """Inputs and outputs that only some cases have. A function that names one may get None."""
 
     is_problem = False
@@ -242,6 +270,10 @@ class OpCase(ABC):
     shrink_steps = 0
     checking_bytes = 0
     """The least memory that a check needs, where that grows with the case."""
+    forward: OpCase | None = None
+    """For a backward pass."""
+    sums: tuple[str, ...] = ()
+    """Outputs that atomics may add up in any order. `check` takes them alone too, and quickly."""
 
     def __init__(self, op: Operation, case: Case, signature: Signature) -> None:
         self.op, self.case, self.signature = op, case, signature

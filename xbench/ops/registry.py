@@ -14,6 +14,9 @@ from types import ModuleType
 
 from xbench.errors import UsageError, unknown
 from xbench.ops import builtin
+from xbench.ops.backward.norm import NormBackward
+from xbench.ops.backward.op import SUFFIX, Backward, RowwiseBackward
+from xbench.ops.builtin.norm import Norm
 from xbench.ops.interface import Operand, Operation
 from xbench.ops.problems.definition import DefinitionOp
 from xbench.ops.problems.kernelbench import ModelOp
@@ -73,7 +76,7 @@ def all_ops() -> dict[str, Operation]:
 
 
 def register(op: Operation, file: str | None = None) -> Operation:
-    if builtin_ops().get(op.name) is op:
+    if builtin_ops().get(op.name) is op or isinstance(op, Backward):
         return op
     if is_reserved(op.name):
         raise UsageError(f"the op name {op.name!r} is taken: give yours another.")
@@ -93,12 +96,27 @@ def forget_users_ops() -> None:
 
 
 def defining_file(name: str) -> str | None:
-    return _files.get(name)
+    return _files.get(forward_name(name))
 
 
 def is_object(name: str) -> bool:
     """Whether this op was given as a Python object, and so exists in this process alone."""
-    return name in _files and _files[name] is None
+    return _files.get(forward_name(name), "") is None
+
+
+def forward_name(name: str) -> str:
+    """The name itself, unless it is that of a backward pass. A user's op may end as those do."""
+    ops, forward = all_ops(), name.removesuffix(SUFFIX)
+    return forward if name not in ops and forward in ops else name
+
+
+@functools.lru_cache(maxsize=1024)
+def backward_of(op: Operation) -> Backward:
+    if isinstance(op, Backward):
+        return op
+    if isinstance(op, Norm) and builtin_ops().get(op.name) is op:
+        return NormBackward(op)
+    return RowwiseBackward(op) if isinstance(op, Op) else Backward(op)
 
 
 def name_for(wanted: str) -> str:
@@ -118,6 +136,8 @@ def find_op(text: str) -> Operation:
             Path(text).suffix.lower(), _pickled
         )
         return register(load(Path(text)), text)
+    if (forward := forward_name(text)) != text:
+        return backward_of(all_ops()[forward])
     if text not in all_ops():
         if text in _plugins()[1]:
             raise UsageError(_plugins()[1][text])

@@ -54,7 +54,7 @@ _VIEWS: list[tuple[str, str, Callable[[Shape, int], Shape]]] = [
 
 def views(inputs: Mapping[str, Operand]) -> Iterator[Layout]:
     """Weights and outputs stay as they are, and so does an input that is a view already."""
-    free = {k: v for k, v in inputs.items() if not v.shared and v.strides is None}
+    free = {k: v for k, v in inputs.items() if not (v.shared or v.saved) and v.strides is None}
     shapes = {name: operand.shape for name, operand in free.items() if len(operand.shape) > 1}
     for kind, description, strides_of in _VIEWS:
         strides = {k: strides_of(v, number) for number, (k, v) in enumerate(shapes.items(), 1)}

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from xbench.ops.registry import find_op, is_object
+from xbench.ops.registry import find_op, forward_name, is_object
 from xbench.ops.traced.op import TracedOp
 from xbench.protocol.events import CaseFinished
 from xbench.protocol.plan import NOT_RUN, Entry, Plan, Settings
@@ -99,8 +99,8 @@ def add_commands(report: Report, plan: Plan, placement: Placement) -> None:
             if not reproducer.fails_again:
                 continue
             entry = entries.get(label) or Entry(label=label, spec=label)
-            op = op_files.get(row.case.op, row.case.op)
-            if (problem := plan.problems.get(op)) is not None:
+            op = op_files.get(name := forward_name(row.case.op), row.case.op)
+            if (problem := plan.problems.get(row.case.op)) is not None:
                 op = problem.file or op
                 entry = (
                     Entry(label=label, spec=problem.spec_of(label))
@@ -111,6 +111,7 @@ def add_commands(report: Report, plan: Plan, placement: Placement) -> None:
             if not (entry.spec[:1] == "<" or is_object(op) or PICKLED in entry.spec + op):
                 words = ["xbench", "compare" if plan.settings.timed else "check"]
                 words += _arguments(op, reproducer, entry, plan.settings)
+                words += ["--backward"] * (name != row.case.op != op)
                 flags = plan.fuzzing.flags if plan.fuzzing else []
                 reproducer.command = shlex.join([*words, *flags, *as_flags(where)])
             reproducer.attach(row)
@@ -121,7 +122,7 @@ def _arguments(op: str, reproducer: Reproducer, entry: Entry, settings: Settings
     words = [op, "--backends", entry.typed]
     for name, value in entry.variant.items():
         words += ["--set", f"{name}={value}"]
-    params = (found := find_op(case.op)).changed(case)
+    params = (found := find_op(forward_name(case.op))).changed(case)
     if reproducer.inputs is not None:
         words += ["--inputs", reproducer.inputs]
     elif reproducer.suite is not None:

@@ -133,15 +133,17 @@ class CaseRun:
     def _new_reference(self, device: LiveDevice, input_set: InputSet) -> Reference:
         op_case, settings, place = self._op_case, self._settings, device.torch_device
         blame_op = functools.partial(self._blame.op, self._case)
+        # What a forward saves follows from these, and its last bits may depend on the device.
+        given = [name for name, operand in op_case.inputs.items() if not operand.saved]
         if (path := settings.inputs_of(self._case)) is not None and input_set is self._first:
             with safe_open(path, framework="pt") as file:
-                inputs = {k: file.get_tensor(k).to(place, copy=True) for k in op_case.inputs}
+                inputs = {k: file.get_tensor(k).to(place, copy=True) for k in given}
             with blame_op():
                 source, inputs = None, op_case.adopted(inputs)
         else:
             with blame_op():
                 source, inputs = input_set, input_set.tensors(place)
-        self._digest = self._digest or digest(inputs)
+        self._digest = self._digest or digest({name: inputs[name] for name in given})
         cache = ReferenceCache()
         backends = sum(row.outcome is None for row in self._rows)
         if backends > 1 or op_case.checking_bytes:

@@ -225,7 +225,7 @@ def _open(slot: BackendSlot, given: Backend | None, plan: Plan, context: Context
 
 def _wanted(backend: Backend, plan: Plan) -> bool:
     kinds, device = {KIND_OF_VENDOR.get(vendor) for vendor in backend.vendors}, plan.settings.device
-    has_op = backend.ops is None or any(case.op in backend.ops for case in plan.cases)
+    has_op = any(backend.has_op(name) for name in {case.op for case in plan.cases})
     return has_op and (device is None or device.partition(":")[0] in kinds)
 
 

@@ -51,8 +51,13 @@ def run_once(op: Operation, backend: Backend, arguments: Mapping[str, object]) -
         device.select()
         job = Job(op.for_case(case), device, context, backend.name, seed=secrets.randbits(63))
         inputs = {
-            name: tensors[name].to(device.torch_device).contiguous() for name in op.inputs(case)
+            name: tensors[name].to(device.torch_device).contiguous()
+            for name in op.inputs(case)
+            if name in tensors
         }
+        if len(inputs) < len(job.op_case.inputs):
+            # What a forward saves.
+            inputs = job.op_case.adopted(inputs) | inputs
         with torch.no_grad(), backend.prepare(job) as session:
             return {
                 name: tensor.to(caller_device, copy=True)

@@ -58,7 +58,7 @@ def _by_its_signature(target: Function, job: Job, typed: str | None) -> Kernel:
         names = ", ".join(dict.fromkeys(name for name in call.names if name in offered))
         how = f"'{typed}{call}'" if typed else f"lambda {names}: function{call}"
         on_offer = "" if "offers only" in str(error) else f" On offer are {', '.join(offered)}."
-        helps = all(name in call.names for name in job.op_case.inputs)
+        helps = job.is_backward or all(name in call.names for name in job.op_case.inputs)
         advice = f"{on_offer} Say how to call it, such as {how}" if helps else on_offer
         if helps and (own := [name for name in call.names if name not in offered]):
             flag = f"--set {own[0]}=VALUE" if typed else f"variants={{{own[0]!r}: [VALUE]}}"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from xbench import snapshot
 from xbench.backends.base import Backend, Context, Job, interpreting
-from xbench.backends.binding import has_parameter
+from xbench.backends.binding import is_forward, names_of, takes
 from xbench.backends.calls import Call, parse_call
 from xbench.errors import Failed, Unavailable, UsageError, unknown
 from xbench.measure.session import Kernel
@@ -63,11 +63,17 @@ class UserFunction(Backend):
         return None if self.call is None else parse_call(self.call)
 
     def takes(self, parameter: str) -> bool:
-        if (call := self.parsed_call) is not None:
-            return parameter in call.names
-        return has_parameter(self.load(), parameter)
+        return takes(self._argument_names(), parameter)
+
+    def _argument_names(self) -> list[str]:
+        """Of the operands and parameters that it may take."""
+        return names_of(self.load()) if (call := self.parsed_call) is None else call.names
 
     def kernel(self, job: Job) -> Kernel:
+        if job.is_backward and is_forward(self._argument_names(), job):
+            from xbench.backends.autograd import differentiated
+
+            return differentiated(self.kernel(job.forward), job)
         kernel = self._kernel(job)
         emulated = interpreting() and _may_use_triton()
         on_bias = _INTERPRETER_TRUNCATES * (emulated and job.case.dtype == "bfloat16")

@@ -42,6 +42,10 @@ class SolutionFile(UserFunction):
     def takes(self, parameter: str) -> bool:
         return True
 
+    def _argument_names(self) -> list[str]:
+        """It is a forward, and gets its arguments in order."""
+        return []
+
     def _loaded(self, context: Context) -> tuple[Solution, Function]:
         return context.kept(self.path, lambda: _load(self.path, context))
 

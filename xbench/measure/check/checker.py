@@ -20,7 +20,9 @@ class Checker:
         self.earlier = earlier
         self.errors: dict[str, OutputError] = {}
         self.varies = False
-        """Whether correct launches have differed, so that each costs a full check."""
+        """Whether correct launches have differed."""
+        self.is_slow = False
+        """Whether they have differed in more than their sums, so that each costs a full check."""
         operands = reference.op_case.outputs
         self._random = [name for name, operand in operands.items() if operand.random]
         self._accepted: Tensors | None = None
@@ -59,15 +61,20 @@ class Checker:
         return all(same_bits(outputs[name], kept) for name, kept in self._accepted.items())
 
     def _check(self, outputs: Tensors) -> None:
+        sums, accepted = self.reference.op_case.sums, self._accepted
+        only_sums = bool(sums and accepted) and all(
+            name in sums or same_bits(outputs[name], kept)
+            for name, kept in (accepted or {}).items()
+        )
         try:
-            errors = self.reference.check(outputs)
+            errors = self.reference.check({k: outputs[k] for k in sums} if only_sums else outputs)
         except Wrong as error:
             raise Wrong(f"{self._reason_prefix(outputs)}{error}") from None
         if self._accepted is None:
             self.errors = errors
             self._accepted = {k: v.clone() for k, v in outputs.items() if k not in self._random}
         elif not self.repeats(outputs):
-            self.varies = True
+            self.varies, self.is_slow = True, self.is_slow or not only_sums
 
     def _reason_prefix(self, outputs: Tensors) -> str:
         earlier = self.earlier

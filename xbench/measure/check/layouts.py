@@ -13,7 +13,13 @@ from xbench.measure.check.returned import name_outputs
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.devices.fenced import fenced_bytes
 from xbench.measure.session import Kernel
-from xbench.measure.timing.rotation import GUARD_BYTES, INPUT_GUARD, OUTPUT_GUARD, check_input_kept
+from xbench.measure.timing.rotation import (
+    GUARD_BYTES,
+    INPUT_GUARD,
+    OUTPUT_GUARD,
+    check_input_kept,
+    may_change,
+)
 from xbench.ops.bits import as_integers, poison
 from xbench.ops.interface import Layout, OpCase, Operand
 from xbench.ops.strides import write
@@ -123,7 +129,7 @@ def check_layout(
     live = name_outputs(returned, operands, outputs, kernel, op_case.overwrites, place)
     dense = {k: v.clone(memory_format=torch.contiguous_format) for k, v in live.items()}
     for name, tensor in inputs.items():
-        if not op_case.inputs[name].mutable:
+        if not may_change(op_case.inputs[name], kernel):
             check_input_kept(name, operands[name], tensor, kernel, outputs, op_case.overwrites)
     for name, each in placed.items():
         if each.guards_changed():

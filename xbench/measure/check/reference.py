@@ -44,7 +44,8 @@ class Reference(Checking):
                 raise Wrong(f"{name} holds bytes other than 0 and 1: part of it was left unwritten")
         with self.blame_op():
             errors = self.op_case.check(outputs, self)
-        for name, operand in self.op_case.outputs.items():
+        for name in outputs:
+            operand = self.op_case.outputs[name]
             if operand.bytes and not operand.random and name not in errors:
                 raise OpError(self.op_case.case, f"its reference does not give the output {name}")
             # Where the right value is NaN, the poison has passed for it.

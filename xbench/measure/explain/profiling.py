@@ -34,6 +34,7 @@ def explain(rotation: Rotation, device: LiveDevice) -> Explanation:
             for _ in range(_CALLS):
                 rotation.forget()
                 rotation.restore_if_in_place()
+                rotation.run_forwards((0,))
                 if rotation.cache == "cold":
                     device.evict()
                 device.synchronize()

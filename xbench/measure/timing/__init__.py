@@ -2,6 +2,7 @@
 
 from xbench.measure.devices.accelerator import Accelerator
 from xbench.measure.devices.base import LiveDevice
+from xbench.measure.timing.backward import BackwardEventTimer
 from xbench.measure.timing.clock import ClockTimer
 from xbench.measure.timing.events import EventTimer
 from xbench.measure.timing.rotation import Rotation
@@ -10,5 +11,6 @@ from xbench.measure.timing.timer import Timer
 
 def timer_for(rotation: Rotation, device: LiveDevice) -> Timer:
     if isinstance(device, Accelerator):
-        return EventTimer(rotation, device)
+        kind = BackwardEventTimer if rotation.kernel.bind_runs_forward else EventTimer
+        return kind(rotation, device)
     return ClockTimer(rotation, device)

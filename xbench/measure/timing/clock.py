@@ -31,6 +31,7 @@ class ClockTimer(Timer):
         super().__init__(rotation)
         self._device = device
         self._next = 0
+        rotation.upcoming = ()
         # Samples with page faults minus samples without. From 0 up, faults affect the median.
         self._fault_balance = 0
 
@@ -56,6 +57,7 @@ class ClockTimer(Timer):
         # If the kernel takes page faults in most samples, trying again only wastes time.
         for _ in range(1 if self._fault_balance >= _ATTEMPTS else _ATTEMPTS):
             rotation.restore_if_in_place()
+            rotation.run_forwards(self._order(1 + self.launches))
             if not rotation.repeatable and rotation.cache == "cold":
                 self._device.evict()
             if advice.BUSY_THREADS not in self.warnings and not wait_until_quiet():
@@ -82,9 +84,12 @@ class ClockTimer(Timer):
         for copy in order:
             launch(copy)
 
+    def _order(self, launches: int) -> list[int]:
+        return [(self._next + step) % self.rotation.copies for step in range(launches)]
+
     def _batch(self, launches: int) -> float:
-        copies = self.rotation.copies
-        order = [(self._next + step) % copies for step in range(launches)]
+        copies, order = self.rotation.copies, self._order(launches)
+        self.rotation.run_forwards(order)
         self._next, self.used = (order[-1] + 1) % copies, order[: -copies - 1 : -1]
         collecting = gc.isenabled()
         gc.disable()

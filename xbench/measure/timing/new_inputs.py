@@ -76,6 +76,7 @@ class NewInputTimer(Timer):
         for name, shifted in self._shifted():
             rotation.write_first_copy({name: shifted})
         rotation.forget(0)
+        rotation.run_forwards((0,))
         if not isinstance(device, Accelerator):
             if evict:
                 device.evict()

@@ -9,7 +9,7 @@ from xbench.dtypes import FACTS
 from xbench.errors import Wrong
 from xbench.measure.check.returned import PLAIN, name_outputs, unpacked
 from xbench.measure.devices.base import ROTATION_CACHES, LiveDevice
-from xbench.measure.session import Kernel
+from xbench.measure.session import Kernel, Launch
 from xbench.ops.bits import as_integers, poison, same_bits
 from xbench.ops.interface import Operand, Tensors
 from xbench.ops.strides import write
@@ -82,10 +82,13 @@ class Rotation:
         device: LiveDevice,
         cache: Cache,
         overwrites: Mapping[str, str] | None = None,
+        touched_bytes: int | None = None,
     ) -> None:
-        moved_bytes = sum(operand.bytes for operand in (*inputs.values(), *outputs.values()))
+        """`touched_bytes` is for a kernel that reads only some of its inputs."""
+        moved_bytes = touched_bytes or sum(e.bytes for e in (*inputs.values(), *outputs.values()))
         self.kernel, self.cache, self._overwrites = kernel, cache, overwrites or {}
         self.in_place = kernel.in_place or any(operand.mutable for operand in inputs.values())
+        self.in_place |= kernel.bind_runs_forward
         self.copies = count_copies(moved_bytes, device, cache, self.in_place)
         full = cache == "hot" or self.copies * moved_bytes >= ROTATION_CACHES * device.cache_bytes
         self.repeatable = full and not self.in_place
@@ -106,7 +109,11 @@ class Rotation:
             {name: buffer.copies[copy] for name, buffer in self._buffers.items()}
             for copy in range(self.copies)
         ]
-        self._launches = [kernel.bind(operands) for operands in self._operands]
+        self._launches = [] if kernel.bind_runs_forward else list(map(kernel.bind, self._operands))
+        self._backward_passes: dict[int, Launch] = {}
+        """By copy, those whose forwards have run."""
+        self.upcoming: Sequence[int] = (0,)
+        """The copies whose forwards `restore_if_in_place` runs, if the kernel has one."""
         # Holding what each launch returned keeps an allocator from handing the same cached block
         # to the next one.
         self._returned: list[object] = [_NOT_LAUNCHED] * self.copies
@@ -114,9 +121,25 @@ class Rotation:
         self._loaded: Tensors = {}
 
     def launch(self, copy: int) -> None:
-        returned = self._launches[copy]()
+        returned = (self._launches[copy] if self._launches else self._backward_pass(copy))()
         # Any other container could compute its items when they are read, after the timer.
         self._returned[copy] = returned if type(returned) in PLAIN else unpacked(returned)
+
+    def run_forwards(self, copies: Sequence[int]) -> None:
+        """A timer must call this first, or the launches on these copies would."""
+        for copy in copies if self.kernel.bind_runs_forward else ():
+            if copy not in self._backward_passes:
+                self._backward_passes[copy] = self.kernel.bind(self._operands[copy])
+
+    def drop_forwards(self) -> None:
+        self._backward_passes.clear()
+
+    def _backward_pass(self, copy: int) -> Launch:
+        self.run_forwards((copy,))
+        return self._backward_passes.pop(copy)
+
+    def returned(self, copy: int) -> object:
+        return self._returned[copy]
 
     def copies_of(self, name: str) -> list[torch.Tensor]:
         return self._buffers[name].copies
@@ -130,6 +153,7 @@ class Rotation:
         self.restore()
 
     def restore(self) -> None:
+        self.drop_forwards()
         for name, tensor in self._loaded.items():
             # Through .data, as a kernel would write: the tensor's version does not change.
             write(self._buffers[name].stacked.data, tensor)
@@ -137,11 +161,13 @@ class Rotation:
     def write_first_copy(self, inputs: Tensors) -> None:
         """Until the next restore, or until the loaded inputs are written again."""
         for name, tensor in inputs.items():
+            self._backward_passes.pop(0, None)
             write(self._buffers[name].copies[0].data, tensor)
 
     def restore_if_in_place(self) -> None:
         if self.in_place:
             self.restore()
+            self.run_forwards(self.upcoming)
 
     def poison_inputs(self) -> None:
         """Until the next restore, so that work which runs too early shows in the outputs."""
@@ -208,9 +234,14 @@ class Rotation:
             if buffer.guards_changed():
                 raise Wrong(f"it wrote out of bounds, into the guard band beside {name}")
         for name, tensor in self._loaded.items():
-            if not self._inputs[name].mutable:
+            if not may_change(self._inputs[name], self.kernel):
                 now = self._buffers[name].stacked
                 check_input_kept(name, now, tensor, self.kernel, self._outputs, self._overwrites)
+
+
+def may_change(operand: Operand, kernel: Kernel) -> bool:
+    """Under autograd, a kernel may reuse the memory of any activation or gradient."""
+    return operand.mutable or (kernel.bind_runs_forward and (operand.fixed or not operand.shared))
 
 
 def check_input_kept(

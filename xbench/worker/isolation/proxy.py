@@ -17,7 +17,7 @@ from xbench.measure.check.checker import Checker
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.session import Session
 from xbench.measure.timing.quiet import wait_until_quiet
-from xbench.ops.registry import find_op
+from xbench.ops.registry import find_op, forward_name
 from xbench.processes import Tail, describe_exit, kill_session, last_output, with_output
 from xbench.protocol.plan import Entry, Plan
 from xbench.schema.case import Case
@@ -139,6 +139,10 @@ class IsolatedBackend(Backend):
 
     def takes(self, parameter: str) -> bool:
         return parameter in self.taken
+
+    def has_op(self, name: str) -> bool:
+        """Its process knows whether it has a backward pass."""
+        return super().has_op(name) or super().has_op(forward_name(name))
 
     def habits_for(self, case: Case) -> tuple[str, ...]:
         return self.habits_by_case[case]

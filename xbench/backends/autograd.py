@@ -1,0 +1,74 @@
+"""A forward kernel as a backward one: autograd differentiates it."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from xbench.backends.base import Job
+from xbench.errors import Unsupported
+from xbench.measure.check.returned import name_outputs
+from xbench.measure.session import Kernel, Launch
+from xbench.ops.interface import Tensors, gradient_of
+
+_NOT_WRITTEN = re.compile(
+    r"must implement either the backward|derivative for .* is not implemented"
+    r"|no autograd formula was registered"
+)
+_NO_BACKWARD = "It has no backward pass"
+
+
+def differentiated(forward: Kernel, job: Job) -> Kernel:
+    """`forward` is for `job.forward`. Binding runs it, and the launch is its backward pass.
+
+    Each backward pass has a forward of its own, as in training. So it may overwrite what that
+    saved, which Liger's and torch.compile's do, and no graph need be retained.
+    """
+    derivative, device = job.op_case.signature.derivative, job.device.torch_device
+    assert derivative is not None
+    signature, wanted = derivative.forward, (*derivative.inputs, *derivative.twins)
+    if forward.buffers:
+        raise Unsupported(
+            f"{_NO_BACKWARD}: it writes into {forward.buffers[0]}, where autograd cannot follow."
+        )
+    # Another may be left out, such as an rstd that it saves and does not return.
+    outputs = {name: signature.outputs[name] for name in derivative.outputs}
+
+    def bind(operands: Tensors) -> Launch:
+        # New leaves each time: autograd ties a leaf to the stream of its first use.
+        leaves = {name: operands[name].detach().requires_grad_() for name in wanted}
+        with torch.enable_grad():
+            given = {name: leaves.get(name, operands[name]) for name in signature.inputs}
+            for name, operand in signature.inputs.items():
+                # Autograd refuses to change a leaf.
+                if name in leaves and (operand.mutable or forward.in_place) and not operand.shared:
+                    given[name] = given[name].clone()
+            returned = forward.bind(given)()
+            named = signature.outputs if isinstance(returned, tuple | list) else outputs
+            results = name_outputs(returned, given, named, forward, signature.overwrites, device)
+        if lacking := [name for name in outputs if not results[name].requires_grad]:
+            raise Unsupported(
+                f"{_NO_BACKWARD}: autograd did not see how it made {lacking[0]}. Wrap it in a "
+                f"torch.autograd.Function, or give a function that takes {derivative.incoming[0]}."
+            )
+        roots = [results[name] for name in outputs]
+        incoming = [operands[name] for name in derivative.incoming]
+        return lambda: _backward(roots, leaves, incoming)
+
+    return dataclasses.replace(forward, bind=bind, in_place=False, bind_runs_forward=True)
+
+
+def _backward(roots: Sequence[Tensor], leaves: Tensors, incoming: Sequence[Tensor]) -> object:
+    try:
+        # On this thread, which is the one that the timers and the profiler watch.
+        with torch.autograd.set_multithreading_enabled(False):
+            found = torch.autograd.grad(roots, list(leaves.values()), incoming, allow_unused=True)
+    except RuntimeError as error:
+        if _NOT_WRITTEN.search(str(error)):
+            raise Unsupported(f"{_NO_BACKWARD}: {str(error).splitlines()[0]}") from None
+        raise
+    if found[0] is None:
+        raise Unsupported(f"{_NO_BACKWARD}: autograd gives no gradient for {next(iter(leaves))}.")
+    return dict(zip(map(gradient_of, leaves), found, strict=True))

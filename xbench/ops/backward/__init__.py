@@ -1,0 +1,1 @@
+"""The backward pass of an op, as an op of its own: docs/backward.md."""
