@@ -247,11 +247,14 @@ NormForm norm_form(const NormArgs& args) {
                        : norm_form<T, W, kLayerNorm, false>(args);
 }
 
-inline void norm_row(const NormArgs& args, NormForm form, int64_t row, RowSplit split,
-                     float* buffer) {
+XBENCH_INLINE Normaliser measure_row(const NormArgs& args, const NormForm& form, int64_t row,
+                                     RowSplit split) {
   // The mean of an empty row is NaN.
-  const Normaliser by =
-      args.cols ? form.normaliser(args, row, split) : Normaliser{0, __builtin_nanf(""), 0};
+  return args.cols ? form.normaliser(args, row, split) : Normaliser{0, __builtin_nanf(""), 0};
+}
+
+XBENCH_INLINE void write_row(const NormArgs& args, const NormForm& form, int64_t row,
+                             RowSplit split, Normaliser by, float* buffer) {
   if (args.rstd) args.rstd[row] = by.rstd;
   const auto write = by.shift == 0 ? form.write_unshifted : form.write;
   float largest = 0;
@@ -267,14 +270,26 @@ inline int run_norm(const NormArgs& args, NormForm form) {
   const int64_t elements = args.rows * args.cols, buffer_floats = args.quant ? args.cols : 0;
   const int threads = threads_for(elements, kNormElementsPerThread, args.threads);
   if (!splits_rows(args.rows, args.cols, threads)) {
-    return for_each_unit(args.rows, threads, buffer_floats, [&](int64_t row, float* buffer) {
-      norm_row(args, form, row, {args.cols, 1}, buffer);
+    // A short row's normaliser is one long chain of dependent steps. Those of a batch overlap.
+    // Longer rows lose more by the pause in their prefetches.
+    constexpr int64_t kBatch = 4;
+    const bool batched = args.rows_ahead >= 2 * kBatch;
+    const int64_t batch = batched ? kBatch : 1,
+                  units = batched ? ceil_div(args.rows, kBatch) : args.rows;
+    const RowSplit whole{args.cols, 1};
+    return for_each_unit(units, threads, buffer_floats, [&](int64_t unit, float* buffer) {
+      const int64_t first = unit * batch, count = min_of(batch, args.rows - first);
+      Normaliser by[kBatch];
+      for (int64_t i = 0; i < count; ++i) by[i] = measure_row(args, form, first + i, whole);
+      for (int64_t i = 0; i < count; ++i) write_row(args, form, first + i, whole, by[i], buffer);
     });
   }
   float* buffer = scratch(Scratch::kShared, buffer_floats);
   if (!buffer) return ENOMEM;
   const RowSplit split{args.cols, threads_for(args.cols, kNormElementsPerThread, threads)};
-  for (int64_t row = 0; row < args.rows; ++row) norm_row(args, form, row, split, buffer);
+  for (int64_t row = 0; row < args.rows; ++row) {
+    write_row(args, form, row, split, measure_row(args, form, row, split), buffer);
+  }
   finish_streaming();
   return XBENCH_OK;
 }
