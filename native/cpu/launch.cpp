@@ -34,6 +34,18 @@ const Kernels* choose() {
   return &portable;
 }
 
+// A positive status is an errno.
+int launch(const xbench_args& args) {
+  const Kernels* kernels = chosen_kernels();
+  if (!kernels || args.rows < 0 || args.cols < 0 || args.inner < 0) return EINVAL;
+  if (args.row_stride != 0 && args.row_stride < args.cols) return EINVAL;
+  try {
+    return kernels->launch(args);
+  } catch (const std::bad_alloc&) {
+    return ENOMEM;
+  }
+}
+
 }  // namespace
 
 const Kernels* chosen_kernels() {
@@ -47,15 +59,8 @@ const char* xbench_features() {
   return "backward fp8 quant_static quant_group weight_offset weight_dtype row_stride";
 }
 
-// A positive status is an errno.
-int xbench_launch(const xbench_args* given) {
-  const xbench_args args = xbench::complete_args(given);
-  const xbench::cpu::Kernels* kernels = xbench::cpu::chosen_kernels();
-  if (!kernels || args.rows < 0 || args.cols < 0 || args.inner < 0) return EINVAL;
-  if (args.row_stride != 0 && args.row_stride < args.cols) return EINVAL;
-  try {
-    return kernels->launch(args);
-  } catch (const std::bad_alloc&) {
-    return ENOMEM;
-  }
+int xbench_launch(const xbench_args* args) {
+  // A copy would add a tenth to the smallest launches.
+  if (args->struct_bytes >= static_cast<int>(sizeof *args)) return xbench::cpu::launch(*args);
+  return xbench::cpu::launch(xbench::complete_args(args));
 }

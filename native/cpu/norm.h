@@ -138,6 +138,15 @@ float normalise(const NormArgs& args, int64_t row, int64_t begin, int64_t end, N
   const float* x_scale = args.quant == XBENCH_QUANT_SMOOTH ? args.x_scale : nullptr;
   T* y = static_cast<T*>(args.y);
   T* residual_out = static_cast<T*>(args.residual_out);
+  // Short float32 rows wait for the lines that they store to, unless these are prefetched too.
+  const bool fetches_outputs = sizeof(T) == 4 && !stream && args.cols < 1024;
+  const auto fetch_outputs = [&, at = args.row_to_prefetch(row) * args.cols](int64_t i)
+                                 XBENCH_LAMBDA {
+                                   if (!fetches_outputs) return;
+                                   prefetch(y, (at + i) * (kQuantised ? 1 : sizeof(T)));
+                                   if constexpr (kResidual)
+                                     prefetch(residual_out, (at + i) * sizeof(T));
+                                 };
   Floats largest{};
   const auto result = [&](Floats v, int64_t i, auto count) XBENCH_LAMBDA {
     if constexpr (kLayerNorm) {
@@ -166,6 +175,7 @@ float normalise(const NormArgs& args, int64_t row, int64_t begin, int64_t end, N
     constexpr int kPart = kInPairs ? kPair : kLanes;
     for (; begin + kLine <= end; begin += kLine) {
       next.fetch(kEarlyPrefetch ? (end + 3 * begin) >> 2 : begin);
+      if constexpr (std::is_same_v<decltype(count), Full>) fetch_outputs(begin);
       Floats sums[kLine / kPart], results[kLine / kPart];
 #pragma GCC unroll 8
       for (int k = 0; k < kLine / kPart; ++k) {
@@ -207,7 +217,10 @@ float normalise(const NormArgs& args, int64_t row, int64_t begin, int64_t end, N
     write_to(end);
   } else {
     for_each_vector<kCanStream ? kLine : kLanes>(begin, end, {stream, start}, write,
-                                                 [&](int64_t i) XBENCH_LAMBDA { next.fetch(i); });
+                                                 [&](int64_t i) XBENCH_LAMBDA {
+                                                   next.fetch(i);
+                                                   fetch_outputs(i);
+                                                 });
   }
   return kQuantised ? reduce_lanes<max_magnitude>(largest)[0] : 0;
 }

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from xbench.backends.native.abi import OPS
 from xbench.toolchain.programs import host_compiler
 from xbench.toolchain.target import sources_root
-
-OPS = {"rmsnorm": 1, "layernorm": 2, "softmax": 3, "softmax_dropout": 4}
 
 
 @pytest.fixture(scope="module")
@@ -26,13 +25,22 @@ def watcher(tmp_path_factory):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_a_launch_prefetches_only_its_own_inputs(watcher, op):
+def test_a_launch_prefetches_only_its_own_tensors(watcher, op):
     shapes = [(1, 1, 1), (1, 65536, 1), (3, 40001, 1), (2, 300_000, 1), (5000, 8, 1)]
     shapes += [(random.randint(1, 9), round(9000 ** random.random()), 1) for _ in range(40)]
     if op.startswith("softmax"):
         shapes += [(1, 64, 256), (2, 600, 1001), (3, 5, 2), (1, 513, 64), (2, 30, 3000)]
-    cases = [(random.randrange(3), *shape, random.randrange(2)) for shape in shapes]
-    cases += [(dtype, rows, 70_001, 1, 0) for dtype in range(3) for rows in (3, 8)]
+    quants, strides = (2 if op.endswith("norm") else 1), (3 if "norm" in op else 1)
+    cases = [
+        (
+            random.randrange(3),
+            *shape,
+            random.randrange(quants),
+            random.randrange(strides) * shape[1],
+        )
+        for shape in shapes
+    ]
+    cases += [(dtype, rows, 70_001, 1, 0, 0) for dtype in range(3) for rows in (3, 8)]
     lines = "".join(" ".join(map(str, (OPS[op], *case))) + "\n" for case in cases)
     answers = subprocess.check_output([watcher], input=lines, text=True).splitlines()
     counts = [tuple(map(int, answer.split())) for answer in answers]
