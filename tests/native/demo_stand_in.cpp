@@ -70,6 +70,7 @@ struct Basics : Kind {
   std::string name() const override { return "stand-in"; }
   size_t cache_bytes() const override { return 1 << 20; }
   bool emulated() const override { return is("emulated"); }
+  bool has_fnuz_fp8() const override { return is("fnuz"); }
   size_t free_bytes() const override { return 1 << 30; }
   void* allocate(size_t bytes) override { return note("allocate"), std::malloc(bytes); }
   void release(void* memory) noexcept override { std::free(memory); }
@@ -143,6 +144,7 @@ int xbench_launch(const xbench_args* given) {
     if (is("overruns")) y[count] = 0;
     if (is("underruns")) y[-1] = 0;
     if (is("writes_input")) x[count - 1] = 99;
+    if (is("writes_gap")) x[args.cols] = 99;
     if (is("nondeterministic")) y[count / 2] = static_cast<float>(call);
     if (!args.keep) return;
     unsigned& counter = *static_cast<unsigned*>(args.workspace);
@@ -151,6 +153,8 @@ int xbench_launch(const xbench_args* given) {
   });
   return XBENCH_OK;
 }
+
+const char* xbench_features() { return is("newer") ? "fp8  row_stride" : ""; }
 
 xbench::Vendor xbench::vendor() { return {"test", {}, {"rmsnorm", "softmax", "softmax_dropout"}}; }
 

@@ -1,6 +1,7 @@
 """The CPU launcher as a library in someone else's process."""
 
 import ctypes
+import errno
 import multiprocessing
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from xbench.backends.native import abi
 from xbench.toolchain.build import build
 
 SOFTMAX, UNSUPPORTED = 3, -1
@@ -56,6 +58,30 @@ def test_it_exports_only_the_interface():
 def test_what_it_does_not_know_is_unsupported(library, op, dtype):
     args = Args(ctypes.sizeof(Args), op, dtype, 0, 1, 1, 1)
     assert library.xbench_launch(ctypes.byref(args)) == UNSUPPORTED
+
+
+@pytest.mark.parametrize("struct_bytes", [0, ctypes.sizeof(Args), abi.Args.quant_dtype.offset])
+def test_what_follows_an_older_callers_arguments_is_not_read(library, struct_bytes):
+    x, weight, y = np.full((2, 4), 3, np.float32), np.ones(4, np.float32), np.zeros(8, np.float32)
+    args = abi.Args(struct_bytes, abi.OPS["rmsnorm"], 0, 0, 2, 4, 1, weight_offset=5, row_stride=1)
+    args.x, args.weight, args.y = x.ctypes.data, weight.ctypes.data, y.ctypes.data
+    assert library.xbench_launch(ctypes.byref(args)) == 0
+    assert y.tolist() == pytest.approx([1] * 8)
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [
+        ({"quant": 5}, UNSUPPORTED),
+        ({"quant": 4, "group": 0}, UNSUPPORTED),
+        ({"quant": 4, "group": 32}, UNSUPPORTED),
+        ({"quant": 1, "quant_dtype": 2}, UNSUPPORTED),
+        ({"row_stride": 47}, errno.EINVAL),
+    ],
+)
+def test_a_bad_form_is_refused_before_any_tensor_is_touched(library, fields, status):
+    args = abi.Args(ctypes.sizeof(abi.Args), abi.OPS["rmsnorm"], rows=2, cols=48, inner=1, **fields)
+    assert library.xbench_launch(ctypes.byref(args)) == status
 
 
 @pytest.mark.parametrize("shape", [(1200, 4096, 1), (3, 5, 7)])

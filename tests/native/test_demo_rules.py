@@ -5,8 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
-from tests.support.demo import Served, run_demo
+from tests.support.demo import Served, read_tensor, run_demo, write_tensors
 from xbench.toolchain.programs import host_compiler
 from xbench.toolchain.target import sources_root
 
@@ -14,10 +15,10 @@ from xbench.toolchain.target import sources_root
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder, native = tmp_path_factory.mktemp("stand_in"), sources_root() / "native"
-    sources = [*(native / "common").glob("*.cpp"), Path(__file__).with_name("demo_stand_in.cpp")]
+    sources, own = (native / "common").glob("*.cpp"), Path(__file__).with_name("demo_stand_in.cpp")
     (folder / "all.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
     flags = ["-std=c++17", f"-I{native}", f"-I{native / 'include'}", "-o", "demo"]
-    subprocess.run([*host_compiler(), *flags, "all.cpp"], cwd=folder, check=True)
+    subprocess.run([*host_compiler(), *flags, "all.cpp", own], cwd=folder, check=True)
     return folder / "demo"
 
 
@@ -156,10 +157,51 @@ def test_a_repeated_mask_is_seen(demo, tmp_path, cache, fault):
     assert wrong(8) is None, "masks this short can agree by chance"
 
 
-@pytest.mark.parametrize(("quant", "poison"), [("none", b"\xff"), ("dynamic", b"\x80")])
-def test_unwritten_outputs_are_poison(demo, tmp_path, quant, poison):
-    run_demo(demo, "--quant", quant, "--iters", "0", "--outputs", tmp_path, STAND_IN="idle")
-    assert set((tmp_path / "y.bin").read_bytes()) == set(poison)
+@pytest.mark.parametrize(
+    ("quant", "device", "poison"),
+    [
+        ("none", "", 0xFF),
+        ("dynamic", "", 0x80),
+        ("dynamic --quant-dtype fp8", "", 0xFF),
+        ("dynamic --quant-dtype fp8", "fnuz", 0x80),
+    ],
+)
+def test_unwritten_outputs_are_poison(demo, tmp_path, quant, device, poison):
+    flags = ["--quant", *quant.split(), "--iters", "0", "--outputs", tmp_path]
+    run_demo(demo, *flags, STAND_IN=f"idle newer {device}")
+    assert set((tmp_path / "y.bin").read_bytes()) == {poison}
+
+
+def test_the_gaps_between_strided_rows_are_guarded(demo, tmp_path):
+    write_tensors(tmp_path, {"x": torch.arange(4.0), "weight": torch.ones(2)})
+    flags = ["--batch", "1", "--seq", "2", "--hidden", "2", "--row-stride", "3", "--iters", "0"]
+    flags += ["--inputs", tmp_path, "--outputs", tmp_path]
+    # The kernel copies x as if it were dense.
+    assert run_demo(demo, *flags, STAND_IN="newer")[0] == 0
+    assert str(read_tensor(tmp_path, "y", torch.float32).tolist()) == "[0.0, 1.0, nan, 2.0]"
+    assert run_demo(demo, *flags, STAND_IN="newer writes_gap")[1]["wrong"] == "changed its input x"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--op rmsnorm_backward", "no rmsnorm_backward kernel"),
+        ("--quant dynamic --quant-dtype fp8", "feature fp8"),
+        ("--quant static", "feature quant_static"),
+        ("--quant group", "feature quant_group"),
+        ("--weight-offset 1", "feature weight_offset"),
+        ("--weight-dtype float32", "feature weight_dtype"),
+        ("--row-stride 300", "feature row_stride"),
+    ],
+)
+def test_kernels_get_no_form_that_they_do_not_name(demo, flags, cause):
+    _, answer = run_demo(demo, *flags.split(), STAND_IN="fails")
+    assert answer["unsupported"] is True and cause in answer["error"]
+
+
+def test_describe_has_the_kernels_features(demo):
+    assert run_demo(demo, "--describe", STAND_IN="")[1]["features"] == []
+    assert run_demo(demo, "--describe", STAND_IN="newer")[1]["features"] == ["fp8", "row_stride"]
 
 
 def test_failures_name_their_kind(demo):

@@ -6,7 +6,7 @@ from ctypes import POINTER, c_char_p, c_double, c_float, c_int32, c_int64, c_uin
 
 from xbench.backends.base import Job
 from xbench.backends.native.contract import fold_of
-from xbench.backends.native.features import is_backward, is_norm
+from xbench.backends.native.features import is_namesake, is_norm
 from xbench.dtypes import FACTS, name_of
 from xbench.ops.interface import Tensors
 
@@ -77,7 +77,7 @@ class Args(ctypes.Structure):
 
 
 def workspace_bytes(job: Job) -> int:
-    return BACKWARD_WORKSPACE_BYTES if is_backward(job) else WORKSPACE_BYTES
+    return BACKWARD_WORKSPACE_BYTES if job.is_backward else WORKSPACE_BYTES
 
 
 def pack(job: Job, operands: Tensors, workspace: int) -> Args:
@@ -97,7 +97,7 @@ def pack(job: Job, operands: Tensors, workspace: int) -> Args:
     rows, cols, inner = fold_of(job)
     return Args(
         struct_bytes=ctypes.sizeof(Args),
-        op=OPS.get(op.name, 0),
+        op=0 if is_namesake(job) else OPS.get(op.name, 0),
         dtype=FACTS[case.dtype].abi_code,
         quant=(QUANTS if is_norm(job) else _OLDER_QUANTS).get(str(case.params.get("quant")), 0),
         rows=rows,
@@ -120,7 +120,7 @@ def pack(job: Job, operands: Tensors, workspace: int) -> Args:
         **{name: value for name, value in (numbers | scalars).items() if name in _SCALARS},
         **{name: tensor.data_ptr() for name, tensor in operands.items() if name in _TENSORS},
         **(_norm_fields(job, operands) if is_norm(job) else {}),
-        workspace_bytes=BACKWARD_WORKSPACE_BYTES if is_backward(job) else 0,
+        workspace_bytes=BACKWARD_WORKSPACE_BYTES if job.is_backward else 0,
     )
 
 

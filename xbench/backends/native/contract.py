@@ -7,7 +7,6 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from xbench.backends.base import Job
-from xbench.backends.native.features import is_norm
 from xbench.errors import Failed, Unsupported, Wrong, explain
 from xbench.ops.rowwise.op import Fold, Op, reduced_axis
 from xbench.processes import ProgramRun, describe_exit, with_output
@@ -119,7 +118,7 @@ def folded(job: Job) -> dict[str, int | str]:
 
 def case_flags(job: Job) -> list[str]:
     case = job.case
-    if not isinstance(job.op, Op) and not is_norm(job):
+    if not isinstance(job.op, Op):
         return as_flags({"op": case.op, "dtype": case.dtype, **case.params})
     values = {"op": case.op, **folded(job), "dtype": case.dtype, **job.op.changed(case)}
     values.pop("axis", None)

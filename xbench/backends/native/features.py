@@ -9,7 +9,6 @@ from xbench.backends.base import Job
 from xbench.errors import Unsupported
 
 _NORMS = ("rmsnorm", "layernorm")
-_BACKWARD = "_backward"
 _BY_QUANT = {"static": "quant_static", "group": "quant_group"}
 _BY_PARAMETER = {
     "quant_dtype": "fp8",
@@ -18,18 +17,18 @@ _BY_PARAMETER = {
 }
 
 
-def is_backward(job: Job) -> bool:
-    return job.op.name.endswith(_BACKWARD)
-
-
 def is_norm(job: Job) -> bool:
     """Or its backward. Another op's parameters of the same names may mean anything."""
-    name = job.op.name
-    return (name.removesuffix(_BACKWARD) if is_backward(job) else name) in _NORMS
+    return job.forward.op.name in _NORMS
+
+
+def is_namesake(job: Job) -> bool:
+    """A user's own op may be called rmsnorm_backward, and have other operands."""
+    return not job.is_backward and job.op.name in (f"{norm}_backward" for norm in _NORMS)
 
 
 def needed(job: Job) -> list[str]:
-    names = ["backward"] if is_backward(job) else []
+    names = ["backward"] if job.is_backward else []
     if is_norm(job):
         for parameter, value in job.op.changed(job.case).items():
             name = _BY_QUANT.get(value) if parameter == "quant" else _BY_PARAMETER.get(parameter)
@@ -48,6 +47,8 @@ def require_of_launcher(job: Job, known: Collection[str]) -> None:
 
 
 def require_of_demo(job: Job, known: Collection[str]) -> None:
+    if is_namesake(job) and "backward" in known:
+        raise Unsupported(f"Its {job.op.name} is xbench's backward pass, not your op of that name.")
     if missing := [name for name in needed(job) if name not in known]:
         names = ", ".join(f'"{name}"' for name in (*known, *missing))
         raise Unsupported(
