@@ -7,12 +7,15 @@ from collections import Counter
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 from torch.nn import functional as F
 
 from tests.support.command import QUICK, refusal, strict_json, xbench
 from xbench.capture import model
 from xbench.capture.log import Log, read_log
 from xbench.capture.recorder import Recorder
+from xbench.capture.suite_text import cases_of
+from xbench.ops.registry import find_op
 
 SCRIPT = """
 import os, sys, threading
@@ -60,12 +63,29 @@ def test_a_script_becomes_a_suite_with_counts_and_its_own_activations(tmp_path):
     )
 
 
+def test_a_serving_form_is_saved_with_the_programs_own_weight(tmp_path):
+    x, weight = torch.randn(3, 24).half()[:, :16], torch.arange(16) / 64
+    with Recorder(Log(tmp_path, True)):
+        for _ in range(2):
+            (x * (x.float().square().mean(-1, True) + 0.5).rsqrt() * (1 + weight)).half()
+    ((case, calls),) = cases_of(read_log(tmp_path))
+    forms = {"eps": 0.5, "weight_offset": 1, "weight_dtype": "float32", "row_stride": 24}
+    assert (find_op("rmsnorm").changed(case), calls.times, calls.notes) == (forms, 2, [])
+    torch.testing.assert_close(load_file(calls.activations), {"x": x, "weight": weight})
+
+
 def recorded(folder, function):
     with Recorder(Log(folder, False)):
         function(torch.randn(3, 16).half(), torch.rand(16).half())
     return [
-        (c.description["op"], c.description["params"].get("eps"), c.notes) for c in read_log(folder)
+        (c.description["op"], c.description["params"].get("eps"), [*forms_of(c), *c.notes])
+        for c in read_log(folder)
     ]
+
+
+def forms_of(calls):
+    params = calls.description["params"].items()
+    return [f"{name}={value}" for name, value in params if name.startswith(("weight", "row"))]
 
 
 def centred(x, w):
@@ -85,11 +105,11 @@ def in_place(x, w):
         (in_place, [("rmsnorm", 0.5, [])]),
         (
             lambda x, w: x * (1 / (0.5 + (x**2).mean(-1, True)).sqrt()) * (1.0 + w.float()),
-            [("rmsnorm", 0.5, ["1 + weight"])],
+            [("rmsnorm", 0.5, ["weight_offset=1.0"])],
         ),
         (
             lambda x, w: (x / (x.norm(2, -1, keepdim=True) * 16**-0.5)) * w.float().neg(),
-            [("rmsnorm", 0.0, ["float32 weights"])],
+            [("rmsnorm", 0.0, ["weight_dtype=float32"])],
         ),
         (
             lambda x, w: (
@@ -99,7 +119,15 @@ def in_place(x, w):
         ),
         (
             lambda x, w: F.rms_norm(x[:, :8], [8], w[:8], 0.5),
-            [("rmsnorm", 0.5, ["strides [16, 1]"])],
+            [("rmsnorm", 0.5, ["row_stride=16"])],
+        ),
+        (
+            lambda x, w: F.rms_norm(x.view(3, 4, 4)[:, :2], [4], w[:4], 0.5),
+            [("rmsnorm", 0.5, ["strides [16, 4, 1]"])],
+        ),
+        (
+            lambda x, w: F.rms_norm(x, [16], w, 0.5) + F.rms_norm(x, [16], 1 + w, 0.5),
+            [("rmsnorm", 0.5, []), ("rmsnorm", 0.5, ["weight_offset=1.0"])],
         ),
         (lambda x, w: F.silu(x) * x, [("silu_and_mul", None, [])]),
         (lambda x, w: x.softmax(-1, torch.float32), [("softmax", None, ["float32 output"])]),
@@ -134,11 +162,11 @@ LATENT |= {"n_routed_experts": 4, "n_group": 1, "topk_group": 1, "num_experts_pe
         ),
         (
             {"model_type": "gemma3", "text_config": {"head_dim": 16, **SMALL}, "dtype": "bfloat16"},
-            {("rmsnorm", 64, "1 + weight"): 9, ("rmsnorm", 16, "1 + weight"): 4},
+            {("rmsnorm", 64, "weight_offset=1.0"): 9, ("rmsnorm", 16, "weight_offset=1.0"): 4},
         ),
         (
             {"model_type": "deepseek_v3", **SMALL, **LATENT},
-            {("rmsnorm", 64): 5, ("rmsnorm", 24): 2, ("rmsnorm", 40): 2},
+            {("rmsnorm", 64): 5, ("rmsnorm", 24): 2, ("rmsnorm", 40, "row_stride=104"): 2},
         ),
         ({"model_type": "phimoe", **SMALL}, {("layernorm", 64): 5}),
         (
@@ -156,7 +184,7 @@ def test_a_models_config_gives_its_norms(tmp_path, config, norms):
     for calls in read_log(tmp_path):
         if (own := calls.description).get("op", "").endswith("norm"):
             assert own["dtype"] == "bfloat16"
-            forms = (note for note in calls.notes if not note.startswith("strides"))
+            forms = forms_of(calls) + [n for n in calls.notes if not n.startswith("strides")]
             found[(own["op"], own["shape"][-1], *forms)] += calls.times
     assert found == norms
 

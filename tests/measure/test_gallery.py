@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import xbench
-from tests.support.gallery import norms, side_effects, softmaxes  # noqa: F401
+from tests.support.gallery import norms, serving_norms, side_effects, softmaxes  # noqa: F401
 from tests.support.gallery.entry import KERNELS
 
 WRONG = [name for name, kernel in KERNELS.items() if kernel.cause]

@@ -20,7 +20,7 @@ from xbench.ops.interface import Function, OpCase, Operation
 from xbench.ops.registry import forward_name
 from xbench.ops.rowwise.op import Fold, Op
 from xbench.protocol.plan import Settings
-from xbench.schema.case import Case, Param
+from xbench.schema.case import ADDED_PARAMETERS, SERVING_FORMS, Case, Param
 from xbench.user_code import describe
 
 if TYPE_CHECKING:
@@ -178,7 +178,10 @@ class Backend(BaseModel):
 
     def takes(self, parameter: str) -> bool:
         """False where a user's kernel would ignore this parameter, rather than reject it."""
-        return True
+        # A plugin may be older than the norms' serving forms. One that has them overrides this.
+        has_norms = self.ops is None or not ADDED_PARAMETERS.keys().isdisjoint(self.ops)
+        is_ours = type(self).__module__.startswith("xbench.")
+        return is_ours or not (has_norms and parameter in SERVING_FORMS)
 
     def contract_violations(self, context: Context) -> list[str]:
         """For `xbench check`: violations of the demo contract that no case would reveal."""

@@ -13,6 +13,7 @@ from xbench.backends.signatures import parameters_of
 from xbench.errors import Unsupported
 from xbench.measure.session import Kernel, Launch
 from xbench.ops.interface import Function, Signature, Tensors, gradient_of
+from xbench.schema.case import SERVING_FORMS, Case
 
 if TYPE_CHECKING:
     from xbench.backends.base import Job
@@ -93,8 +94,9 @@ def _by_name(
     buffers = tuple(name for name in outputs if name in named and has_outputs)
     constants: dict[str, object] = {}
     params = {**case.params, **signature.scalars}
-    for name in (*named, *(params if has_kwargs else ())):
-        if name in inputs or name in buffers:
+    own = [name for name, parameter in named.items() if _keeps_default(parameter, case)]
+    for name in (*named, *((*case.stated, *signature.scalars) if has_kwargs else ())):
+        if name in inputs or name in buffers or name in own:
             continue
         if name in op.optional and (has_outputs or name not in case.params or _is_input(job, name)):
             constants[name] = None
@@ -215,9 +217,27 @@ def _may_take(parameter: Parameter, scalar: object, signature: Signature) -> boo
     return type(default) is type(scalar) or (type(default), type(scalar)) == (float, int)
 
 
+def _means_another_thing(parameter: Parameter) -> bool:
+    """As `weight_dtype=torch.float32` does, in a function older than the norms' parameter."""
+    ours, own = SERVING_FORMS.get(parameter.name), parameter.default
+    if ours is None or own is None or own is Parameter.empty:
+        return False
+    return not isinstance(own, str if isinstance(ours, str) else int | float)
+
+
+def _keeps_default(parameter: Parameter, case: Case) -> bool:
+    """A function that had this name before the op did keeps its default where it is not needed."""
+    name = parameter.name
+    if name not in case.params or name in case.stated or parameter.default is Parameter.empty:
+        return False
+    if name == "group":
+        return case.params["quant"] != "group"
+    return parameter.default is None or _means_another_thing(parameter)
+
+
 def names_of(function: Function) -> list[str]:
     """`**kwargs` names nothing, as it is how a function ignores what it does not know."""
-    return [parameter.name for parameter in parameters_of(function) or ()]
+    return [each.name for each in parameters_of(function) or () if not _means_another_thing(each)]
 
 
 def _is_input(job: Job, flag: str) -> bool:

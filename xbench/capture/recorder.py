@@ -1,5 +1,6 @@
 """Seeing which of the built-in ops a program calls."""
 
+import itertools
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,11 +23,18 @@ _IN_PLACE = {"imul": "mul", "iadd": "add", "isub": "sub", "idiv": "div", "itrued
 class _Normalised:
     """The result of a norm's steps, which a weight and a bias may follow."""
 
-    number: str
-    dtype: torch.dtype
-    inputs: dict[str, Tensor] = field(default_factory=dict)
-    """To save. Only the first such call has any."""
-    has_weight: bool = False
+    op: str
+    x: Tensor
+    """It has no values unless activations are saved."""
+    params: dict[str, object]
+    rows: dict[str, Tensor] = field(default_factory=dict)
+    """The weight and the bias."""
+    number: str = ""
+    is_first: bool = False
+
+    @property
+    def weight_dtype(self) -> torch.dtype:
+        return torch.float32 if "weight_dtype" in self.params else self.x.dtype
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,15 @@ class _Weight:
 
 def _name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def _row_stride(x: Tensor) -> int:
+    """0 unless the rows are dense, and evenly spaced with gaps between them."""
+    if x.is_contiguous() or x.stride(-1) != 1:
+        return 0
+    axes = [axis for axis in range(x.dim() - 1) if x.size(axis) > 1]
+    is_even = all(x.stride(a) == x.stride(b) * x.size(b) for a, b in itertools.pairwise(axes))
+    return x.stride(axes[-1]) if is_even and x.stride(axes[-1]) > x.size(-1) else 0
 
 
 class Recorder(TorchFunctionMode):
@@ -106,17 +123,24 @@ class Recorder(TorchFunctionMode):
         return None
 
     def _with_row(self, norm: _Normalised, name: str, row: Tensor, mark: object) -> object:
-        if norm.has_weight == (name == "mul"):
+        if ("weight" in norm.rows) == (name == "mul"):
             return None
         weight = mark if isinstance(mark, _Weight) else _Weight(row.dtype)
-        if weight.offset:
-            self._log.note(norm.number, f"{weight.offset:g} + weight")
-        if weight.dtype != norm.dtype:
+        form: dict[str, object] = {}
+        if name == "mul" and weight.offset:
+            form["weight_offset"] = float(weight.offset)
+            row = row.float() - weight.offset if self._log.activations else row
+        if name == "mul" and weight.dtype == torch.float32 != norm.x.dtype:
+            form["weight_dtype"] = "float32"
+        norm.rows["weight" if name == "mul" else "bias"] = row
+        if form:
+            self._log.take_back(norm.number, norm.is_first)
+            norm.params |= form
+            self._record(norm)
+        else:
+            self._save(norm)
+        if weight.dtype != norm.weight_dtype:
             self._log.note(norm.number, f"{_name_of(weight.dtype)} weights")
-        if (key := "weight" if name == "mul" else "bias") in norm.inputs:
-            norm.inputs[key] = row.flatten().to(norm.dtype)
-            self._log.save(norm.number, norm.inputs)
-        norm.has_weight = True
         return norm if name == "mul" else None
 
     def _rowwise(self, op: str, x: Tensor, **params: object) -> tuple[str, bool]:
@@ -124,7 +148,7 @@ class Recorder(TorchFunctionMode):
             op=op, shape=x.shape, dtype=_name_of(x.dtype), params=params
         )
         self._logged.append((number, x.dtype))
-        if not x.is_contiguous():
+        if not x.is_contiguous() and "row_stride" not in params:
             self._log.note(number, f"strides {list(x.stride())}")
         return number, is_first
 
@@ -134,13 +158,24 @@ class Recorder(TorchFunctionMode):
 
     def _norm(self, x: Tensor, axes: int, eps: float, centred: bool) -> _Normalised:
         x = x.flatten(-axes)
-        number, is_first = self._rowwise("layernorm" if centred else "rmsnorm", x, eps=eps)
-        norm = _Normalised(number, x.dtype)
-        if is_first:
-            norm.inputs = {"x": x, "weight": x.new_ones(x.size(-1))}
-            norm.inputs |= {"bias": x.new_zeros(x.size(-1))} if centred else {}
-            self._log.save(number, norm.inputs)
+        params: dict[str, object] = {"eps": eps}
+        if stride := _row_stride(x):
+            params["row_stride"] = stride
+        if not self._log.activations:
+            x = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+        self._record(norm := _Normalised("layernorm" if centred else "rmsnorm", x.detach(), params))
         return norm
+
+    def _record(self, norm: _Normalised) -> None:
+        norm.number, norm.is_first = self._rowwise(norm.op, norm.x, **norm.params)
+        self._save(norm)
+
+    def _save(self, norm: _Normalised) -> None:
+        if norm.is_first and self._log.activations:
+            ones = norm.x.new_ones(norm.x.size(-1))
+            rows = {"weight": ones} | ({"bias": ones * 0} if norm.op == "layernorm" else {})
+            rows = {k: norm.rows.get(k, v).flatten().to(norm.weight_dtype) for k, v in rows.items()}
+            self._log.save(norm.number, {"x": norm.x, **rows})
 
     def _fused_norm(self, norm: _Normalised, weight: Tensor | None, bias: Tensor | None) -> None:
         if weight is not None:

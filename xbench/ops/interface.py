@@ -286,6 +286,10 @@ class OpCase(ABC):
     def make_inputs(self, input_set: InputSet, device: torch.device) -> Tensors:
         """The same bytes on every device."""
 
+    def with_fp8(self, dtype: str) -> OpCase:
+        """The case on a device with this variant of fp8. Its inputs are the same."""
+        return self
+
     def adopted(self, inputs: Tensors) -> Tensors:
         """Inputs that it did not make, as an input set has them; or the op's own error."""
         return inputs

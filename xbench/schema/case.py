@@ -13,14 +13,14 @@ Param = bool | int | float | str
 Defaults = dict[str, dict[str, Param]]
 
 _NORMS = ("rmsnorm", "layernorm", "rmsnorm_backward", "layernorm_backward")
-_SERVING_FORMS: dict[str, Param] = {
+SERVING_FORMS: dict[str, Param] = {
     "quant_dtype": "int8",
     "group": 128,
     "weight_offset": 0.0,
     "weight_dtype": "same",
     "row_stride": 0,
 }
-ADDED_PARAMETERS: Defaults = dict.fromkeys(_NORMS, _SERVING_FORMS)
+ADDED_PARAMETERS: Defaults = dict.fromkeys(_NORMS, SERVING_FORMS)
 """By op, the parameters that it gained after its release, with the values that change nothing."""
 
 

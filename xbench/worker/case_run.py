@@ -70,7 +70,7 @@ class CaseRun:
         self._first, self._context, self._blame = first, context, blame
         self._op_case, self._case = first.op_case, first.op_case.case
         self._settings = context.settings
-        self._references: dict[tuple[torch.device, InputSet], Reference] = {}
+        self._references: dict[tuple[torch.device, str, InputSet], Reference] = {}
         self._digest: str | None = None
         self._rows: list[_Row] = []
         self.last_inputs: dict[str, InputSet] = {}
@@ -108,7 +108,7 @@ class CaseRun:
     def _reference(self, row: _Row, input_set: InputSet) -> Reference:
         assert row.device is not None and row.backend is not None
         self.last_inputs[row.entry.label] = input_set
-        if (key := (row.device.torch_device, input_set)) not in self._references:
+        if (key := (row.device.torch_device, row.device.fp8, input_set)) not in self._references:
             self._references[key] = self._new_reference(row.device, input_set)
         habits = frozenset(row.backend.habits_for(self._case))
         own_poison = row.session is not None and row.session.own_poison
@@ -150,7 +150,7 @@ class CaseRun:
             spare_bytes = device.free_bytes() - needed_bytes(op_case, backends, settings.timed)
             cache = ReferenceCache(int(spare_bytes * _CACHE_SHARE))
         return Reference(
-            op_case,
+            op_case.with_fp8(device.fp8),
             inputs,
             source,
             settings.tolerance,
@@ -162,6 +162,7 @@ class CaseRun:
     def _job(self, row: _Row, op_case: OpCase) -> Job:
         assert row.device is not None
         label, variant = row.entry.label, row.entry.variant
+        op_case = op_case.with_fp8(row.device.fp8)
         return Job(op_case, row.device, self._context, label, self._settings.seed, variant)
 
     def _check_first(self, row: _Row, sessions: ExitStack) -> None:

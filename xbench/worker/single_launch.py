@@ -49,7 +49,8 @@ def run_once(op: Operation, backend: Backend, arguments: Mapping[str, object]) -
         backend.check_op(op.name)
         device = backend.device(context)
         device.select()
-        job = Job(op.for_case(case), device, context, backend.name, seed=secrets.randbits(63))
+        op_case = op.for_case(case).with_fp8(device.fp8)
+        job = Job(op_case, device, context, backend.name, seed=secrets.randbits(63))
         inputs = {
             name: tensors[name].to(device.torch_device).contiguous()
             for name in op.inputs(case)

@@ -9,7 +9,7 @@ from xbench.backends.base import Backend, Context, Job
 from xbench.backends.libraries.limits import refuse_forms
 from xbench.errors import Unavailable, Unsupported
 from xbench.measure.session import Kernel, Session
-from xbench.schema.case import ADDED_PARAMETERS
+from xbench.schema.case import SERVING_FORMS
 from xbench.toolchain import targets
 from xbench.toolchain.targets.ascendc import chosen_chip
 from xbench.user_code import describe
@@ -47,7 +47,7 @@ class Pyasc(Backend):
         from xbench.backends.own.pyasc_kernels.launch import rmsnorm_binder
 
         refuse_forms(job, "quant")
-        for name in job.case.stated.keys() & ADDED_PARAMETERS["rmsnorm"].keys():
+        for name in job.case.stated.keys() & SERVING_FORMS.keys():
             raise Unsupported(f"Its rmsnorm has no {job.op.flag_of(name)}.")
         if job.case.dtype == "bfloat16":
             raise Unsupported("pyasc has no bfloat16.")

@@ -1,6 +1,7 @@
 """A device that this process has opened."""
 
 import platform
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,6 +11,7 @@ from functools import cached_property
 import psutil
 import torch
 
+from xbench.dtypes import FP8, FP8_FNUZ
 from xbench.schema.report import Device
 
 ROTATION_CACHES = 4
@@ -27,6 +29,8 @@ class Conditions:
 class LiveDevice(ABC):
     capability: int | None = None
     """An NVIDIA GPU's compute capability, such as 90."""
+    fp8 = FP8
+    """The variant of e4m3 that it computes with."""
 
     def __init__(
         self, host: str, place: str, name: str, vendor: str, tensors: torch.device, cache_bytes: int
@@ -81,6 +85,8 @@ class DemoDevice(LiveDevice):
 
     def __init__(self, host: str, place: str, name: str, vendor: str) -> None:
         super().__init__(host, place, name, vendor, torch.device("cpu"), cache_bytes=0)
+        if vendor == "amd" and re.search(r"gfx94|MI3[0-2]\d", name):
+            self.fp8 = FP8_FNUZ
 
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available

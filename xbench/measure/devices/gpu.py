@@ -8,6 +8,7 @@ from typing import Any
 import psutil
 import torch
 
+from xbench.dtypes import fp8_of
 from xbench.measure import advice
 from xbench.measure.devices.accelerator import Accelerator, physical_index
 from xbench.measure.devices.base import Conditions
@@ -42,6 +43,7 @@ class Gpu(Accelerator):
         if torch.version.hip:
             vendor, software = "amd", {"hip": torch.version.hip}
             cache_bytes = amd_cache_bytes(properties.gcnArchName, cache_bytes)
+            self.fp8 = fp8_of(properties.gcnArchName)
             number = physical_index(
                 index, "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
             )

@@ -23,7 +23,7 @@ from xbench.ops.interface import (
     Tensors,
 )
 from xbench.ops.rowwise.op import Op, Rows
-from xbench.schema.case import ADDED_PARAMETERS, Case
+from xbench.schema.case import SERVING_FORMS, Case
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -73,7 +73,7 @@ class Norm(Op):
 
     def case(self, shape: Sequence[int], dtype: object, params: Mapping[str, object]) -> Case:
         case = super().case(shape, dtype, params)
-        given, defaults, width = case.params, ADDED_PARAMETERS["rmsnorm"], case.shape[-1]
+        given, defaults, width = case.params, SERVING_FORMS, case.shape[-1]
         for name, needed in (("group", "group"), ("quant_dtype", "dynamic, static or group")):
             if given["quant"] == "none" and given[name] != defaults[name]:
                 raise UsageError(

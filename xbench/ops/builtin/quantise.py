@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from xbench.dtypes import FACTS, FP8, fp8_of
@@ -75,19 +77,25 @@ def expect_quantised(y: Expected, case: Case, codes_dtype: str, rows: Rows) -> d
     shifts = tuple(s * gain for s in (*y.shifts, rounding_error(y.value, dtype)))
     v = Expected(value, rounding, slack, shifts, y.may_be_nan)
 
+    def codes_of(per_code: Tensor) -> Expected:
+        codes = _codes(v, per_code, codes_dtype, rows)
+        if case.params["quant"] in ("dynamic", "smooth") and codes_dtype == "int8":
+            return codes
+        flips = _flips(y, dtype, gain * per_code, codes_dtype)
+        return replace(codes, shifts=(*codes.shifts, *flips))
+
     if case.params["quant"] == "static":
-        codes = _codes(v, 1 / rows.inputs["scale"], codes_dtype, rows)
-        return {"y": _saturated(codes, largest_code(codes_dtype))}
+        return {"y": _saturated(codes_of(1 / rows.inputs["scale"]), largest_code(codes_dtype))}
     y_scale, own_scale = _scales(v, case, codes_dtype, rows), rows.outputs["y_scale"]
     per_code = (1 / own_scale).masked_fill((y_scale.value == 0) | (own_scale == 0), 0.0)
     if case.params["quant"] == "group":
         per_code = per_code.repeat_interleave(group_of(case), -1)
-    return {"y_scale": y_scale, "y": _codes(v, per_code, codes_dtype, rows)}
+    return {"y_scale": y_scale, "y": codes_of(per_code)}
 
 
 def _scales(v: Expected, case: Case, codes_dtype: str, rows: Rows) -> Expected:
     def peaks(sizes: Tensor) -> Tensor:
-        return sizes.unflatten(-1, (-1, group_of(case))).amax(-1)
+        return sizes.reshape(len(sizes), -1, group_of(case)).amax(-1)
 
     size, largest = v.value.abs(), largest_code(codes_dtype)
     peak = peaks(size)
@@ -109,6 +117,20 @@ def _codes(v: Expected, per_code: Tensor, dtype: str, rows: Rows) -> Expected:
         codes = codes.sign() * (codes.abs() - 0.5).clamp_min(0)
     shifts, size = tuple(shift * per_code for shift in v.shifts), per_code.abs()
     return Expected(codes, v.rounding * size, v.slack * size, shifts, v.may_be_nan)
+
+
+def _flips(y: Expected, dtype: str, per_code: Tensor, codes_dtype: str) -> Iterator[Tensor]:
+    """How earlier roundings change the codes. Equal rows take a near-tie the same way."""
+
+    def nearest(values: Tensor) -> Tensor:
+        codes = (values * per_code).clamp_(-largest_code(codes_dtype), largest_code(codes_dtype))
+        return (
+            codes.round_() if codes_dtype == "int8" else codes + rounding_error(codes, codes_dtype)
+        )
+
+    exact, (first, *later) = nearest(y.value), y.shifts
+    for moved in (y.value, y.value + first, *([y.value + sum(later)] if later else [])):
+        yield nearest(moved + rounding_error(moved, dtype)) - exact
 
 
 def _saturated(codes: Expected, largest: float) -> Expected:

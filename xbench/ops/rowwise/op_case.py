@@ -73,9 +73,7 @@ class RowwiseCase(OpCase):
                     keep((block, traced), found)
             for name, expected in found.items():
                 index = functools.partial(block.index, shape=self.outputs[name].shape)
-                hints = functools.partial(
-                    self._hints, checking.input_set, block, got[name], expected.value
-                )
+                hints = functools.partial(self._hints, checking, block, name, got, expected.value)
                 yield OutputPart(name, got[name], expected, index, hints)
 
     def _expected(self, rows: Rows, got: Tensors, traced: Checking | None) -> dict[str, Expected]:
@@ -100,8 +98,10 @@ class RowwiseCase(OpCase):
 
         return {**found, **with_replays(defaults, reference, rows.inputs, traced)}
 
-    def _hints(self, input_set: InputSet | None, block: Block, *tensors: Tensor) -> list[str]:
-        mismatch = Mismatch(*tensors)
+    def _hints(
+        self, checking: Checking, block: Block, name: str, got: Tensors, *tensors: Tensor
+    ) -> list[str]:
+        mismatch, input_set = Mismatch(got[name], *tensors), checking.input_set
         row, column = divmod(int(mismatch.share.argmax()), mismatch.share.shape[1])
         hints = likely_causes(mismatch, row, column)
         if input_set is not None:
