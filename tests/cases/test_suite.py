@@ -41,9 +41,11 @@ def test_the_standard_suites():
         "rope": 8,
         "silu_and_mul": 8,
         "cross_entropy": 8,
+        "serving-norms": 41,
     }
     listed = json.loads(xbench("compare", "--suite", "all", "--dry-run", "--json").stdout)
-    assert listed == [case for name, each in suites.items() for case in each if "-" in name]
+    first = [name for name in suites if "-" in name and not name.endswith("-norms")]
+    assert listed == [case for name in first for case in suites[name]]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,7 @@ def test_a_users_suite(tmp_path, encoding):
     (path := tmp_path / "a, b.toml").write_bytes(VERSION_1.replace("\n", "\r\n").encode(encoding))
     found = cases(suite=str(path))
     assert [case.shape for case in found[:5]] == [(2, 8), (1, 16), (1, 32), (2, 16), (2, 32)]
-    assert found[5].params == {"eps": 1e-3, "residual": True, "quant": "none"}
+    assert found[5].stated == {"eps": 1e-3, "residual": True, "quant": "none"}
     assert [str(case) for case in found[9:]] == ["layernorm 2×32 bfloat16", "softmax 4×4 float16"]
 
 

@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 
 from tests.support.command import QUICK, by_backend, compare, environment, refusal, xbench
 from xbench.ops.bits import digest
+from xbench.schema.case import SERVING_FORMS
 
 ON_CPU = ("--device", "cpu", *QUICK)
 NO_ASCEND = {"ASCEND_HOME_PATH": "/nowhere"}
@@ -51,7 +52,8 @@ def test_the_report_meets_its_schema_and_its_figures_agree(first_run):
             "op": "rmsnorm",
             "shape": [32, 512],
             "dtype": "bfloat16",
-            "params": {"eps": 1e-6, "residual": True, "quant": "none", "rstd": True},
+            "params": {"eps": 1e-6, "residual": True, "quant": "none", "rstd": True}
+            | SERVING_FORMS,
         }
         assert report["devices"][row["device"]]["threads"] == 1
         assert (len(timing["samples_us"]), timing["method"], timing["cache"]) == (

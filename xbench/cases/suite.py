@@ -68,11 +68,12 @@ class Suite:
 
 
 def _standard_names() -> dict[str, bool]:
-    """Whether `all` has each. It has not those that are named for an op, which came later."""
+    """Whether `all` has each. It has not those named for an op, or `*-norms`, which came later."""
     names = sorted(path.stem for path in _FOLDER.glob("*.toml"))
     ours = builtin_ops()
     # A user's op of the same name has other sizes.
-    return {n: n not in ours for n in names if n not in ours or all_ops().get(n) is ours[n]}
+    names = [n for n in names if n not in ours or all_ops().get(n) is ours[n]]
+    return {n: n not in ours and not n.endswith("-norms") for n in names}
 
 
 def standard_suites() -> list[Suite]:
