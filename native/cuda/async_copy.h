@@ -1,5 +1,5 @@
-// What gpu/shared_memory_columns.h needs: asynchronous copies from global to shared memory, and a
-// grid-wide barrier.
+// Work that overlaps: asynchronous copies from global to shared memory, a grid-wide barrier, and
+// dependent launches.
 #pragma once
 
 #include <cooperative_groups.h>
@@ -25,5 +25,20 @@ __device__ __forceinline__ void wait_for_copies() {
 }
 
 __device__ __forceinline__ void sync_grid() { cooperative_groups::this_grid().sync(); }
+
+// A kernel that was launched as LaunchKind::kDependent may start once every block of the one before
+// it has called let_next_kernel_start(). It may then use that kernel's results only after
+// wait_for_previous_kernel().
+__device__ __forceinline__ void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}
 
 }  // namespace xbench::gpu

@@ -13,7 +13,7 @@ namespace xbench::gpu {
 
 constexpr bool kHasClusters = true;
 
-// It is in shared memory, and is used for one exchange of messages only.
+// It is in shared memory, and counts the messages of one exchange at a time.
 struct Mbarrier {
   uint64_t barrier;
 };
@@ -33,7 +33,7 @@ __device__ __forceinline__ uint32_t address_in_block(const void* pointer, unsign
 // Every thread calls this once, before the first message. Each mbarrier will expect `messages`
 // messages.
 __device__ __forceinline__ void cluster_init(Mbarrier* mbarriers, int count, unsigned messages) {
-  if (threadIdx.x == 0) {
+  if (threadIdx.x == 0 && threadIdx.y == 0) {
     for (int i = 0; i < count; ++i) {
       asm volatile(
           "mbarrier.init.shared::cta.b64 [%0], 1;"
@@ -67,15 +67,29 @@ __device__ __forceinline__ void cluster_send(Message* slot, Mbarrier* mbarrier, 
 }
 
 // Waits for all the messages. Every block receives from every other block, so none can exit while a
-// message to it is still in flight.
-__device__ __forceinline__ void cluster_receive(Mbarrier* mbarrier) {
+// message to it is still in flight. `exchange` counts the earlier uses of this mbarrier.
+__device__ __forceinline__ void cluster_receive(Mbarrier* mbarrier, unsigned exchange = 0) {
   const uint32_t barrier = shared_address(mbarrier);
   for (uint32_t done = 0; !done;) {
     asm volatile(
-        "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p;}"
+        "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, "
+        "p;}"
         : "=r"(done)
-        : "r"(barrier)
+        : "r"(barrier), "r"(exchange % 2)
         : "memory");
+  }
+}
+
+// The same, and then the mbarrier expects `messages` more. None of those may be sent before every
+// warp has returned from here, which an exchange through another mbarrier ensures.
+__device__ __forceinline__ void cluster_receive_again(Mbarrier* mbarrier, unsigned exchange,
+                                                      unsigned messages) {
+  cluster_receive(mbarrier, exchange);
+  if (threadIdx.x == 0 && threadIdx.y == 0) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 :
+                 : "r"(shared_address(mbarrier)), "r"(messages * kSlotBytes)
+                 : "memory");
   }
 }
 

@@ -10,9 +10,9 @@ constexpr unsigned kPortableCluster = 8;
 
 __global__ void probe() {}
 
-// It depends on the compiled code as well as on the GPU: sm_80 code runs on later GPUs, but without
-// clusters.
-int largest_cluster(int device) {
+// Clusters depend on the compiled code as well as on the GPU: sm_80 code runs on later GPUs, but
+// without them.
+void find_clusters(int device, Limits& limits) {
   cudaFuncAttributes code{};
   int supported = 0;
   int shared_bytes = 0;
@@ -23,7 +23,7 @@ int largest_cluster(int device) {
   if (cudaFuncGetAttributes(&code, probe) || code.ptxVersion < 90 ||
       cudaDeviceGetAttribute(&supported, cudaDevAttrClusterLaunch, device) || !supported ||
       cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device)) {
-    return 1;
+    return;
   }
   // Asks for all the shared memory, so that each block occupies a whole SM, as our largest blocks
   // do.
@@ -31,11 +31,19 @@ int largest_cluster(int device) {
   if (cudaFuncSetAttribute(probe, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes) ||
       cudaFuncSetAttribute(probe, cudaFuncAttributeNonPortableClusterSizeAllowed, 1) ||
       cudaOccupancyMaxPotentialClusterSize(&blocks, probe, &config)) {
-    return 1;
+    return;
   }
-  int size = 1;
-  while (size * 2 <= std::min(blocks, kMaxCluster)) size *= 2;
-  return size;
+  cudaLaunchAttribute size{};
+  size.id = cudaLaunchAttributeClusterDimension;
+  config.attrs = &size;
+  config.numAttrs = 1;
+  for (int i = 1; i < kClusterSizes && 1 << i <= blocks; ++i) {
+    limits.cluster = 1 << i;
+    size.val.clusterDim = {1u << i, 1, 1};
+    int& resident = limits.resident_clusters[i];
+    if (cudaOccupancyMaxActiveClusters(&resident, probe, &config)) resident = limits.sm_count >> i;
+    resident = std::max(resident, 1);
+  }
 }
 
 int cooperative_shared_bytes(int device) {
@@ -57,7 +65,8 @@ int current_limits(Limits& limits) {
     int sm_count = 0;
     const auto status = cudaDeviceGetAttribute(&sm_count, cudaDevAttrMultiProcessorCount, device);
     if (status) return status;
-    known = {32, sm_count, largest_cluster(device), cooperative_shared_bytes(device)};
+    known = {32, sm_count, 1, cooperative_shared_bytes(device), {sm_count}};
+    find_clusters(device, known);
     known_device = device;
     cudaGetLastError();  // a failed query only means no clusters or no cooperative launch
   }
@@ -83,6 +92,9 @@ int launch_kernel(const void* kernel, const Grid& grid, void* params, void* stre
     if (const int failed = current_limits(limits)) return failed;
     status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                   limits.cooperative_shared_bytes);
+  } else if (grid.launch_kind == LaunchKind::kDependent) {
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = 1;
   }
   if (status) return status;
   cudaLaunchConfig_t config{};

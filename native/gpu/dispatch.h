@@ -13,8 +13,11 @@ namespace xbench::gpu {
 // Each has its own translation unit, so that they compile in parallel.
 template <class T>
 int launch_norm(const xbench_args& args, const Limits& limits);
+int launch_norm_backward(const xbench_args& args, const Limits& limits);
 int launch_softmax_rows(const xbench_args& args, const Limits& limits);
 int launch_softmax_columns(const xbench_args& args, const Limits& limits);
+
+bool is_valid_backward(const xbench_args& args);
 
 template <class Use>
 int with_dtype(int dtype, Use use) {

@@ -1,3 +1,5 @@
+#include <string>
+
 #include "common/complete_args.h"
 #include "gpu/dispatch.h"
 #include "gpu/norm_forms.h"
@@ -11,6 +13,10 @@ bool is_norm(const xbench_args& args) {
   return args.op == XBENCH_RMSNORM || args.op == XBENCH_LAYERNORM;
 }
 
+bool is_backward(const xbench_args& args) {
+  return args.op == XBENCH_RMSNORM_BACKWARD || args.op == XBENCH_LAYERNORM_BACKWARD;
+}
+
 // A null tensor would cause a device fault, after which the caller's context is unusable.
 bool is_valid_softmax(const xbench_args& args) {
   if (!args.x || !args.y) return false;
@@ -19,14 +25,19 @@ bool is_valid_softmax(const xbench_args& args) {
 }
 
 int launch_op(const xbench_args& args) {
-  if (args.op < XBENCH_RMSNORM || args.op > XBENCH_SOFTMAX_DROPOUT) return XBENCH_UNSUPPORTED;
+  if (args.op < XBENCH_RMSNORM || args.op > XBENCH_LAYERNORM_BACKWARD) return XBENCH_UNSUPPORTED;
   if (args.rows < 0 || args.cols < 0 || args.inner < 0) return XBENCH_UNSUPPORTED;
-  if (args.rows == 0 || args.cols == 0 || args.inner == 0) return XBENCH_OK;
+  // A backward without rows still writes its weight's gradient.
+  if ((args.rows == 0 && !is_backward(args)) || args.cols == 0 || args.inner == 0) return XBENCH_OK;
   if (args.rows > kMaxElements / args.cols / args.inner) return XBENCH_UNSUPPORTED;
-  if (!(is_norm(args) ? is_valid_norm(args) : is_valid_softmax(args))) return XBENCH_UNSUPPORTED;
+  const bool valid = is_backward(args) ? is_valid_backward(args)
+                     : is_norm(args)   ? is_valid_norm(args)
+                                       : is_valid_softmax(args);
+  if (!valid) return XBENCH_UNSUPPORTED;
 
   Limits limits;
   if (const int status = current_limits(limits)) return status;
+  if (is_backward(args)) return launch_norm_backward(args, limits);
   if (is_norm(args)) {
     return with_dtype(args.dtype,
                       [&](auto element) { return launch_norm<decltype(element)>(args, limits); });
@@ -37,7 +48,10 @@ int launch_op(const xbench_args& args) {
 }  // namespace
 }  // namespace xbench::gpu
 
-const char* xbench_features() { return xbench::gpu::norm_features(); }
+const char* xbench_features() {
+  static const std::string features = std::string("backward ") + xbench::gpu::norm_features();
+  return features.c_str();
+}
 
 int xbench_launch(const xbench_args* args) {
   return xbench::gpu::launch_op(xbench::complete_args(args));

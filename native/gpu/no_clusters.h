@@ -16,5 +16,6 @@ __device__ inline void cluster_init(Mbarrier*, int, unsigned) {}
 template <class Message>
 __device__ inline void cluster_send(Message*, Mbarrier*, unsigned, bool, const Message&) {}
 __device__ inline void cluster_receive(Mbarrier*) {}
+__device__ inline void cluster_receive_again(Mbarrier*, unsigned, unsigned) {}
 
 }  // namespace xbench::gpu

@@ -17,7 +17,8 @@ struct BFloat16 {
 constexpr int kVectorBytes = 16;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxWarps = 32;
-constexpr int kMaxCluster = 16;
+constexpr int kClusterSizes = 5;  // the powers of two from 1
+constexpr int kMaxCluster = 1 << (kClusterSizes - 1);
 
 // The size of a message between the blocks of a cluster, and of an Mbarrier.
 constexpr int kSlotBytes = 8;
@@ -41,10 +42,14 @@ struct Limits {
   int sm_count;                  // compute units on AMD
   int cluster;                   // the most blocks in a cluster: 1 where there are none
   int cooperative_shared_bytes;  // per block; 0 if the device has no cooperative launch
+  // How many clusters of 2^i blocks run at once, with an SM for each block. Large ones leave some
+  // SMs unused.
+  int resident_clusters[kClusterSizes];
 };
 
-// Which blocks are guaranteed to run at the same time: none, those of a cluster, or all.
-enum class LaunchKind { kPlain, kClusters, kCooperative };
+// Which blocks are guaranteed to run at the same time: none, those of a cluster, or all. A
+// dependent launch is a plain one that may overlap the kernel before it, on a device with clusters.
+enum class LaunchKind { kPlain, kClusters, kCooperative, kDependent };
 
 struct Grid {
   unsigned blocks[3];

@@ -4,9 +4,9 @@
 # the calling folder.
 function(xbench_add_gpu_target target language)
   # The slowest to compile come first, because the build starts them in this order.
-  set(kernels norm_bfloat16.cu norm_float16.cu norm_float32.cu softmax_rows.cu softmax_columns.cu
-              launch.cu)
-  set(plans plan_columns.cpp plan_grid.cpp plan_rows.cpp)
+  set(kernels norm_bfloat16.cu norm_float16.cu norm_float32.cu norm_backward.cu softmax_rows.cu
+              softmax_columns.cu launch.cu)
+  set(plans plan_backward.cpp plan_columns.cpp plan_grid.cpp plan_rows.cpp)
   set(device timing_kernels.cu device.cu)
   list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   list(TRANSFORM plans PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)

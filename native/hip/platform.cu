@@ -5,7 +5,7 @@ namespace xbench::gpu {
 
 int current_limits(Limits& limits) {
   thread_local int known_device = -1;
-  thread_local Limits known{0, 0, 1, 0};
+  thread_local Limits known{0, 0, 1, 0, {}};
   int device = 0;
   if (const hipError_t status = hipGetDevice(&device)) return status;
   if (device != known_device) {
@@ -14,6 +14,7 @@ int current_limits(Limits& limits) {
     if (status) return status;
     status = hipDeviceGetAttribute(&known.sm_count, hipDeviceAttributeMultiprocessorCount, device);
     if (status) return status;
+    known.resident_clusters[0] = known.sm_count;
     known_device = device;
   }
   limits = known;

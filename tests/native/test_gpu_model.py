@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.native.gpu_model import cases
+from tests.native.gpu_model import backward, cases
 from tests.native.gpu_model.driver import Driver, KernelCase, arguments
+from xbench.backends.native import abi
 from xbench.ops.registry import find_op
 from xbench.toolchain.programs import host_compiler
 
@@ -141,3 +142,86 @@ def test_the_model_refuses_an_out_of_bounds_vector(library, capfd):
     with pytest.raises(AssertionError):
         driver.check(KernelCase("softmax", (2, 64), "float16", {}))
     assert "a vector outside every tensor" in capfd.readouterr().err
+
+
+def backward_on_model(library, device):
+    add_tensors = on_model(library, device).before_launch
+
+    def before_launch(tensors, args):
+        add_tensors(tensors, args)
+        size = ctypes.c_size_t(args.workspace_bytes)
+        library.model_add_partials(ctypes.c_void_p(args.workspace), size)
+
+    return backward.BackwardDriver(library, "cpu", before_launch)
+
+
+def test_backward_cases(library, name):
+    driver = backward_on_model(library, DEVICES[name])
+    for case in backward.random_cases(backward.SHAPES, name, each=1):
+        driver.check(case)
+
+
+def test_the_backward_cases_cover_every_tiling(library):
+    memory = torch.zeros(1 << 20)
+    reached = {name: set() for name in DEVICES}
+    for name, device in DEVICES.items():
+        library.model_reset(*device, True)
+        driver = backward.BackwardDriver(library, "cpu")
+        for case in backward.random_cases(backward.SHAPES, name, each=1):
+            found = (ctypes.c_int * 3)()
+            args = case.arguments(driver.place(case, {})[0], memory)
+            library.model_backward_kernels(ctypes.byref(args), found)
+            reached[name].add(tuple(found))
+    tilings = {-1, *range(library.model_backward_tiling_count())}
+    for kernels in (reached["clusters"] | reached["small"], reached["wave64"]):
+        assert {tiling for tiling, _, _ in kernels} == tilings
+        assert {vectors for tiling, _, vectors in kernels if tiling < 0} == {0, 1}
+    assert {vectors for _, clusters, vectors in reached["small"] if clusters} == {0, 1}
+
+
+@pytest.mark.parametrize("exact", backward.EXACT, ids=lambda function: function.__name__)
+def test_exact_gradients(library, name, exact):
+    exact(backward_on_model(library, DEVICES[name]))
+
+
+@pytest.mark.parametrize("floats", [0, 700, 1500])
+def test_a_backward_stays_inside_a_small_workspace(library, floats):
+    driver = backward_on_model(library, DEVICES["wave64"])
+    whole = driver.workspace[:8192]
+    driver.workspace = whole[:floats]
+    driver.check(backward.BackwardCase("layernorm", 700, 264, "float32"))
+    assert whole[floats:].isnan().all()
+
+
+@pytest.mark.parametrize("gpu", [*DEVICES, *REAL_GPUS])
+def test_any_backward_gets_grids_that_the_device_can_run(library, gpu):
+    rng = random.Random(gpu)
+    library.model_reset(*(DEVICES | REAL_GPUS)[gpu], True)
+    memory = torch.empty(abi.BACKWARD_WORKSPACE_BYTES, dtype=torch.uint8)
+    for _ in range(3000):
+        bits = [rng.uniform(0, 24) for _ in range(2)]
+        rows, cols = (int(2 ** (b * min(1, 30 / sum(bits)))) for b in bits)
+        op, dtype = rng.choice(backward.OPS), rng.choice(backward.DTYPES)
+        case = backward.BackwardCase(op, rows, cols * rng.choice((1, 8)), dtype)
+        args = case.arguments(dict.fromkeys(case.operands(), memory), memory)
+        assert library.xbench_launch(ctypes.byref(args)) == 0, case
+
+
+def test_a_backward_with_a_missing_tensor_or_a_bad_field_is_refused(library):
+    library.model_reset(*DEVICES["small"], True)
+    memory = torch.zeros(64, dtype=torch.uint8)
+    case = backward.BackwardCase("layernorm", 2, 8, "float16")
+
+    def status(**changes):
+        args = case.arguments(dict.fromkeys(case.operands(), memory), memory)
+        for field, value in changes.items():
+            setattr(args, field, value)
+        return library.xbench_launch(ctypes.byref(args))
+
+    assert status() == 0
+    for name in case.operands():
+        assert status(**{name: None}) == abi.UNSUPPORTED, name
+    # An older caller's struct ends before the gradients.
+    bad = {"struct_bytes": abi.Args.quant_dtype.offset, "row_stride": 7, "quant": 1, "inner": 2}
+    for field, value in (bad | {"rows": 1 << 31, "dtype": 9}).items():
+        assert status(**{field: value}) == abi.UNSUPPORTED, field

@@ -56,7 +56,8 @@ def code_objects(demo, arch, tmp_path_factory):
 def test_it_is_optimised_and_says_how_it_was_built(demo):
     described = strict_json(subprocess.check_output([demo, "--describe"], text=True))
     assert described["vendor"] == "amd"
-    assert described["ops"] == ["rmsnorm", "layernorm", "softmax", "softmax_dropout"]
+    forward = ["rmsnorm", "layernorm", "softmax", "softmax_dropout"]
+    assert described["ops"] == [*forward, "rmsnorm_backward", "layernorm_backward"]
     assert "-O3" in described["build"]["flags"].split()
     assert set(described["build"]["architecture"].split()) == set(WAVEFRONTS)
     assert described["device"] or described["reason"].startswith("No AMD GPU")
@@ -79,7 +80,7 @@ def test_kernels_move_16_bytes_at_a_time(code_objects):
     code = "".join(tool("llvm-objdump", "-d", "--demangle", path) for path in code_objects)
     kernels = dict(re.findall(r"^[0-9a-f]+ <(void .*)>:\n((?:.+\n)+)", code, re.MULTILINE))
     # These load one or two columns per lane, load a short row as scalars, or touch no tensor.
-    narrow = re.compile(r"Columns<[^,]+, [12],|Access\)0|MergePartials")
+    narrow = re.compile(r"(Columns|Backward)<[^,]+, [12],|Access\)0|MergePartials")
     wide = {name: body for name, body in kernels.items() if not narrow.search(name)}
     assert len(wide) > 200
     for name, body in wide.items():

@@ -1,5 +1,7 @@
-// What gpu/shared_memory_columns.h needs, from machine.cpp.
+// Work that overlaps, from machine.cpp.
 #pragma once
+
+#include <primitives.h>
 
 #include <cstddef>
 
@@ -12,6 +14,10 @@ void copy_to_shared(void* to, const void* from, bool valid);
 void commit_copies();
 void complete_copies(size_t pending);
 void sync_grid();
+
+inline void let_next_kernel_start() {}
+void wait_for_previous_kernel();
+void cluster_receive_again(Mbarrier* mbarrier, unsigned exchange, unsigned messages);
 
 template <int kPending>
 void wait_for_copies() {

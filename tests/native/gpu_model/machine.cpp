@@ -54,9 +54,11 @@ struct Fiber {
   uint64_t waits_for;
   std::vector<Copy> open_copies;
   std::deque<std::vector<Copy>> batches;
+  bool waited_for_previous_kernel = false;
 };
 
-Limits limits{32, 4, 1, 0};
+Limits limits{32, 4, 1, 0, {4}};
+const char* partials;
 std::map<const char*, size_t> tensors;
 std::vector<std::unique_ptr<Fiber>> fibers;
 Block blocks[kMaxCluster];
@@ -99,6 +101,7 @@ void fiber_main() {
     yield();
     kernel.call(kernel.kernel, kernel_params);
     fiber->batches.clear();
+    fiber->waited_for_previous_kernel = false;
     fiber->done = true;
     --block->running;
   }
@@ -197,6 +200,8 @@ void sync_grid() {
   arrive_and_wait(grid_barrier, cluster_blocks * block_threads);
 }
 
+void wait_for_previous_kernel() { fiber->waited_for_previous_kernel = true; }
+
 void copy_to_shared(void* to, const void* from, bool valid) {
   if (!valid) return;
   check_vector(from);
@@ -226,7 +231,11 @@ void check_vector(const void* address, int bytes) {
   if (reinterpret_cast<uintptr_t>(address) % bytes) fault("an unaligned vector");
   auto tensor = tensors.upper_bound(start);
   if (tensor == tensors.begin() || (--tensor, start + bytes > tensor->first + tensor->second)) {
-    fault("a vector outside every tensor");
+    return fault("a vector outside every tensor");
+  }
+  if (tensor->first == partials && launch_kind == LaunchKind::kDependent &&
+      !fiber->waited_for_previous_kernel) {
+    fault("a read of what the previous kernel may still be writing");
   }
 }
 
@@ -246,10 +255,13 @@ void cluster_send_bytes(void* slot, Mbarrier* mbarrier, unsigned rank, const voi
   reinterpret_cast<Mbarrier*>(reinterpret_cast<char*>(mbarrier) + offset_bytes)->received += 1;
 }
 
-void cluster_receive(Mbarrier* mbarrier) {
-  wait_until(mbarrier->received, expected_messages);
-  if (mbarrier->received != expected_messages) fault("more messages than were expected");
+void cluster_receive_again(Mbarrier* mbarrier, unsigned exchange, unsigned messages) {
+  const uint64_t total = exchange * uint64_t{messages} + expected_messages;
+  wait_until(mbarrier->received, total);
+  if (mbarrier->received != total) fault("more messages than were expected");
 }
+
+void cluster_receive(Mbarrier* mbarrier) { cluster_receive_again(mbarrier, 0, 0); }
 
 float widen_half(uint16_t bits) {
   const int exponent = bits >> 10 & 31;
@@ -286,8 +298,8 @@ int launch_kernel(const void* handle, const Grid& grid, void* params, void* /*st
   shared_bytes = grid.shared_bytes;
   if (block_threads == 0 || int(block_threads) > kernel.max_threads ||
       block_threads % limits.warp || uint64_t{gridDim.x} * block_threads > UINT32_MAX ||
-      gridDim.y > 65535 || gridDim.z > 65535 ||
-      int(cluster_blocks) > (cooperative ? limits.sm_count : limits.cluster) ||
+      (launch_kind == LaunchKind::kDependent && limits.cluster == 1) || gridDim.y > 65535 ||
+      gridDim.z > 65535 || int(cluster_blocks) > (cooperative ? limits.sm_count : limits.cluster) ||
       grid.shared_bytes > (cooperative ? limits.cooperative_shared_bytes : kDefaultSharedBytes)) {
     fault("a grid that the device cannot run");
   }
@@ -318,11 +330,18 @@ int launch_kernel(const void* handle, const Grid& grid, void* params, void* /*st
 extern "C" void model_reset(int warp, int sm_count, int cluster, int cooperative_shared_bytes,
                             bool dry_run) {
   dry = dry_run;
-  limits = {warp, sm_count, cluster, cooperative_shared_bytes};
+  limits = {warp, sm_count, cluster, cooperative_shared_bytes, {}};
+  for (int i = 0; i < kClusterSizes; ++i) limits.resident_clusters[i] = std::max(sm_count >> i, 1);
   tensors.clear();
+  partials = nullptr;
 }
 
 extern "C" void model_add_tensor(const char* start, size_t bytes) { tensors[start] = bytes; }
+
+// A tensor that one kernel of a launch writes for the next.
+extern "C" void model_add_partials(const char* start, size_t bytes) {
+  tensors[partials = start] = bytes;
+}
 
 #pragma GCC visibility pop
 

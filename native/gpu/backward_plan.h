@@ -1,0 +1,95 @@
+// Which kernels a norm's backward gets, and on what grids. plan_backward.cpp holds every tuning
+// rule: docs/kernels.md.
+#pragma once
+
+#include <xbench.h>
+
+#include <iterator>
+
+#include "gpu/platform.h"
+
+namespace xbench::gpu {
+
+// The kernels count rows, columns and strides in 32 bits, with room to run past the end.
+constexpr int64_t kMaxBackwardRows = INT32_MAX;
+constexpr int64_t kMaxBackwardCols = 1 << 30;
+constexpr int64_t kMaxBackwardStride = UINT32_MAX;
+
+// What a thread of the persistent kernel takes in one step: `pieces` pieces of each of `rows` rows.
+struct BackwardTiling {
+  bool vectors;  // or else a piece is one element
+  int pieces;
+  int rows;
+};
+
+constexpr BackwardTiling kBackwardTilings[] = {{true, 1, 2}, {true, 2, 1}, {false, 8, 1}};
+
+constexpr int kPersistentThreads = 512;
+
+// The pieces that a thread of the split kernel has in flight.
+constexpr int split_pieces(bool vectors) { return vectors ? 2 : 4; }
+
+// A row's group is `threads` threads in each block of a cluster. A block has `groups` such groups.
+struct BackwardGroupShape {
+  int16_t threads;
+  int16_t groups;
+  int16_t warps;   // in a group, or 0 if it is part of a warp
+  int16_t blocks;  // in a group
+};
+
+// Shared memory starts with two mbarriers, and then two sets of slots for the sums along rows. Each
+// warp of each group has a slot for every two sums.
+constexpr int kSumBuffers = 2;
+constexpr int slots_per_warp(int sums) { return (sums + 1) / 2; }
+
+// A table of floats in shared memory, whose columns a block sums four at a time, as quads. Several
+// threads may each sum a part of a quad's rows. They are then a multiple of 4, and the table is a
+// power of two wide and no wider than the block.
+struct TableShape {
+  int16_t height;
+  int16_t quads;
+  int8_t parts;
+  int8_t part_shift;  // from a thread's number to its part
+};
+
+constexpr int kMaxTableParts = 16;
+
+struct PersistentShape {
+  BackwardGroupShape group;
+  uint32_t rows_per_step;  // of the whole grid
+  uint32_t table_offset_bytes;
+  TableShape table;  // has a row for each group
+};
+
+struct SplitShape {
+  BackwardGroupShape group;
+  int tiles;           // of columns, which take the first blocks
+  int16_t lanes_log2;  // across a tile
+  TableShape table;    // is as high as the rows that a block reads at once
+  int partial_count;
+};
+
+// The persistent kernel takes the first rows, if any, and the split kernel the rest.
+struct BackwardPlan {
+  bool vectors;
+  size_t tiling;  // in kBackwardTilings
+  int64_t persistent_rows;
+  uint32_t partials_pitch;
+  PersistentShape persistent;
+  Grid persistent_grid;
+  SplitShape split;
+  Grid split_grid;
+};
+
+// The normalised tensor, and the elements from one of its rows to the next.
+inline const void* backward_x(const xbench_args& args) {
+  return args.residual_out ? args.residual_out : args.x;
+}
+
+inline int64_t backward_stride(const xbench_args& args) {
+  return args.residual_out || args.row_stride == 0 || args.rows <= 1 ? args.cols : args.row_stride;
+}
+
+BackwardPlan plan_backward(const xbench_args& args, const Limits& limits);
+
+}  // namespace xbench::gpu

@@ -1,0 +1,20 @@
+// Says which kernels a backward uses, so that a test can show that the cases cover them all.
+#include "gpu/backward_plan.h"
+
+using namespace xbench::gpu;
+
+#pragma GCC visibility push(default)
+
+extern "C" int model_backward_tiling_count() { return std::size(kBackwardTilings); }
+
+// The persistent kernel's tiling or -1, whether it has clusters, and whether pieces are vectors.
+extern "C" void model_backward_kernels(const xbench_args* args, int* found) {
+  Limits limits;
+  current_limits(limits);
+  const BackwardPlan plan = plan_backward(*args, limits);
+  found[0] = plan.persistent_rows ? int(plan.tiling) : -1;
+  found[1] = plan.persistent.group.blocks > 1;
+  found[2] = plan.vectors;
+}
+
+#pragma GCC visibility pop
