@@ -52,10 +52,37 @@ def random_cases():
                 yield op, shape, dtype, {"axis": axis, **(more if "dropout" in op else {})}
 
 
+def random_forms():
+    rng = random.Random(1)
+
+    def form(width):
+        return {
+            "residual": rng.random() < 0.5,
+            "weight_offset": rng.choice([0, 1]),
+            "weight_dtype": rng.choice(["same", "float32"]),
+            "row_stride": rng.choice([0, width + 3, width + 64]),
+        }
+
+    for op in ("rmsnorm", "layernorm"):
+        for quant in ("none", "dynamic", "smooth", "static", "group"):
+            for codes in ("int8", "int8" if quant == "none" else "fp8"):
+                group = rng.choice([16, 128]) if quant == "group" else 1
+                width = rng.randint(1, 600 // group) * group
+                params = {"quant": quant, "quant_dtype": codes, **form(width)}
+                params |= {"group": group} if quant == "group" else {}
+                yield op, (3, 3, width), rng.choice(DTYPES), params
+        # The interpreter has few cores, so each program takes several tiles.
+        for shape in ((1, 1), (0, 64), (3, 50, 200), (21, 1001), (5, 5120), (3, 8200)):
+            yield f"{op}_backward", shape, rng.choice(DTYPES), form(shape[-1])
+
+
 @pytest.mark.parametrize(
     ("op", "shape", "dtype", "params"),
     [
         *random_cases(),
+        *random_forms(),
+        ("rmsnorm", (2, 16512), "bfloat16", {"quant": "group", "quant_dtype": "fp8"}),
+        ("layernorm", (2, STAGED), "float16", {"quant": "static", "row_stride": 16400}),
         ("rmsnorm", (8, 1001), "bfloat16", {}),
         ("layernorm", (3, 4099), "float16", {}),
         ("rmsnorm", (0, 4096), "float16", {"rstd": True}),
@@ -76,7 +103,11 @@ def test_outputs_pass_the_check_and_are_not_timed(interpreter, op, shape, dtype,
 
 @pytest.mark.parametrize(
     ("op", "shape", "params"),
-    [("layernorm", (1, STAGED), {}), ("softmax_dropout", (3, 5, 8), {"axis": 1})],
+    [
+        ("layernorm", (1, STAGED), {}),
+        ("layernorm_backward", (2, 8200), {"row_stride": 8208}),
+        ("softmax_dropout", (3, 5, 8), {"axis": 1}),
+    ],
 )
 def test_64_bit_addressing_gives_the_same(interpreter, op, shape, params):
     assert interpreter(triton_interpreted.check_as_huge, op, shape, "float16", **params) is False
@@ -90,6 +121,16 @@ def test_interpreted_bfloat16_casts_are_those_of_pytorch(interpreter):
     torch.testing.assert_close(
         got, wide.flatten().bfloat16().float(), rtol=0, atol=0, equal_nan=True
     )
+
+
+def test_fp8_in_integers_is_that_of_pytorch(interpreter):
+    """Every bfloat16 in range, which includes each tie, with the float32 values beside it."""
+    high = torch.arange(-(2**15), 2**15, dtype=torch.int32)[:, None] << 16
+    wide = (high + torch.tensor([0, 1, 0x8000, 0xFFFF], dtype=torch.int32)).view(torch.float32)
+    wide = wide.flatten().clamp(-463, 463)
+    got = interpreter(triton_interpreted.e4m3fn_bits, wide).view(torch.float8_e4m3fn).float()
+    expected = wide.to(torch.float8_e4m3fn).float()
+    torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_squares_may_overflow_the_dtype(run):

@@ -10,6 +10,7 @@ _VECTOR_BYTES, _SECTOR_BYTES, _CACHE_LINE_BYTES = 16, 32, 128
 # What 16 warps, the most that AMD allows, keep in registers beside the weights.
 _LARGEST_TILE, _MAX_WARPS = 16384, 16
 _SMALLEST_TILE = 1024
+_SMALLEST_BACKWARD_TILE, _LARGEST_BACKWARD_TILE = 4096, 8192
 _ROW_CHUNK, _STRIDED_CHUNK = 4096, 128
 # A smaller case waits on latency rather than bandwidth, so it spreads over more threads.
 _LARGE_ELEMENTS = 2**21
@@ -41,6 +42,8 @@ class Tiling:
     vector: int
     """How many elements can be loaded at once, given where rows start."""
     large: bool
+    row_stride: int = 0
+    """Of the first input, if it is not dense."""
 
     @property
     def per_thread(self) -> int:
@@ -68,12 +71,12 @@ class Tiling:
             "height": self.height,
             "block": self.block,
             "vector": self.vector,
-            "huge": math.prod(self.fold) >= NARROW_INDEX_ELEMENTS,
+            "huge": self.rows * max(self.fold.width, self.row_stride) >= NARROW_INDEX_ELEMENTS,
             "num_warps": self.warps,
         }
 
 
-def tile(fold: Fold, item_bytes: int) -> Tiling:
+def tile(fold: Fold, item_bytes: int, row_stride: int = 0) -> Tiling:
     large = math.prod(fold) >= _LARGE_ELEMENTS
     block = 1 << (fold.width - 1).bit_length()
     if fold.inner == 1:
@@ -93,4 +96,14 @@ def tile(fold: Fold, item_bytes: int) -> Tiling:
         per_thread = 32
     warps = min(height * block // (32 * (per_thread if large else 8)), _MAX_WARPS)
     run = fold.inner if fold.inner > 1 else fold.width
-    return Tiling(fold, height, block, warps, math.gcd(run, _VECTOR_BYTES // item_bytes), large)
+    vector = math.gcd(run, row_stride, _VECTOR_BYTES // item_bytes)
+    return Tiling(fold, height, block, warps, vector, large, row_stride)
+
+
+def tile_backward(fold: Fold, item_bytes: int, row_stride: int) -> Tiling:
+    """A thread also keeps each column's sums, so it has fewer elements."""
+    block = 1 << (fold.width - 1).bit_length()
+    block = block if block <= _LARGEST_BACKWARD_TILE else _ROW_CHUNK
+    height = max(_SMALLEST_BACKWARD_TILE // block, 1)
+    vector = math.gcd(fold.width, row_stride, _VECTOR_BYTES // item_bytes)
+    return Tiling(fold, height, block, height * block // (32 * 16), vector, True, row_stride)
