@@ -9,7 +9,7 @@ class Chip(NamedTuple):
     cores: int = 2
     """SMs or compute units. The default is the interpreter's."""
     staging_bytes: int = 0
-    """The shared memory of a core that asynchronous loads may fill."""
+    """The shared memory of an NVIDIA SM that asynchronous loads may fill."""
     casts_e4m3fn: bool = False
     """Before Hopper, Triton has no such cast, or one that goes through float16."""
 

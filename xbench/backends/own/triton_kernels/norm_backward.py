@@ -19,8 +19,8 @@ from xbench.dtypes import FACTS
 from xbench.ops.interface import Tensors
 from xbench.schema.case import Case
 
-# The registers of a core hold this many warps of `_gradients`.
-_WARPS_PER_CORE = 16
+# Of `_gradients`. Together they fill an NVIDIA SM's registers.
+_WARPS_PER_CORE, _REGISTERS = 16, 128
 _MAX_TILES_AHEAD = 3
 _PARTS_AT_ONCE, _COLUMNS_AT_ONCE = tl.constexpr(256), tl.constexpr(16)
 
@@ -188,19 +188,20 @@ def plan(
         "slopes": scratch(rows) if is_wide else None,
         "levels": scratch(rows) if is_wide and centred else None,
     }
+    warps = {"num_warps": tiling.warps}
+    # With more registers, some of a core's programs would wait for the others to end.
+    limit = {"maxnreg": _REGISTERS} if chip.staging_bytes else {}
     launches = [
-        (_row_means, rows * is_wide, tiling.warps),
-        (_gradients, parts * tiling.chunks, tiling.warps),
-        (_add_parts, -(-width // _COLUMNS_AT_ONCE.value), 8),
+        (_row_means, rows * is_wide, warps),
+        (_gradients, parts * tiling.chunks, warps | limit),
+        (_add_parts, -(-width // _COLUMNS_AT_ONCE.value), {"num_warps": 8}),
     ]
 
     def steps(operands: Tensors) -> list[Step]:
         known = {**shared, **operands, "h": operands["residual_out" if residual else "x"]}
         return [
-            Step(
-                kernel, programs, {k: known.get(k) for k in kernel.arg_names} | {"num_warps": warps}
-            )
-            for kernel, programs, warps in launches
+            Step(kernel, programs, {name: known.get(name) for name in kernel.arg_names} | options)
+            for kernel, programs, options in launches
             if programs
         ]
 
