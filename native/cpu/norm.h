@@ -171,7 +171,8 @@ float normalise(const NormArgs& args, int64_t row, int64_t begin, int64_t end, N
   // Stores a whole cache line of one output before it starts on the other: see Streamed.
   constexpr int kLine = 64 / sizeof(T);
   const auto write_lines = [&](auto count) XBENCH_LAMBDA {
-    constexpr bool kInPairs = NormInput<T, kResidual>::kInPairs;
+    // Splitting float32 weights into even and odd ones would cost more than pairs save.
+    constexpr bool kInPairs = NormInput<T, kResidual>::kInPairs && std::is_same_v<T, W>;
     constexpr int kPart = kInPairs ? kPair : kLanes;
     for (; begin + kLine <= end; begin += kLine) {
       next.fetch(kEarlyPrefetch ? (end + 3 * begin) >> 2 : begin);

@@ -133,7 +133,7 @@ XBENCH_INLINE Floats narrow_pair(Floats even, Floats odd) {
   return (Floats)round_pair((Uints)even + 0x8000, (Uints)odd + 0x8000);
 }
 
-// For float32 weights beside bfloat16 rows.
+// The same order for floats, which does take a shuffle.
 template <int kFirst, int... kLane>
 XBENCH_INLINE Floats every_other(const float* pair, std::integer_sequence<int, kLane...>) {
   return shuffled<(2 * kLane + kFirst)...>(load(pair), load(pair + kLanes));
