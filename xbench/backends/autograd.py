@@ -11,6 +11,7 @@ from xbench.backends.base import Job
 from xbench.errors import Unsupported
 from xbench.measure.check.returned import name_outputs
 from xbench.measure.session import Kernel, Launch
+from xbench.ops.backward.reference import gradients
 from xbench.ops.interface import Tensors, gradient_of
 
 _NOT_WRITTEN = re.compile(
@@ -43,7 +44,7 @@ def differentiated(forward: Kernel, job: Job) -> Kernel:
             given = {name: leaves.get(name, operands[name]) for name in signature.inputs}
             for name, operand in signature.inputs.items():
                 # Autograd refuses to change a leaf.
-                if name in leaves and (operand.mutable or forward.in_place) and not operand.shared:
+                if operand.mutable or (forward.in_place and not operand.shared):
                     given[name] = given[name].clone()
             returned = forward.bind(given)()
             named = signature.outputs if isinstance(returned, tuple | list) else outputs
@@ -62,13 +63,11 @@ def differentiated(forward: Kernel, job: Job) -> Kernel:
 
 def _backward(roots: Sequence[Tensor], leaves: Tensors, incoming: Sequence[Tensor]) -> object:
     try:
-        # On this thread, which is the one that the timers and the profiler watch.
-        with torch.autograd.set_multithreading_enabled(False):
-            found = torch.autograd.grad(roots, list(leaves.values()), incoming, allow_unused=True)
+        found = gradients(leaves, roots, incoming)
     except RuntimeError as error:
         if _NOT_WRITTEN.search(str(error)):
             raise Unsupported(f"{_NO_BACKWARD}: {str(error).splitlines()[0]}") from None
         raise
-    if found[0] is None:
-        raise Unsupported(f"{_NO_BACKWARD}: autograd gives no gradient for {next(iter(leaves))}.")
-    return dict(zip(map(gradient_of, leaves), found, strict=True))
+    if (first := next(iter(leaves))) not in found:
+        raise Unsupported(f"{_NO_BACKWARD}: autograd gives no gradient for {first}.")
+    return {gradient_of(name): found.get(name) for name in leaves}

@@ -12,6 +12,7 @@ from xbench.cases import spreadsheet_cells as cells
 from xbench.cases.spreadsheet_columns import AXES, Columns, meanings, word_of
 from xbench.cases.sweep import Shape, check_count, default_dtypes, product, sweep
 from xbench.errors import UsageError, listed, warn
+from xbench.ops.backward.op import forward_of
 from xbench.ops.interface import Operation
 from xbench.ops.registry import all_ops, find_op, is_op_file
 from xbench.ops.traced.op import TracedOp
@@ -125,10 +126,11 @@ class _Spreadsheet:
             raise UsageError("a spreadsheet cannot run a file: name it on the command line.")
         if (op := find_op(name) if name else flags.op) is None:
             raise UsageError("it has no op: add an `op` column, or name one as an argument.")
+        own = forward_of(op)
         if op.name not in self._columns:
-            columns_of = Columns.of_sizes if isinstance(op, TracedOp) else Columns.of
+            columns_of = Columns.of_sizes if isinstance(own, TracedOp) else Columns.of
             self._columns[op.name] = columns_of(self._header, op.defaults())
-        columns, sizes = self._columns[op.name], op.sizes if isinstance(op, TracedOp) else None
+        columns, sizes = self._columns[op.name], own.sizes if isinstance(own, TracedOp) else None
         by_sizes = sizes is not None and not row.cell(columns.own.get("shape"))
         shapes = [()] if by_sizes else self._shapes(row, columns)
         dtype = row.cell(columns.own.get("dtype"))

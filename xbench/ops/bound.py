@@ -17,6 +17,9 @@ _UNDERFLOW = 2.0**-64
 
 TRUNCATES_BFLOAT16 = "may truncate to bfloat16"
 """A deviation that a backend may declare in its `habits`."""
+SUMS_IN_16_BITS = "on a CPU, sums its weights' gradients in 16 bits"
+CPU_HABITS = (SUMS_IN_16_BITS,)
+"""These count on no other device."""
 
 
 @dataclass(frozen=True)

@@ -161,6 +161,10 @@ class Operation(ABC):
         """The op in PyTorch's own fused operators."""
         return self.steps(case)
 
+    def for_autograd(self, case: Case) -> Function | None:
+        """The code whose backward pass shows how far a kernel's may be from the exact one."""
+        return self.fused(case)
+
     def defaults(self) -> dict[str, Any]:
         return {name: spec.default for name, spec in self.Parameters.model_fields.items()}
 

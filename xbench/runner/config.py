@@ -13,7 +13,7 @@ from xbench.backends.registry import named_backends
 from xbench.backends.user.command import PLACEHOLDERS
 from xbench.cases.sweep import parse_shapes
 from xbench.errors import UsageError, explain, require_utf8, unknown, warn
-from xbench.ops.registry import all_ops
+from xbench.ops.registry import all_ops, forward_name
 from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import as_list
 from xbench.schema.config import Config, ProgramConfig
@@ -67,13 +67,14 @@ def _resolved(path: Path, name: str, table: ProgramConfig) -> ProgramConfig:
             raise UsageError("--backends could not name it: leave out commas, = and /.")
     # A user's op may have the name of one of our ops from a reference, or nearly that name.
     known = [op for op, found in all_ops().items() if not isinstance(found, TracedOp)]
-    unknown_names = [op for op in table.ops or [] if op not in known]
+    listed = [forward_name(op) for op in table.ops or []]
+    unknown_names = [op for op in listed if op not in known]
     with key("ops"):
         # Any other name may be that of an op in a file which this run does not load.
         for op in unknown_names:
             if op not in all_ops() and difflib.get_close_matches(op.lower(), known, cutoff=0.85):
                 raise unknown("op", op, all_ops())
-    ops = [op for op in all_ops().values() if table.ops is None or op.name in table.ops]
+    ops = [op for op in all_ops().values() if table.ops is None or op.name in listed]
     # Reversed, so that a plugin's parameter does not replace ours of the same name.
     parameters = {parameter: op for op in reversed(ops) for parameter in op.defaults()}
     for placeholder, table_key in table.placeholders.items():

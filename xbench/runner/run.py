@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 
 from xbench.errors import UsageError
-from xbench.ops.registry import find_op, name_for
+from xbench.ops.registry import find_op, forward_name, name_for
 from xbench.protocol.events import CaseFinished, DeviceOpened, Event, Listener, Ready
 from xbench.protocol.plan import Plan
 from xbench.runner import reproducers, resuming
@@ -158,7 +158,7 @@ def _uninterrupted() -> Iterator[None]:
 def _name_solution(row: Result, plan: Plan) -> None:
     """Unless its file has its problem's name."""
     file = plan.problems[row.case.op].solutions.get(row.backend)
-    if file is not None and name_for(Path(file).stem) != row.case.op:
+    if file is not None and name_for(Path(file).stem) != forward_name(row.case.op):
         folder = next(entry.spec for entry in plan.entries if entry.label == row.backend)
         row.implementation = str(Path(file).relative_to(folder))
 

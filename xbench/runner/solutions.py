@@ -11,7 +11,7 @@ from xbench.cases.problems import files_in, is_solution
 from xbench.errors import UsageError, listed, warn
 from xbench.ops.problems.broken import BrokenProblem
 from xbench.ops.problems.definition import DefinitionOp
-from xbench.ops.registry import defining_file, find_op, name_for
+from xbench.ops.registry import defining_file, find_op, forward_name, name_for
 from xbench.protocol.plan import MAX_ENTRIES, Entry, Plan, Problem
 from xbench.text_files import parse_json, read_text
 
@@ -22,7 +22,9 @@ _DEFAULT_BACKENDS = ("torch", "torch_compile")
 
 def with_problems(plan: Plan, from_folder: bool) -> Plan:
     """The same Plan, if it has no problem of the public sets and no folder."""
-    ops = {name: find_op(name) for name in dict.fromkeys(case.op for case in plan.cases)}
+    # A problem's backward pass has the problem's own file and solutions.
+    names = {name: forward_name(name) for name in dict.fromkeys(case.op for case in plan.cases)}
+    ops = {name: find_op(name) for name in names.values()}
     folders = [
         e for e in plan.entries if e.spec[:1] != "<" and isinstance(backend_of(e), SolutionFolder)
     ]
@@ -49,13 +51,13 @@ def with_problems(plan: Plan, from_folder: bool) -> Plan:
     if len(entries) > MAX_ENTRIES:
         raise UsageError(f"a problem has {len(entries)} solutions: the limit is {MAX_ENTRIES}.")
     problems = {
-        name: Problem(
+        own: Problem(
             file=defining_file(name),
-            workloads=dict(op.workloads) if isinstance(op, DefinitionOp) else {},
+            workloads=dict(op.workloads) if isinstance(op := ops[name], DefinitionOp) else {},
             solutions=solutions[name],
             error=op.error if isinstance(op, BrokenProblem) else None,
         )
-        for name, op in ops.items()
+        for own, name in names.items()
     }
     update = {"entries": entries, "configured": [], "op_files": [], "problems": problems}
     return plan.model_copy(update={**update, "problem_set": from_folder, "paired": paired})

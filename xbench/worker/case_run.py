@@ -19,6 +19,7 @@ from xbench.measure.session import Session
 from xbench.measure.timing.results import Ceilings, Measured, add_speedups, add_timing
 from xbench.measure.timing.rounds import Sampler, run_rounds
 from xbench.ops.bits import digest
+from xbench.ops.bound import CPU_HABITS
 from xbench.ops.interface import InputSet, Layout, OpCase, ReferenceCache, Tensors, Unsuitable
 from xbench.schema.result import Allclose, Check, LayoutCheck, Result
 from xbench.worker.blame import BackendSlot, Blame
@@ -110,12 +111,17 @@ class CaseRun:
         self.last_inputs[row.entry.label] = input_set
         if (key := (row.device.torch_device, row.device.fp8, input_set)) not in self._references:
             self._references[key] = self._new_reference(row.device, input_set)
-        habits = frozenset(row.backend.habits_for(self._case))
+        habits = frozenset(self._habits(row))
         own_poison = row.session is not None and row.session.own_poison
         reference = dataclasses.replace(self._references[key], habits=habits, own_poison=own_poison)
         if self._op_case.op.is_problem and not input_set.hard:
             return dataclasses.replace(reference, observe=self._allclose_once(row))
         return reference
+
+    def _habits(self, row: _Row) -> list[str]:
+        assert row.device is not None and row.backend is not None
+        on_cpu = row.device.torch_device.type == "cpu"
+        return [e for e in row.backend.habits_for(self._case) if on_cpu or e not in CPU_HABITS]
 
     def _allclose_once(self, row: _Row) -> Callable[[Tensors, Tensors], None]:
         """A problem set's own harness sees one launch for each set of inputs."""
@@ -299,7 +305,7 @@ class CaseRun:
             return result
         assert row.session is not None and row.checker is not None and row.backend is not None
         if row.session.checked:
-            errors, habits = row.checker.errors, list(row.backend.habits_for(self._case))
+            errors, habits = row.checker.errors, self._habits(row)
             result.check = Check(
                 inputs_digest=self._digest,
                 outputs=errors,

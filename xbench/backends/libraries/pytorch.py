@@ -8,12 +8,18 @@ from xbench.backends.base import Backend, Job
 from xbench.backends.libraries.first_call import building_in_first_call
 from xbench.errors import Unsupported
 from xbench.measure.session import Kernel
+from xbench.ops.bound import SUMS_IN_16_BITS
 from xbench.ops.interface import Function
 from xbench.ops.problems.kernelbench import ModelOp
+from xbench.schema.case import Case
 
 
 class _Torch(Backend):
     def kernel(self, job: Job) -> Kernel:
+        if job.is_backward:
+            from xbench.backends.autograd import differentiated
+
+            return differentiated(self.kernel(job.forward), job)
         if not isinstance(job.op, ModelOp):
             return super().kernel(job)
         from xbench.backends.user.model import model_kernel
@@ -25,6 +31,10 @@ class _Torch(Backend):
 
 
 class TorchFused(_Torch):
+    def habits_for(self, case: Case) -> tuple[str, ...]:
+        """Each thread of its CPU kernel adds rows into a buffer of x's dtype."""
+        return (SUMS_IN_16_BITS,) * (case.op == "layernorm_backward" and case.dtype != "float32")
+
     def function(self, job: Job) -> Function:
         if (fused := job.op.fused(job.case)) is None:
             raise Unsupported(f"The op {job.op.name} defines neither `fused` nor `steps`.")

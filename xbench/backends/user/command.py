@@ -11,6 +11,7 @@ from xbench import snapshot
 from xbench.backends.base import Job
 from xbench.backends.native.contract import fold_of, folded
 from xbench.errors import Unavailable, Unsupported
+from xbench.ops.backward.op import forward_of
 from xbench.ops.interface import Operation
 from xbench.ops.rowwise.op import Op
 from xbench.ops.traced.op import TracedOp
@@ -90,8 +91,8 @@ def case_values(table: ProgramConfig, job: Job) -> dict[str, object]:
         "warmup": next(count for count in warmups if count is not None),
         "iters": table.iters or settings.iters or _ITERS,
     }
-    if isinstance(job.op, TracedOp):
-        values |= {name: case.params[name] for name in job.op.sizes if name in SIZES}
+    if isinstance(op := job.forward.op, TracedOp):
+        values |= {name: case.params[name] for name in op.sizes if name in SIZES}
     for name in table.placeholders:
         if name not in values and name not in PLACEHOLDERS:
             raise Unsupported(f"Its command takes {{{name}}}, which {case.op} does not have.")
@@ -119,6 +120,10 @@ def refuse_undeclared(table: ProgramConfig, job: Job) -> None:
 def refuse_unpassed(table: ProgramConfig, job: Job) -> None:
     """Raise Unsupported if a setting is not passed, as it would then time another case."""
     op, case, passed = job.op, job.case, table.placeholders
+    if job.is_backward and table.ops is None and "op" not in passed:
+        raise Unsupported(
+            f'Nothing says that it runs a backward: pass {{op}}, or declare ops = ["{op.name}"].'
+        )
     if table.dtypes is None and "dtype" not in passed:
         raise Unsupported(
             'Nothing says which dtype it runs: pass {dtype}, or declare dtypes = ["float32"].'
@@ -140,7 +145,7 @@ def unpassed_warnings(table: ProgramConfig, op: Operation) -> list[str]:
     warnings = []
     if table.ops is None and "op" not in passed:
         warnings.append("Nothing says that it runs this op. Pass {op}, or declare `ops`.")
-    if isinstance(op, TracedOp):
+    if isinstance(op := forward_of(op), TracedOp):
         if sizes := [f"{{{name}}}" for name in op.sizes if name not in (*passed, *table.params)]:
             warnings.append(
                 f"Its command does not pass {', '.join(sizes)}, so it may have run other sizes. "

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from xbench.backends.base import Job
+from xbench.backends.user.module import places_of
 from xbench.errors import Unsupported, listed
 from xbench.measure import advice
 from xbench.measure.session import Kernel, Launch
@@ -50,6 +51,7 @@ class _Instance:
         self._job, self._model, self._kind, self._wrap = job, model, kind or model.own_class, wrap
         self._call: Function | None = None
         self._weights: list[tuple[Tensor, str]] = []
+        self._places: dict[str, list[tuple[dict[str, Any], str]]] = {}
         self._state: list[tuple[dict[str, Any], str, Tensor]] = []
         """What a call may replace, and the next must find as it was."""
         self.warnings: list[str] = []
@@ -61,7 +63,32 @@ class _Instance:
         signature = self._job.op_case.signature
         values = {**signature.scalars, **operands}
         arguments = [values[k] for k in signature.arguments or () if k not in self._model.weights]
-        return functools.partial(self._launch, operands, arguments)
+        is_differentiated = any(each.requires_grad for each in operands.values())
+        launch = self._launch_for_autograd if is_differentiated else self._launch
+        return functools.partial(launch, operands, arguments)
+
+    def _launch_for_autograd(self, operands: Tensors, arguments: list[object]) -> object:
+        """The module gets the operands themselves as its weights, so that they get gradients."""
+        if self._call is None:
+            with torch.no_grad():
+                copies = [each.clone() if isinstance(each, Tensor) else each for each in arguments]
+                self._first_launch(operands, copies, compiled=False)
+        reached = {name for _, name in self._weights}
+        if own := [
+            k for k in self._model.weights if operands[k].requires_grad and k not in reached
+        ]:
+            raise Unsupported(
+                f"It has no weight that is the problem's {own[0]}, in the same order and dtype, so "
+                "that gradient cannot be checked."
+            )
+        for holder, key, tensor in self._state:
+            holder[key] = tensor
+        for tensor, name in self._weights:
+            given = operands[name]
+            for holder, key in self._places[name]:
+                holder[key] = given if given.shape == tensor.shape else given.view_as(tensor)
+        assert self._call is not None
+        return self._call(*arguments)
 
     def _launch(self, operands: Tensors, arguments: list[object]) -> object:
         if self._call is None:
@@ -73,7 +100,9 @@ class _Instance:
             holder[key] = tensor
         return self._call(*arguments)
 
-    def _first_launch(self, operands: Tensors, arguments: list[object]) -> object:
+    def _first_launch(
+        self, operands: Tensors, arguments: list[object], compiled: bool = True
+    ) -> object:
         """On the module's own copies. A weight that this call prepares in place is left so."""
         module, paths = self._build(operands)
         place, state = self._job.device.torch_device, []
@@ -91,7 +120,9 @@ class _Instance:
         for path, key in self._model.attributes:
             if isinstance(value := vars(owners.get(path, self)).get(key), Tensor):
                 state.append((vars(owners[path]), key, value.to(place) if value.dim() else value))
-        returned = (call := self._wrap(module))(*arguments)
+        self._places = {name: places_of(module, weight.tensor) for weight, name in own}
+        call = self._wrap(module)
+        returned = (call if compiled else module)(*arguments)
         self._call, self._state = call, state
         self._weights = [
             (weight.tensor, name)

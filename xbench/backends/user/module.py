@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -38,11 +39,25 @@ def module_kernel(given: type[nn.Module] | nn.Module, call: Call | None, job: Jo
             weight.data = operand
         return call_forward()
 
+    places = {name: places_of(module, weight) for name, weight in weights.items()}
+
     def bind(operands: Tensors) -> Launch:
         pairs = [(weight, operands[name].view_as(weight)) for name, weight in weights.items()]
-        return functools.partial(launch, pairs, kernel.bind(operands))
+        if not any(operand.requires_grad for _, operand in pairs):
+            return functools.partial(launch, pairs, kernel.bind(operands))
+        # Autograd must see the operands themselves. It calls each launch before it binds the next.
+        for name, (_, operand) in zip(weights, pairs, strict=True):
+            for holder, key in places[name]:
+                holder[key] = operand
+        return kernel.bind(operands)
 
     return dataclasses.replace(kernel, bind=bind)
+
+
+def places_of(module: nn.Module, weight: Tensor) -> list[tuple[dict[str, Any], str]]:
+    """Where the module and its parts hold a parameter or a buffer, which may be tied."""
+    holders = (each for part in module.modules() for each in (part._parameters, part._buffers))
+    return [(each, key) for each in holders for key, value in each.items() if value is weight]
 
 
 def _construct(kind: type[nn.Module], call: Call | None, job: Job) -> tuple[nn.Module, list[str]]:

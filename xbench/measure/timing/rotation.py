@@ -241,7 +241,7 @@ class Rotation:
 
 def may_change(operand: Operand, kernel: Kernel) -> bool:
     """Under autograd, a kernel may reuse the memory of any activation or gradient."""
-    return operand.mutable or (kernel.bind_runs_forward and (operand.fixed or not operand.shared))
+    return operand.mutable or (kernel.bind_runs_forward and not operand.shared)
 
 
 def check_input_kept(

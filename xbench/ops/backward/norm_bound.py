@@ -14,7 +14,15 @@ import torch
 from torch import Tensor
 
 from xbench.dtypes import FACTS
-from xbench.ops.bound import EPS32, Expected, half_ulp, rounding_error, row_sum_error, sum_error
+from xbench.ops.bound import (
+    EPS32,
+    SUMS_IN_16_BITS,
+    Expected,
+    half_ulp,
+    rounding_error,
+    row_sum_error,
+    sum_error,
+)
 from xbench.ops.interface import Tensors
 from xbench.schema.case import Case
 
@@ -161,14 +169,21 @@ def _moments(terms: Tensor) -> Tensor:
     return torch.stack([terms.sum(0), terms.square().sum(0), terms.abs().sum(0)])
 
 
-def expect_sums(sums: Tensors, rows: int, dtype: str) -> dict[str, Expected]:
+def expect_sums(
+    sums: Tensors, rows: int, dtype: str, habits: frozenset[str]
+) -> dict[str, Expected]:
     """`sums` are the `column_terms` of all the blocks, added. Each result is [1, width]."""
 
-    def in_float32(name: str) -> Expected:
+    def summed(name: str) -> Expected:
         total, squares, size = sums[name][:, None]
-        return Expected(
-            total, slack=_float32_error(total, squares.sqrt(), size, rows, sum_error(rows))
-        )
+        slack = _float32_error(total, squares.sqrt(), size, rows, sum_error(rows))
+        if SUMS_IN_16_BITS in habits:
+            # Each addition rounds a partial sum, which may be a few times the root.
+            partial = (total.abs() + 3 * squares.sqrt()).minimum(size) + FACTS[
+                dtype
+            ].smallest_normal
+            slack += partial * (half_ulp(dtype) * min(rows, 2 * math.sqrt(rows)))
+        return Expected(total, slack=slack)
 
     def added(errors: Tensor) -> Tensor:
         """Errors cancel as their gradients' signs do. Equal rows have equal errors."""
@@ -179,7 +194,7 @@ def expect_sums(sums: Tensors, rows: int, dtype: str) -> dict[str, Expected]:
     errors = sums["rounded"] * sums["rounded"].new_tensor([[1], [_ROUNDING_SIGMA**2 / 2], [1]])
     # A product may be subnormal.
     underflow = min(rows, _SIGMAS * math.sqrt(rows)) * FACTS[dtype].smallest_step / 2
-    weight = in_float32("grad_weight")
+    weight = summed("grad_weight")
     by_row = (added(sums["by_row"]) + sums["scaled"].abs()).minimum(sums["by_row"][2])
     found = {
         "grad_weight": Expected(
@@ -191,4 +206,4 @@ def expect_sums(sums: Tensors, rows: int, dtype: str) -> dict[str, Expected]:
             may_be_nan=sums["infinite"] > 0,
         )
     }
-    return found | ({"grad_bias": in_float32("grad_bias")} if "grad_bias" in sums else {})
+    return found | ({"grad_bias": summed("grad_bias")} if "grad_bias" in sums else {})

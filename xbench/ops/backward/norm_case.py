@@ -76,29 +76,36 @@ class NormBackwardCase(RowwiseCase):
     def _sum_parts(self, outputs: Tensors, checking: Checking) -> Iterator[OutputPart]:
         # Always kept: they are small, and a sum by atomics is checked after every sample.
         if _SUMS not in checking.cache:
-            checking.cache[_SUMS] = self._expected_sums(checking.inputs)
-        for name, expected in checking.cache[_SUMS].items():
+            checking.cache[_SUMS] = self._column_sums(checking.inputs)
+        sums, (rows, width, _), dtype = checking.cache[_SUMS], self._fold, self.case.dtype
+        found = (
+            expect_sums(sums, rows, dtype, checking.habits)
+            if rows
+            else dict.fromkeys(self.sums, Expected(torch.zeros(1, width, dtype=torch.float64)))
+        )
+        is_cpu_layernorm = "grad_bias" in outputs and checking.inputs["x"].is_cpu
+        like_pytorch = is_cpu_layernorm and dtype != "float32"
+        for name, expected in found.items():
             got = outputs[name].to(expected.value.device).double()[None]
-            hints = functools.partial(_likely_causes, got, expected.value)
+            hints = functools.partial(_likely_causes, like_pytorch, got, expected.value)
             yield OutputPart(name, got, expected, lambda column: [column], hints)
 
-    def _expected_sums(self, inputs: Tensors) -> dict[str, Expected]:
+    def _column_sums(self, inputs: Tensors) -> Tensors:
         device, sums = float64_device(inputs["x"].device), dict[str, Tensor]()
         for block in blocks(self._fold, device):
             rows = {k: block.rows(v, device) for k, v in inputs.items() if k in _SUMMED_FROM}
             terms = Normalised(rows, self.case, self.op.forward.centred).column_terms()
             sums = {name: each + sums.get(name, 0) for name, each in terms.items()}
-        if not sums:
-            zeros = torch.zeros(1, self._fold.width, dtype=torch.float64, device=device)
-            return dict.fromkeys(self.sums, Expected(zeros))
-        return expect_sums(sums, self._fold.outer, self.case.dtype)
+        return sums
 
     def batch_samples(self, tensors: Tensors) -> Iterator[Tensors]:
         """A sum over the rows depends on them all."""
         return super().batch_samples({k: v for k, v in tensors.items() if k not in self.sums})
 
 
-def _likely_causes(got: Tensor, value: Tensor, bound: Tensor, share: Tensor) -> list[str]:
+def _likely_causes(
+    like_pytorch: bool, got: Tensor, value: Tensor, bound: Tensor, share: Tensor
+) -> list[str]:
     wrong = (share[0] > 1).nonzero().flatten()
     first, last, width = int(wrong[0]), int(wrong[-1]), share.shape[1]
     if not got[0, wrong].isfinite().all():
@@ -113,4 +120,5 @@ def _likely_causes(got: Tensor, value: Tensor, bound: Tensor, share: Tensor) -> 
     if width > 1 and ((got - factor * value).abs() <= bound * max(abs(factor), 1)).all():
         cause = ", as when the sum is not zeroed between calls" * (factor > 1.9)
         return [f"all of it is {factor:.4g} times what it should be{cause}"]
-    return ["some rows are missing from the sum or are in it twice, or it is kept in 16 bits"]
+    cause = "a row is missing from the sum or is in it twice, or the sum is kept in 16 bits"
+    return [cause + ", as PyTorch's own layer_norm keeps it on a CPU" * like_pytorch]

@@ -28,7 +28,7 @@ class Backward(Operation):
         self.forward, self.name = forward, forward.name + SUFFIX
         self.Parameters, self.is_problem = forward.Parameters, forward.is_problem
         self.optional = (*forward.optional, *map(gradient_of, forward.optional))
-        self.signature = functools.lru_cache(maxsize=16)(self._find_signature)
+        self.signature = functools.lru_cache(maxsize=None)(self._find_signature)
 
     def forward_case(self, case: Case) -> Case:
         return case.model_copy(update={"op": self.forward.name})
@@ -63,10 +63,14 @@ class Backward(Operation):
         return self.signature(case).inputs
 
     def for_case(self, case: Case, signature: Signature | None = None) -> OpCase:
-        raise UsageError(f"{self.forward.name} has no backward pass.")
+        from xbench.ops.backward.traced_case import TracedBackwardCase
+
+        return TracedBackwardCase(self, case, signature or self.signature(case))
 
     def _find_signature(self, case: Case) -> Signature:
-        raise UsageError(f"{self.forward.name} has no backward pass.")
+        from xbench.ops.backward.traced_signature import find_signature
+
+        return find_signature(self.forward.for_case(self.forward_case(case)))
 
 
 class RowwiseBackward(Backward, Op):

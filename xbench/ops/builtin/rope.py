@@ -25,7 +25,12 @@ def make_inputs(
     # Not in order, as in a batch of many requests, so that a kernel has to read the tables.
     angles = torch.randint(32_768, (tokens, 1)) * frequencies
     x = torch.randn(tokens, heads, head_dim).to(getattr(torch, dtype))
-    return {"x": x, "cos": angles.cos().to(x.dtype), "sin": angles.sin().to(x.dtype)}
+    # The tables get no gradient.
+    return {
+        "x": x.requires_grad_(),
+        "cos": angles.cos().to(x.dtype),
+        "sin": angles.sin().to(x.dtype),
+    }
 
 
 def reference(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:

@@ -23,7 +23,7 @@ class SoftmaxParameters(Parameters):
 
 def softmax_steps(x: Tensor, axis: int) -> Tensor:
     wide = x.float()
-    powers = (wide - wide.amax(axis, keepdim=True)).exp()
+    powers = (wide - wide.detach().amax(axis, keepdim=True)).exp()
     return (powers / powers.sum(axis, keepdim=True)).to(x.dtype)
 
 
@@ -75,6 +75,13 @@ class Softmax(Op):
     def fused(self, case: Case) -> Function:
         axis = int(case.params["axis"])
         return lambda x: x.softmax(axis)
+
+    def for_autograd(self, case: Case) -> Function:
+        """A kernel may differentiate the peak too. That gradient is 0 but for float32's errors."""
+        axis = int(case.params["axis"])
+        if case.dtype != "float32":
+            return self.fused(case)
+        return lambda x: (x - x.amax(axis, keepdim=True)).softmax(axis)
 
 
 OP = Softmax()

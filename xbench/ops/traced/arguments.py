@@ -61,15 +61,14 @@ def _seeded(seed: int, number: int) -> Iterator[None]:
         np.random.set_state(before[1])
 
 
-def make_arguments(
+def _as_made(
     op: TracedOp,
     dtype: str | None,
     params: Mapping[str, Param],
-    seed: int = 0,
-    number: int = 0,
-    device: str = "cpu",
+    seed: int,
+    number: int,
+    device: str,
 ) -> Arguments:
-    """With no `dtype`, as `make_inputs` gives them. Raises UsageError."""
     given: dict[str, object] = dict(params)
     if "device" in op.keywords:
         given["device"] = "cpu"
@@ -90,7 +89,30 @@ def make_arguments(
         cause = str(error) if op.is_problem and type(error) is UsageError else describe(error)
         what = "its inputs cannot be made" if op.is_problem else "make_inputs fails"
         raise UsageError(f"{op.source}: {what}{where}: {cause}") from None
-    arguments = _named_inputs(op, made, params)
+    return _named_inputs(op, made, params)
+
+
+def requiring_grad(op: TracedOp, case: Case) -> list[str]:
+    """The inputs that `make_inputs` gives with requires_grad."""
+    with torch.enable_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            made = _as_made(op, case.dtype, case.params, 0, 0, "meta")
+        except UsageError:
+            made = _as_made(op, case.dtype, case.params, 0, 0, "cpu")
+    return [name for name, tensor in tensors_of(made).items() if tensor.requires_grad]
+
+
+def make_arguments(
+    op: TracedOp,
+    dtype: str | None,
+    params: Mapping[str, Param],
+    seed: int = 0,
+    number: int = 0,
+    device: str = "cpu",
+) -> Arguments:
+    """With no `dtype`, as `make_inputs` gives them. Raises UsageError."""
+    arguments = _as_made(op, dtype, params, seed, number, device)
     converts = dtype is not None and op.keyword_dtype is None and op.own_dtype not in (None, dtype)
     for name, value in arguments.items():
         if isinstance(value, Tensor):

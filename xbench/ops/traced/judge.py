@@ -33,6 +33,7 @@ class Judge:
         own: Tensors,
         checking: Checking,
         precision: Precision,
+        double_as: torch.dtype = torch.float32,
     ) -> None:
         """`own` are the outputs of the reference as PyTorch runs it."""
         self._reference, self._own, self._precision = reference, own, precision
@@ -41,7 +42,7 @@ class Judge:
             reference,
             getattr(torch, checking.op_case.case.dtype),
             precision,
-            torch.float64 if "float64" in dtypes else torch.float32,
+            torch.float64 if "float64" in dtypes else double_as,
         )
         for exact, (name, tensor) in zip(self._replays.exact, own.items(), strict=False):
             if (exact.value.shape, exact.dtype) != (as_real(tensor).shape, tensor.dtype):

@@ -9,19 +9,15 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor
 
-from xbench.errors import Unavailable, UsageError, Wrong
+from xbench.errors import UsageError
 from xbench.ops.bits import as_integers, digest
-from xbench.ops.bound import float64_device
 from xbench.ops.interface import (
-    Checking,
     Function,
     InputSet,
-    OpCase,
     Signature,
     Tensors,
     Unsuitable,
 )
-from xbench.ops.precision import products_in
 from xbench.ops.strides import copy_as
 from xbench.ops.traced import hard_inputs
 from xbench.ops.traced.arguments import (
@@ -31,33 +27,20 @@ from xbench.ops.traced.arguments import (
     operands_of,
     tensors_of,
 )
-from xbench.ops.traced.arithmetic import Arithmetic
-from xbench.ops.traced.bound import as_real
-from xbench.ops.traced.judge import Judge
+from xbench.ops.traced.judged_case import JudgedCase
 from xbench.ops.traced.op import TracedOp
 from xbench.schema.case import Case
-from xbench.schema.result import Allclose, OutputError
-from xbench.user_code import describe
+from xbench.schema.result import Allclose
 
 _SAMPLE_ELEMENTS = 4096
-# The inputs in float64; and for each output its exact value, its spread and a comparison's work.
-_CHECKING_BYTES_PER_INPUT, _CHECKING_BYTES_PER_OUTPUT = 8, 32
 
 
-class TracedCase(OpCase):
+class TracedCase(JudgedCase):
     op: TracedOp
 
     def __init__(self, op: TracedOp, case: Case, signature: Signature) -> None:
-        super().__init__(op, case, signature)
+        super().__init__(op, case, signature, op.source)
         self.shrink_steps = len(op.sizes)
-        self.checking_bytes = sum(
-            size * torch.Size(operand.shape).numel()
-            for operands, size in (
-                (self.inputs, _CHECKING_BYTES_PER_INPUT),
-                (self.outputs, _CHECKING_BYTES_PER_OUTPUT),
-            )
-            for operand in operands.values()
-        )
         self._changes = hard_inputs.changes(self.inputs)
         self._first_samples: dict[int, str] = {}
         for name, operand in self.inputs.items():
@@ -139,44 +122,9 @@ class TracedCase(OpCase):
             raise Unsuitable
         return made
 
-    def _accepts(self, inputs: Tensors, as_finite_as: Tensors | None = None) -> bool:
-        def not_finite(given: Tensors) -> int:
-            outputs = self._own_outputs(given).values()
-            return sum(int((~as_real(each).isfinite()).count_nonzero()) for each in outputs)
-
-        try:
-            if as_finite_as is None:
-                return bool(self._own_outputs(inputs))
-            return (count := not_finite(inputs)) == 0 or count <= not_finite(as_finite_as)
-        except UsageError:
-            return False
-
     def adopted(self, inputs: Tensors) -> Tensors:
         self._own_outputs(inputs := self._as_seen(inputs))
         return inputs
-
-    def _own_outputs(self, inputs: Tensors) -> Tensors:
-        """The reference as PyTorch runs it. Raises UsageError."""
-        copies = {
-            name: copy_as(operand, inputs[name])
-            if operand.mutable or operand.strides
-            else inputs[name]
-            for name, operand in self.inputs.items()
-        }
-        try:
-            with torch.no_grad():
-                outputs = self._outputs_for(copies)
-        except (MemoryError, torch.OutOfMemoryError):
-            raise
-        except (Exception, SystemExit) as error:
-            raise UsageError(f"{self.op.source}: the reference fails: {describe(error)}") from None
-        shapes = {name: tuple(tensor.shape) for name, tensor in outputs.items()}
-        if shapes != {name: operand.shape for name, operand in self.outputs.items()}:
-            raise UsageError(
-                f"{self.op.source}: the shapes of the reference's outputs depend on its inputs' "
-                "values. Pad them to a fixed size."
-            )
-        return {k: v.detach().resolve_conj().resolve_neg().contiguous() for k, v in outputs.items()}
 
     @functools.cached_property
     def _reference(self) -> Function:
@@ -188,66 +136,13 @@ class TracedCase(OpCase):
         arguments = {name: given[name] for name in self.signature.arguments or ()}
         return named_outputs(self.op, call_reference(self._reference, arguments), arguments)
 
-    def check(self, outputs: Tensors, checking: Checking) -> dict[str, OutputError]:
-        device = float64_device(next(iter(checking.inputs.values())).device)
-        try:
-            judge = self._judge(checking, device)
-            errors = judge.verdict({k: v.to(device) for k, v in outputs.items()}, checking)
-        except Wrong as error:
-            if (hard := checking.input_set) is None or not hard.hard:
-                raise
-            raise Wrong(f"with {self._changes[hard.number].description}, {error}") from None
-        except (MemoryError, torch.OutOfMemoryError):
-            raise Unavailable(
-                "Its outputs could not be checked: the reference needs more memory in float64 "
-                "than is free. Use smaller sizes, or fewer backends."
-            ) from None
-        except UsageError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise UsageError(
-                f"{self.op.source}: the reference cannot be traced: "
-                f"{describe(error)}. Write it in PyTorch's own operators."
-            ) from None
-        self._add_warnings(judge, errors, checking.input_set)
-        return errors
-
     def allclose(self, outputs: Tensors | None, inputs: Tensors) -> Allclose | None:
         if (rule := self.op.allclose(self.case)) is None:
             return None
         return rule.record(None if outputs is None else (outputs, self._own_outputs(inputs)))
 
-    def _judge(self, checking: Checking, device: torch.device) -> Judge:
-        if (kept := checking.cache.get(Judge)) is not None:
-            assert isinstance(kept, Judge)
-            return kept
-        inputs = {name: tensor.to(device) for name, tensor in checking.inputs.items()}
-
-        def reference(arithmetic: Arithmetic) -> list[Tensor]:
-            traced = {k: arithmetic.input(k, inputs[k], v) for k, v in self.inputs.items()}
-            return list(self._outputs_for(traced).values())
-
-        with products_in(checking.precision):
-            own = {k: v.to(device) for k, v in self._own_outputs(checking.inputs).items()}
-        judge = Judge(reference, own, checking, checking.precision)
-        checking.cache.keep_if_room(Judge, judge, judge.size_bytes)
-        judge.keeps_stages = Judge in checking.cache
-        return judge
-
-    def _add_warnings(
-        self, judge: Judge, errors: dict[str, OutputError], input_set: InputSet | None
-    ) -> None:
-        if judge.unknown_steps:
-            self.warnings[
-                f"The bound has no rule for {', '.join(judge.unknown_steps)}, and so allows each "
-                "element of its result an error in proportion to the whole."
-            ] = None
-        if input_set is None or (input_set.number, input_set.hard) == (0, False):
-            for name, why in judge.cannot_tell(errors):
-                self.warnings[
-                    f"The output {name} cannot tell right from wrong, as it {why}: a kernel that "
-                    "ignores its inputs would pass. Change the inputs or the sizes."
-                ] = None
+    def describe_hard(self, number: int) -> str:
+        return self._changes[number].description
 
     def hard_input_sets(self, seed: int) -> list[InputSet]:
         return [InputSet(self, seed, number, hard=True) for number in range(len(self._changes))]

@@ -48,7 +48,7 @@ class _Random(Exception):
     pass
 
 
-def _storage(tensor: Tensor) -> int:
+def storage_of(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
@@ -60,7 +60,7 @@ def _distinct_bytes(tensor: Tensor) -> int:
     return math.prod(sizes) * tensor.element_size()
 
 
-class _Costs(TorchDispatchMode):
+class Costs(TorchDispatchMode):
     """Bytes are counted by storage, as a gather reads only a part of its table."""
 
     def __init__(self) -> None:
@@ -99,14 +99,14 @@ class _Costs(TorchDispatchMode):
                             size = sizes[id(target)] = max(
                                 v for k, v in sizes.items() if k != id(target)
                             )
-                        self.written[_storage(target)] += size
+                        self.written[storage_of(target)] += size
                         if (
                             name in ("copy_", "index_put_", "_index_put_impl_", "index_copy_")
                             or argument.is_out
                         ):
                             sizes[id(target)] = 0
         for key, size in sizes.items():
-            self.read[_storage(tensors[key])] += size
+            self.read[storage_of(tensors[key])] += size
         return result
 
     def attention(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -148,7 +148,7 @@ def _without_values(tensor: Tensor) -> Tensor:
 
 
 def _signature(op: TracedOp, case: Case, arguments: Arguments) -> Signature:
-    tensors, inputs, costs = tensors_of(arguments), operands_of(arguments), _Costs()
+    tensors, inputs, costs = tensors_of(arguments), operands_of(arguments), Costs()
     meta = all(tensor.is_meta for tensor in tensors.values())
     try:
         reference, states = op.reference_of(case.params, meta), _python_random_states()
@@ -167,15 +167,17 @@ def _signature(op: TracedOp, case: Case, arguments: Arguments) -> Signature:
     results = named_outputs(op, returned, arguments)
     outputs = {k: Operand(tuple(v.shape), name_of(v.dtype)) for k, v in results.items()}
     inputs = {
-        k: replace(v, mutable=_storage(tensors[k]) in costs.written) for k, v in inputs.items()
+        k: replace(v, mutable=storage_of(tensors[k]) in costs.written) for k, v in inputs.items()
     }
 
     read = written = 0
     for tensor in tensors.values():
-        read += min(costs.read[_storage(tensor)], _distinct_bytes(tensor))
-        written += min(costs.written[_storage(tensor)], _distinct_bytes(tensor))
-    own = set(map(_storage, tensors.values()))
-    written += sum(_distinct_bytes(each) for each in results.values() if _storage(each) not in own)
+        read += min(costs.read[storage_of(tensor)], _distinct_bytes(tensor))
+        written += min(costs.written[storage_of(tensor)], _distinct_bytes(tensor))
+    own = set(map(storage_of, tensors.values()))
+    written += sum(
+        _distinct_bytes(each) for each in results.values() if storage_of(each) not in own
+    )
     stated_bytes = _stated(op, "bytes_moved", op.stated_bytes, case)
     stated_flops = _stated(op, "flops", op.flops, case)
     return Signature(
@@ -185,7 +187,7 @@ def _signature(op: TracedOp, case: Case, arguments: Arguments) -> Signature:
         _overwrites(tensors, results),
         tuple(arguments),
         {name: value for name, value in arguments.items() if name not in tensors},
-        tuple(k for k, v in tensors.items() if _storage(v) in map(_storage, results.values())),
+        tuple(k for k, v in tensors.items() if storage_of(v) in map(storage_of, results.values())),
         (costs.flops or None) if stated_flops is None else stated_flops,
         written_share=written / max(read + written, 1),
     )

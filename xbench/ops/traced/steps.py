@@ -127,9 +127,21 @@ def attention(
             mask = attn_mask.expand(*attn_mask.shape[:-2], queries, keys)[..., start:stop, :]
         if mask is not None:
             scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+        if scores.requires_grad:
+            parts.append(_normalised_last(scores.to(wide), value[..., :seen, :]))
+            continue
         weights = scores.softmax(-1) if attn_mask is None else aten._safe_softmax(scores, -1)
         parts.append(weights.to(value.dtype) @ value[..., :seen, :])
     return parts[0] if len(parts) == 1 else torch.cat(parts, -2)
+
+
+def _normalised_last(scores: Tensor, value: Tensor) -> Tensor:
+    """Its backward then takes each row's Σ grad · y from a rounded y, as FlashAttention's does."""
+    peak = scores.detach().amax(-1, keepdim=True)
+    all_masked = peak == -math.inf
+    powers = (scores - peak.masked_fill(all_masked, 0)).exp()
+    total = powers.sum(-1, keepdim=True).masked_fill(all_masked, 1)
+    return ((powers.to(value.dtype) @ value) / total).to(value.dtype)
 
 
 RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
