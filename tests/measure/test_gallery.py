@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import xbench
-from tests.support.gallery import norms, serving_norms, side_effects, softmaxes  # noqa: F401
+from tests.support.gallery import backward, norms, serving_norms, side_effects, softmaxes  # noqa: F401
 from tests.support.gallery.entry import KERNELS
 
 WRONG = [name for name, kernel in KERNELS.items() if kernel.cause]
@@ -28,7 +28,7 @@ def test_a_wrong_kernel_is_caught_and_explained(name):
 
 @pytest.mark.parametrize("name", CORRECT)
 def test_a_correct_kernel_passes_in_every_dtype(name):
-    assert [(row.status, row.reason) for row in rows_of(name)] == [("ok", None)] * 6
+    assert {(row.status, row.reason) for row in rows_of(name)} == {("ok", None)}
 
 
 def layernorm_by_running_sums(x, weight, bias, eps):

@@ -38,10 +38,11 @@ def differentiated(forward: Kernel, job: Job) -> Kernel:
     outputs = {name: signature.outputs[name] for name in derivative.outputs}
 
     def bind(operands: Tensors) -> Launch:
-        # New leaves each time: autograd ties a leaf to the stream of its first use.
-        leaves = {name: operands[name].detach().requires_grad_() for name in wanted}
+        # New tensors each time: autograd ties a leaf to the stream of its first use, and an
+        # operand's copies share the version by which it tells that a saved tensor has changed.
+        given = {name: operands[name].data for name in signature.inputs}
+        leaves = {name: given[name].requires_grad_() for name in wanted}
         with torch.enable_grad():
-            given = {name: leaves.get(name, operands[name]) for name in signature.inputs}
             for name, operand in signature.inputs.items():
                 # Autograd refuses to change a leaf.
                 if operand.mutable or (forward.in_place and not operand.shared):
@@ -55,7 +56,7 @@ def differentiated(forward: Kernel, job: Job) -> Kernel:
                 f"torch.autograd.Function, or give a function that takes {derivative.incoming[0]}."
             )
         roots = [results[name] for name in outputs]
-        incoming = [operands[name] for name in derivative.incoming]
+        incoming = [operands[name].data for name in derivative.incoming]
         return lambda: _backward(roots, leaves, incoming)
 
     return dataclasses.replace(forward, bind=bind, in_place=False, bind_runs_forward=True)

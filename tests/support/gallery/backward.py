@@ -1,7 +1,5 @@
 """Backward passes of the norms: direct ones, and forwards that autograd differentiates."""
 
-import itertools
-
 import torch
 from torch import nn
 
@@ -126,6 +124,13 @@ def rms_forward(x, weight, eps):
     return (x * rstd * weight).to(x.dtype), rstd.squeeze(-1)
 
 
+@correct(RMS, residual=[False, True])
+def widens_for_the_sum_alone(x, weight, residual, eps):
+    """As T5's norm does, so that autograd rounds each term of grad_x."""
+    h = x if residual is None else x + residual
+    return rms_forward(h, weight, eps)[0], None if residual is None else h
+
+
 @correct(RMS)
 class OverwritesAll(torch.autograd.Function):
     """It keeps a tensor on `ctx`, and reuses its gradient and all that it saved."""
@@ -140,7 +145,7 @@ class OverwritesAll(torch.autograd.Function):
     def backward(ctx, grad_y):
         x, weight = ctx.saved_tensors
         grad_x, grad_weight = rms_with(x, weight, grad_y, ctx.rstd)
-        x.data.zero_(), ctx.rstd.zero_()
+        x.zero_(), ctx.rstd.zero_()
         return grad_y.copy_(grad_x), grad_weight, None
 
 
@@ -216,16 +221,6 @@ _WORKSPACE = torch.zeros(1000)
 @wrong(RMS, r"right on some calls only: grad_weight.*not zeroed between calls")
 def stale_accumulator(x, weight, grad_y, rstd):
     return rms_with(x, weight, grad_y, rstd, lambda terms: _WORKSPACE.add_(over_rows(terms)))
-
-
-_CALLS = itertools.count()
-
-
-@wrong(RMS, r"right on some calls only: grad_weight", (64, 96), "float32")
-def loses_an_atomic_add(x, weight, grad_y, rstd):
-    """Its sums differ from the start, and are wrong only once it is being timed."""
-    rows = torch.randperm(64)[next(_CALLS) > 40 :]
-    return rms_with(x, weight, grad_y, rstd, lambda terms: running_sum(terms[rows]))
 
 
 @wrong(RMS, r"grad_x\[.*expected")

@@ -92,6 +92,7 @@ class Normalised:
             0.0
         )
         """In standard deviations."""
+        self._rstd_overflows = (rstd * (1 + self._rstd_off) > FACTS[dtype].largest) & centred
         self._size = self._normal.abs()
         self._row_off = self._size * self._rstd_off + self._mean_off
         """How far the row's statistics may move each element of n."""
@@ -116,26 +117,33 @@ class Normalised:
         if self._moved is not None:
             slope_off += _mean(p * self._moved).abs()
         slope_off = slope_off * (1 + rstd_off) + slope.abs() * rstd_off
-        # PyTorch multiplies by rstd³, which underflows for the largest rows.
-        slope_off += slope.abs() * (FACTS["float32"].smallest_step / rstd**3).clamp_max(1)
+        # PyTorch multiplies by rstd³, and for the largest rows that or its product underflows.
+        underflow = FACTS["float32"].smallest_step / rstd**2
+        slope_off += slope.abs() * (underflow / rstd).clamp_max(1) + underflow
 
-        inner = p - normal * slope
+        inner, terms = p - normal * slope, p.abs() + size * slope.abs()
         slack = self._row_off * (slope.abs() + slope_off) + size * slope_off
         slack += (p.abs() + (size + self._offset) * (slope.abs() + slope_off)) * (4 * EPS32)
         if self._centred:
-            inner -= level
+            inner, terms = inner - level, terms + level.abs()
             slack += level_off + _mean(p_moved).abs()
         rounding = (p_off + element_off * (slope.abs() + slope_off)) * (rstd * (1 + rstd_off))
         slack = (slack * (1 + rstd_off) + inner.abs() * rstd_off) * rstd
+        # Autograd rounds each term by itself, if the forward widened x for each by itself.
+        rounding += terms * (rstd * half_ulp(dtype)) + FACTS[dtype].smallest_step
         value, shifts = inner * rstd, [p_moved * rstd]
         if self._moved is not None:
-            # The norm's own gradient may be rounded before the residual's is added.
+            # Two of the three may be added and rounded first.
             incoming = self._inputs["grad_residual_out"]
-            rounding += value.abs() * half_ulp(dtype) + FACTS[dtype].smallest_step
+            rounding += (terms * rstd + incoming.abs()) * half_ulp(dtype)
             slack += incoming.abs() * EPS32
             shifts += [rounding_error(value, dtype), self._moved * (-slope * rstd)]
             value = value + incoming
-        return Expected(value, rounding, slack, tuple(shifts))
+        # With a tiny eps, one term or a saved rstd may overflow float16, and so spoil the sum.
+        largest = FACTS[dtype].largest
+        overflows = (terms * rstd + rounding + slack > largest) | self._rstd_overflows
+        slack = torch.where(overflows, slack + value.abs() + largest, slack)
+        return Expected(value, rounding, slack, tuple(shifts), may_be_nan=overflows)
 
     def _mean_and_error(self, terms: Tensor) -> tuple[Tensor, Tensor]:
         width, total = terms.shape[-1], terms.sum(-1, keepdim=True)
@@ -154,7 +162,7 @@ class Normalised:
             "rounded": _moments(grad_y * own * 2),
             "by_row": _moments(grad_y * self._row_off),
             "scaled": (terms * self._rstd_off).sum(0),
-            "infinite": (self._rstd == 0).sum(),
+            "spoilt": ((self._rstd == 0) | self._rstd_overflows).sum(),
         }
         if self._centred:
             found["grad_bias"] = _moments(grad_y)
@@ -202,8 +210,8 @@ def expect_sums(
             added(errors + sums.get("moved", 0)) + underflow,
             weight.slack + by_row,
             tuple(sums["shifts"][:, None]),
-            # As in the forward, an infinity may make its row's rstd NaN.
-            may_be_nan=sums["infinite"] > 0,
+            # By an rstd that overflowed, or that an infinity made NaN, as it may in the forward.
+            may_be_nan=sums["spoilt"] > 0,
         )
     }
     return found | ({"grad_bias": summed("grad_bias")} if "grad_bias" in sums else {})

@@ -87,6 +87,7 @@ class NormBackwardCase(RowwiseCase):
         like_pytorch = is_cpu_layernorm and dtype != "float32"
         for name, expected in found.items():
             got = outputs[name].to(expected.value.device).double()[None]
+            got = got.masked_fill(got.isinf() & expected.may_be_nan, torch.nan)
             hints = functools.partial(_likely_causes, like_pytorch, got, expected.value)
             yield OutputPart(name, got, expected, lambda column: [column], hints)
 

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.overrides import TorchFunctionMode
 
+from xbench.ops.traced.backward_steps import BACKWARD_STEPS
+
 aten = torch.ops.aten
 
 
@@ -44,7 +46,10 @@ PLAIN = ADDITIONS | _names("mul _to_copy")
 """One rounding. Any other function may be a few ulps off."""
 MAY_BE_EXACT = PLAIN | STEPWISE | _names("div pow exp2 arange linspace")
 PRODUCTS = _names("mm bmm convolution")
-MEANS = _names("mean avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d")
+MEANS = _names(
+    "mean avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward "
+    "avg_pool3d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward"
+)
 SUMS = _names("sum cumsum")
 SCATTERED_SUMS = _names("scatter_add index_add")
 EXPONENTIALS = _names("exp exp2 sigmoid silu sinh cosh erfc")
@@ -227,7 +232,9 @@ def _scaled_mm(
 _LIBRARYS_TOO = (
     "gelu native_layer_norm native_group_norm native_batch_norm _native_batch_norm_legit "
     "_native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update "
-    "cudnn_batch_norm miopen_batch_norm linalg_vector_norm"
+    "cudnn_batch_norm miopen_batch_norm linalg_vector_norm cudnn_batch_norm_backward "
+    "miopen_batch_norm_backward native_batch_norm_backward native_layer_norm_backward "
+    "native_group_norm_backward"
 )
 _KNOWN = MOVES | FUNCTIONS | PRODUCTS | MEANS | SUMS | SCATTERED_SUMS | VIEWS
 
@@ -256,4 +263,5 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.add.Tensor: functools.partial(_with_alpha, sign=1),
         aten.sub.Tensor: functools.partial(_with_alpha, sign=-1),
         aten._scaled_mm.default: _scaled_mm,
+        **BACKWARD_STEPS,
     }
