@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from xbench.backends.registry import backend_of, load_plugin, named_backends
 from xbench.errors import UsageError
 from xbench.ops.interface import Function, Operation
-from xbench.ops.registry import name_for
+from xbench.ops.registry import backward_of, name_for
 from xbench.ops.traced.op import TracedOp
 from xbench.python_request import (
     BackendLike,
@@ -134,7 +134,10 @@ def run(op: OpLike, backend: BackendLike, **tensors_and_params: Any) -> dict[str
     if isinstance(backend, str) and backend not in named_backends():
         programs = load_config(None).backends
         backend = backend_of(planning.parse_entry(backend, programs), programs)
-    return run_once(op_of(op), load_plugin(backend_from(backend)), tensors_and_params)
+    found = op_of(op)
+    if "backward" not in found.defaults() and tensors_and_params.pop("backward", False):
+        found = backward_of(found)
+    return run_once(found, load_plugin(backend_from(backend)), tensors_and_params)
 
 
 def displayable(plain: report.Report) -> Report:

@@ -42,6 +42,7 @@ def test_the_standard_suites():
         "silu_and_mul": 8,
         "cross_entropy": 8,
         "serving-norms": 41,
+        "training-norms": 40,
     }
     listed = json.loads(xbench("compare", "--suite", "all", "--dry-run", "--json").stdout)
     first = [name for name in suites if "-" in name and not name.endswith("-norms")]

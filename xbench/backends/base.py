@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 from xbench.backends.binding import kernel_of
 from xbench.errors import Unavailable, Unsupported
 from xbench.measure.session import Kernel, Session
+from xbench.ops.backward.op import SUFFIX
 from xbench.ops.interface import Function, OpCase, Operation
 from xbench.ops.registry import forward_name
 from xbench.ops.rowwise.op import Fold, Op
@@ -196,11 +197,19 @@ class Backend(BaseModel):
 
     def has_op(self, name: str) -> bool:
         """Autograd may give it the backward pass of an op for which it has a `function`."""
-        if self.ops is None or name in self.ops:
+        if self.ops is None:
             return True
+        if name in self.ops:
+            return not self._has_only_the_name(name)
         return type(self).function is not Backend.function and forward_name(name) in self.ops
 
+    def _has_only_the_name(self, name: str) -> bool:
+        """A user's op may be named as a backward pass is, which our own backends list."""
+        return self.verified is not None and name.endswith(SUFFIX) and forward_name(name) == name
+
     def check_op(self, name: str) -> None:
+        if name in (self.ops or ()) and self._has_only_the_name(name):
+            raise Unsupported(f"Its {name} is xbench's own op of that name, and not this one.")
         if not self.has_op(name):
             raise Unsupported(f"It has no {name}, only {', '.join(self.ops or ())}.")
 

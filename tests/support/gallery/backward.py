@@ -3,11 +3,15 @@
 import torch
 from torch import nn
 
-from tests.support.gallery.entry import correct, truncate, wrong
 from tests.support.gallery.entry import mean as row_mean
+from tests.support.gallery.entry import truncate, wrong
 
 RMS, LAYER = "rmsnorm_backward", "layernorm_backward"
 TALL = (1031, 96)
+
+
+def correct(op, **params):
+    return wrong(op, None, (9, 1001), ["float16", "bfloat16", "float32"], **params)
 
 
 def parts(h, weight, grad_y, rstd, mean=None):

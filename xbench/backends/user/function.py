@@ -15,7 +15,7 @@ from xbench import snapshot
 from xbench.backends.base import Backend, Context, Job, interpreting
 from xbench.backends.binding import is_forward, names_of, takes
 from xbench.backends.calls import Call, parse_call
-from xbench.errors import Failed, Unavailable, UsageError, unknown
+from xbench.errors import Failed, Unavailable, Unsupported, UsageError, unknown
 from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
 from xbench.protocol.plan import MODEL_CLASS
@@ -70,10 +70,18 @@ class UserFunction(Backend):
         return names_of(self.load()) if (call := self.parsed_call) is None else call.names
 
     def kernel(self, job: Job) -> Kernel:
-        if job.is_backward and is_forward(self._argument_names(), job):
+        derivative = job.op_case.signature.derivative
+        if derivative is not None and is_forward(self._argument_names(), job):
             from xbench.backends.autograd import differentiated
 
-            return differentiated(self.kernel(job.forward), job)
+            try:
+                forward = self.kernel(job.forward)
+            except Unsupported as error:
+                raise Unsupported(
+                    f"{str(error).removesuffix('.')}. It is run as a forward, since it names no "
+                    f"gradient: a backward function names {derivative.incoming[0]}."
+                ) from None
+            return differentiated(forward, job)
         kernel = self._kernel(job)
         emulated = interpreting() and _may_use_triton()
         on_bias = _INTERPRETER_TRUNCATES * (emulated and job.case.dtype == "bfloat16")

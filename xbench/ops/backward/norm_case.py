@@ -115,7 +115,7 @@ def _likely_causes(
         return ["it hides a NaN or an infinity, which must reach the output"]
     if (got[0, wrong] == 0).all():
         return ["every wrong element is zero"]
-    if len(wrong) > 1 and last - first < width // 4:
+    if 0 < last - first < min(width // 4, 2 * len(wrong)):
         return [f"only columns {first} to {last} of {width} are wrong"]
     factor = float((got * value).nansum() / value.square().nansum())
     if width > 1 and ((got - factor * value).abs() <= bound * max(abs(factor), 1)).all():

@@ -81,7 +81,13 @@ class Softmax(Op):
         axis = int(case.params["axis"])
         if case.dtype != "float32":
             return self.fused(case)
-        return lambda x: (x - x.amax(axis, keepdim=True)).softmax(axis)
+
+        def through_the_peak(x: Tensor) -> Tensor:
+            # With the other sign, or on a row of equal values it would cancel the sum's error.
+            peak = x.amax(axis, keepdim=True)
+            return (x - (peak.detach() + (peak.detach() - peak))).softmax(axis)
+
+        return through_the_peak
 
 
 OP = Softmax()

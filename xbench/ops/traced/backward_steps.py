@@ -29,7 +29,7 @@ def _convolution_backward(
     )
 
     def cut(tensor: Tensor, like: Tensor) -> Tensor:
-        return tensor[(..., *map(slice, like.shape[2:]))]
+        return tensor[tuple(map(slice, (None, None, *like.shape[2:])))]
 
     def of_x() -> Tensor:
         # The end of x that the last stride of the forward did not reach.
