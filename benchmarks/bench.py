@@ -22,6 +22,13 @@ from xbench.schema.report import Report
 from xbench.schema.result import Result, Timing
 
 ROOT = Path(__file__).parents[1]
+_PLAIN = {
+    "quant": "none",
+    "quant_dtype": "int8",
+    "weight_offset": 0,
+    "weight_dtype": "same",
+    "row_stride": 0,
+}
 
 
 def command(*args: object) -> list[str]:
@@ -52,7 +59,7 @@ def name_of(case: Case) -> str:
 
 
 def _is_form(name: str, value: object) -> bool:
-    return name == "axis" or value is True or (name == "quant" and value != "none")
+    return name == "axis" or value is True or value != _PLAIN.get(name, value)
 
 
 class Bench:

@@ -12,7 +12,9 @@ PEERS = ("torch", "torch_compile")
 NORMS_SHARE = 0.7
 
 
-def against_cpu_peers(bench: Bench, name: str, cases: Sequence[Case]) -> None:
+def against_cpu_peers(
+    bench: Bench, name: str, cases: Sequence[Case], has_share_target: bool = True
+) -> None:
     suite = write_suite(bench.scratch / "cpu.toml", cases)
     flags = ("--backends", ",".join((*PEERS, "cpu_native")), "--device", "cpu", "--iters", 6)
     report = bench.compare(f"cpu-{name}", "--suite", suite, *flags)
@@ -42,7 +44,7 @@ def against_cpu_peers(bench: Bench, name: str, cases: Sequence[Case]) -> None:
         f"{len(leads)} cases past the cache; lowest {min(leads)[1]}",
     )
     spread = f"{name}: {min(shares)[0]:.0%} to {max(shares)[0]:.0%} of the copy on those"
-    if cases[0].op.endswith("norm"):
+    if has_share_target and cases[0].op.endswith("norm"):
         short = sum(share < NORMS_SHARE for share, _ in shares)
         bench.target(
             short == 0,

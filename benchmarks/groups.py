@@ -1,6 +1,6 @@
 """The groups of cases that have a speed target."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from benchmarks.bench import Bench, name_of
@@ -13,21 +13,42 @@ LARGE_BYTES = 32e6
 @dataclass(frozen=True)
 class Group:
     name: str
-    op: str
+    holds: Callable[[Case], bool]
     over_best_peer: float
     share_of_copy: float
-    axis: int | None = None
 
-    def holds(self, case: Case) -> bool:
-        return case.op == self.op and self.axis in (None, case.params.get("axis"))
+
+def _of(op: str, axis: int | None = None) -> Callable[[Case], bool]:
+    return lambda case: (
+        case.op == op and axis in (None, case.params.get("axis")) and not _is_serving(case)
+    )
+
+
+def _is_fp8(case: Case) -> bool:
+    return case.params.get("quant_dtype") == "fp8"
+
+
+def _is_serving(case: Case) -> bool:
+    params = case.params
+    is_wide = params.get("weight_dtype") == "float32"
+    forms = _is_fp8(case), is_wide, params.get("weight_offset"), params.get("row_stride")
+    return case.op.endswith("norm") and any(forms)
 
 
 GROUPS = (
-    Group("rmsnorm", "rmsnorm", 1.02, 0.95),
-    Group("layernorm", "layernorm", 1.4, 0.85),
-    Group("softmax, axis 1", "softmax", 1.05, 0.95, axis=1),
-    Group("softmax, axis 0", "softmax", 2.0, 0.60, axis=0),
-    Group("softmax_dropout", "softmax_dropout", 1.8, 0.85),
+    Group("rmsnorm", _of("rmsnorm"), 1.02, 0.95),
+    Group("layernorm", _of("layernorm"), 1.4, 0.85),
+    Group("softmax, axis 1", _of("softmax", axis=1), 1.05, 0.95),
+    Group("softmax, axis 0", _of("softmax", axis=0), 2.0, 0.60),
+    Group("softmax_dropout", _of("softmax_dropout"), 1.8, 0.85),
+    Group("the norms' backward", lambda case: case.op.endswith("norm_backward"), 1.35, 0.85),
+    Group("the fp8 forms", _is_fp8, 1.25, 0.92),
+    Group(
+        "1 + weight, float32 weights, strided rows",
+        lambda case: _is_serving(case) and not _is_fp8(case),
+        1.0,
+        0.95,
+    ),
 )
 
 

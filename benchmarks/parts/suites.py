@@ -28,6 +28,8 @@ def measure(bench: Bench) -> None:
     cases = {c: own for c, own in by_case(report).items() if all(r.timing for r in own.values())}
     for group in GROUPS:
         ours = [own["cuda_native"] for case, own in cases.items() if group.holds(case)]
+        if not ours:
+            continue
         ratios = [row.speedup.ratio for row in ours if row.speedup]
         mean = statistics.geometric_mean(ratios)
         bench.note(f"{group.name}: {mean:.2f}× torch, {min(ratios):.2f}× at worst")
