@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.support import jobs
+from tests.support import jobs, stand_ins
 from tests.support.torch_npu_source import schema, shape_function
 from xbench.errors import Unsupported, Wrong
 
@@ -41,13 +41,60 @@ def npu_add_rms_norm_dynamic_quant(x1, x2, gamma, smooth_scale1=None, epsilon=1e
     return y, y.new_empty(0), h, scale, scale.new_empty(0)
 
 
+def npu_gemma_rms_norm(x, gamma, epsilon=1e-6):
+    return npu_rms_norm(x, gamma.float() + 1, epsilon)
+
+
+def npu_rms_norm_backward(dy, x, gamma, rstd):
+    assert rstd.shape == (*x.shape[:-1], 1)
+    dx, dgamma, _ = stand_ins.norm_gradients(x, gamma, dy, rstd[:, 0])
+    return dx.to(x.dtype), dgamma
+
+
+def npu_swiglu(x):
+    return stand_ins.gated(x)
+
+
+def npu_swiglu_backward(grad_output, x):
+    gate, up = x.float().chunk(2, -1)
+    sigmoid = gate.sigmoid()
+    slopes = [up * sigmoid * (1 + gate * (1 - sigmoid)), gate * sigmoid]
+    return torch.cat([grad_output * each for each in slopes], -1).to(x.dtype)
+
+
+def npu_rotary_mul(x, r1, r2, rotary_mode="half"):
+    assert r1.shape == r2.shape == (1, x.shape[1], 1, x.shape[3])
+    zero, one = torch.zeros(()), torch.ones(())
+    quarter_turned = stand_ins.rotated(x, zero, one, rotary_mode == "interleave")
+    return (r1.float() * x + r2 * quarter_turned).to(x.dtype)
+
+
+def npu_fusion_attention(q, k, v, heads, layout, pse=None, padding=None, mask=None, scale=1, *rest):
+    assert (heads, layout) == (q.shape[1], "BNSD")
+    # The mask marks what is hidden. The last of the rest is then sparse_mode.
+    assert mask is None or (rest[-1], mask.shape, mask[0, 1], mask[0, 0]) == (2, (2048, 2048), 1, 0)
+    y = stand_ins.attend(q, k, v, mask is not None, scale, tokens_first=False)
+    return y, *[y.new_empty(0)] * 3, 0, 0, 0
+
+
 PLACEHOLDER_ENTRIES = [
+    npu_gemma_rms_norm,
+    npu_rms_norm_backward,
+    npu_swiglu,
+    npu_swiglu_backward,
+    npu_rotary_mul,
+    npu_fusion_attention,
     npu_rms_norm,
     npu_add_rms_norm,
     npu_add_layer_norm,
     npu_dynamic_quant,
     npu_add_rms_norm_dynamic_quant,
 ]
+
+
+def kinds(outputs):
+    tensors = outputs if isinstance(outputs, tuple) else [outputs]
+    return [(each.shape, each.dtype) for each in tensors]
 
 
 @pytest.fixture
@@ -59,8 +106,9 @@ def npu(monkeypatch):
         def operator(*args, **keywords):
             package.calls.append(stand_in.__name__)
             outputs = stand_in(*args, **keywords)
-            real = shape_function(stand_in.__name__)(*args, **keywords)
-            assert [(it.shape, it.dtype) for it in outputs] == [(it.shape, it.dtype) for it in real]
+            # That one's rule needs the rest of the package.
+            if stand_in is not npu_fusion_attention:
+                assert kinds(outputs) == kinds(shape_function(stand_in.__name__)(*args, **keywords))
             return outputs
 
         return operator
@@ -68,7 +116,7 @@ def npu(monkeypatch):
     with torch.library._scoped_library("stand_in_npu", "DEF") as library:
         for stand_in in PLACEHOLDER_ENTRIES:
             name = library.define(schema(stand_in.__name__))
-            library.impl(name, held_to_real_shapes(stand_in), "CPU")
+            library.impl(name, held_to_real_shapes(stand_in), "CompositeImplicitAutograd")
             setattr(package, name, getattr(torch.ops.stand_in_npu, name))
         monkeypatch.setitem(sys.modules, "torch_npu", package)
         yield package
@@ -99,6 +147,25 @@ def test_layernorm(npu, dtype, residual, quant):
     assert ("npu_add_layer_norm" in npu.calls) == residual
 
 
+@pytest.mark.parametrize(
+    ("op", "params", "called"),
+    [
+        ("rmsnorm", {"weight_offset": 1, "rstd": True}, "npu_gemma_rms_norm"),
+        ("rmsnorm_backward", {}, "npu_rms_norm_backward"),
+        ("layernorm_backward", {"residual": True, "dtype": "float32"}, "npu_add_layer_norm"),
+        ("silu_and_mul", {}, "npu_swiglu"),
+        ("silu_and_mul_backward", {}, "npu_swiglu_backward"),
+        ("rope", {}, "npu_rotary_mul"),
+        ("rope", {"interleaved": True}, "npu_rotary_mul"),
+        ("attention", {"causal": False}, "npu_fusion_attention"),
+        ("attention_backward", {}, "npu_fusion_attention"),
+    ],
+)
+def test_the_other_forms_and_ops(npu, op, params, called):
+    jobs.check_small("torch_npu", op, **params)
+    assert set(npu.calls) == {called}
+
+
 def test_a_release_without_the_fully_fused_operator(npu):
     del npu.npu_add_rms_norm_dynamic_quant
     jobs.check("torch_npu", "rmsnorm", (5, 64), "float16", residual=True, quant="smooth")
@@ -119,6 +186,7 @@ def test_the_checker_would_see_outputs_taken_in_the_wrong_order(npu):
         ("rmsnorm", (8,), "float16", {}, "2 to 8 axes"),
         ("rmsnorm", (0, 8), "float16", {}, "at least one row"),
         ("layernorm", (2, 8), "float16", {}, "use the backend torch"),
+        ("rmsnorm", (2, 8), "float16", {"weight_offset": 1, "residual": True}, "residual"),
         ("softmax", (2, 8), "float16", {}, "It has no softmax"),
     ],
 )

@@ -5,8 +5,17 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.support import jobs
-from tests.support.stand_ins import definitions, held_to, install, normalise, signature, unpacked
+from tests.support import jobs, stand_ins
+from tests.support.library_cases import FP8
+from tests.support.stand_ins import (
+    definitions,
+    held_in,
+    held_to,
+    install,
+    normalise,
+    signature,
+    unpacked,
+)
 from xbench.backends.registry import find_backend
 from xbench.errors import Unavailable, Wrong
 from xbench.ops.builtin.quantise import TRUNCATES
@@ -14,8 +23,9 @@ from xbench.ops.builtin.quantise import TRUNCATES
 ASM_FORM = {"residual": True, "quant": "smooth"}
 
 
-def any_form(narrow, input, weight, epsilon, **given):
+def any_form(narrow, input, weight, **given):
     """All its norms name their arguments alike."""
+    epsilon = given["epsilon"] if "epsilon" in given else given["eps"]
     y, h, _ = normalise(input, weight, epsilon, given.get("bias"), given.get("residual_in"))
     if "out" not in given:
         return y.to(input.dtype)
@@ -23,9 +33,31 @@ def any_form(narrow, input, weight, epsilon, **given):
         given["residual_out"].copy_(h)
     if "yscale" in given:
         y = y * given.get("xscale", 1)
-        y = narrow(y / given["yscale"].copy_(y.abs().amax(-1, keepdim=True) / 127))
+        is_int8 = given["out"].dtype == torch.int8
+        y = y / given["yscale"].copy_(y.abs().amax(-1, keepdim=True) / (127 if is_int8 else 448))
+        y = narrow(y) if is_int8 else y
     given["out"].copy_(y)
     return None
+
+
+def silu_and_mul(out, input):
+    out.copy_(stand_ins.gated(input))
+
+
+def rope_cached_fwd(input, cos, sin, rotate_style, reuse_freqs_front_part, **_):
+    assert reuse_freqs_front_part and cos.shape == (len(input), 1, 1, input.shape[3] // 2)
+    return stand_ins.rotated(input, cos, sin, rotate_style == 1).to(input.dtype)
+
+
+def flash_attn_func(q, k, v, causal, return_lse, **_):
+    assert return_lse or not q.requires_grad
+    y = stand_ins.attend(q, k, v, causal)
+    return (y, None) if return_lse else y
+
+
+def mm(self, inp, weights, **_):
+    assert weights.is_contiguous()
+    return (inp.float() @ weights.float().T).to(inp.dtype)
 
 
 def install_aiter(monkeypatch, narrow=torch.trunc, triton="aiter.ops.triton.norm", **more):
@@ -38,6 +70,13 @@ def install_aiter(monkeypatch, narrow=torch.trunc, triton="aiter.ops.triton.norm
 
     compiled = {**functions(ops / "norm.py"), **functions(ops / "rmsnorm.py")}
     install(monkeypatch, triton, **functions(ops / "triton" / "norm.py"))
+    rmsnorm = functions(ops / "triton" / "rmsnorm.py")
+    install(monkeypatch, triton.removesuffix("norm") + "rmsnorm", **rmsnorm)
+    others = {"activation": silu_and_mul, "rope": rope_cached_fwd, "mha": flash_attn_func}
+    for module, function in others.items():
+        compiled |= held_in(ops / f"{module}.py", function)
+    held = held_to(signature(ops.parent / "tuned_gemm.py", "TunedGemm", "mm"), mm)
+    install(monkeypatch, "aiter.tuned_gemm", tgemm=type("TunedGemm", (), {"mm": held})())
     return install(monkeypatch, "aiter", **compiled, **more)
 
 
@@ -52,6 +91,27 @@ def pretend_gpu(monkeypatch, name):
 def test_calls_fit_its_signatures_and_outputs_pass(monkeypatch, op, residual, quant):
     install_aiter(monkeypatch)
     assert jobs.check("aiter", op, (2, 4, 256), "float16", residual=residual, quant=quant, eps=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("op", "params"),
+    [
+        ("rmsnorm", {"quant": "dynamic", "residual": True, **FP8}),
+        ("layernorm", {"quant": "smooth", "row_stride": 384, **FP8}),
+        ("rmsnorm", {"row_stride": 384}),
+        ("rmsnorm_backward", {}),
+        ("layernorm_backward", {}),
+        ("silu_and_mul", {}),
+        ("rope", {}),
+        ("rope", {"interleaved": True}),
+        ("attention", {}),
+        ("attention_backward", {"causal": False}),
+        ("matmul", {"linear": True}),
+    ],
+)
+def test_the_other_forms_and_ops(monkeypatch, op, params):
+    install_aiter(monkeypatch)
+    assert jobs.check_small("aiter", op, **params)
 
 
 def test_dynamic_layernorm_comes_from_triton_and_the_report_says_so(monkeypatch):
@@ -89,6 +149,8 @@ def test_only_the_paths_that_truncate_declare_it(monkeypatch, op, width, quant, 
         ("layernorm", (2, 8200), "float16", {"quant": "smooth"}, "8192"),
         ("rmsnorm", (2, 8), "float16", {"rstd": True}, "rstd"),
         ("rmsnorm", (0, 8), "float16", {}, "one row"),
+        ("rmsnorm_backward", (2, 8), "float16", {"residual": True}, "residual"),
+        ("matmul", (), "float16", {}, "--linear"),
     ],
 )
 def test_what_it_lacks_is_unsupported(monkeypatch, op, shape, dtype, params, reason):

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support import jobs, liger_interpreted
+from tests.support.library_cases import WIDE_WEIGHT, small
 from tests.support.stand_ins import install, unpacked
 from xbench.errors import Unavailable
 
@@ -27,6 +28,31 @@ def interpreter():
 def test_its_real_kernels_pass_the_check_and_are_not_timed(interpreter, op, params, dtype):
     timed = interpreter.submit(liger_interpreted.check, op, (2, 4, 100), dtype, **params).result()
     assert timed is False
+
+
+@pytest.mark.parametrize(
+    ("op", "params"),
+    [
+        ("rmsnorm", {"weight_offset": 1, "residual": True}),
+        ("rmsnorm", {"weight_offset": 0.5, "row_stride": 131, **WIDE_WEIGHT}),
+        ("rmsnorm", {"row_stride": 384, "residual": True}),
+        ("layernorm", WIDE_WEIGHT),
+        ("layernorm", {"row_stride": 384}),
+        ("rmsnorm_backward", {}),
+        ("rmsnorm_backward", {"residual": True}),
+        ("rmsnorm_backward", {"weight_offset": 1, "row_stride": 384, **WIDE_WEIGHT}),
+        ("layernorm_backward", {}),
+        ("layernorm_backward", WIDE_WEIGHT),
+        ("softmax_backward", {}),
+        ("silu_and_mul", {}),
+        ("silu_and_mul_backward", {}),
+        ("rope", {}),
+        ("cross_entropy", {}),
+    ],
+)
+def test_its_real_kernels_pass_in_the_other_forms_and_ops(interpreter, op, params):
+    case, params = small(op, **params)
+    assert interpreter.submit(liger_interpreted.check, *case, **params).result() is False
 
 
 @pytest.mark.parametrize(

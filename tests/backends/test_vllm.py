@@ -5,10 +5,20 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.support import jobs
-from tests.support.stand_ins import definitions, install, normalise, signature, unpacked
+from tests.support import jobs, stand_ins
+from tests.support.stand_ins import definitions, held_in, install, normalise, signature, unpacked
 from xbench.backends.registry import find_backend
 from xbench.errors import Unavailable
+
+
+def get_flash_attn_version(**_):
+    return 3
+
+
+def flash_attn_varlen_func(q, k, v, cu_seqlens_q, cu_seqlens_k, causal, fa_version, **others):
+    assert cu_seqlens_q.tolist() == cu_seqlens_k.tolist() == [0, len(q)] and fa_version == 3
+    assert others["max_seqlen_q"] == others["max_seqlen_k"] == len(q)
+    return stand_ins.attend(q, k, v, causal)
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +66,13 @@ def engine(monkeypatch):
             y, h, _ = normalise(x, self.weight.data, self.eps, residual=residual)
             return y.to(x.dtype) if residual is None else (x.copy_(y), residual.copy_(h))
 
+    class SiluAndMul:
+        def __init__(self):
+            signature(layers.with_name("activation.py"), "SiluAndMul", "__init__").bind(self)
+            assert state.config is not None
+
+        __call__ = staticmethod(stand_ins.gated)
+
     priorities = SimpleNamespace(set_priority=set_priority)
     kernels = record("kernel.py", "KernelConfig", ir_op_priority=priorities)()
     install(
@@ -66,6 +83,11 @@ def engine(monkeypatch):
         set_current_vllm_config=set_current_vllm_config,
     )
     install(monkeypatch, "vllm.model_executor.layers.layernorm", RMSNorm=RMSNorm)
+    install(monkeypatch, "vllm.model_executor.layers.activation", SiluAndMul=SiluAndMul)
+    attention = held_in(root / "vllm_flash_attn/flash_attn_interface.py", flash_attn_varlen_func)
+    install(monkeypatch, "vllm.vllm_flash_attn", **attention)
+    versions = held_in(root / "v1/attention/backends/fa_utils.py", get_flash_attn_version)
+    install(monkeypatch, "vllm.v1.attention.backends.fa_utils", **versions)
     return state
 
 
@@ -73,6 +95,21 @@ def engine(monkeypatch):
 @pytest.mark.parametrize("residual", [False, True])
 def test_calls_fit_its_signatures_and_outputs_pass(dtype, residual):
     assert jobs.check("vllm", "rmsnorm", (2, 4, 100), dtype, residual=residual, eps=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("op", "params"),
+    [
+        ("rmsnorm", {"row_stride": 384, "residual": True}),
+        ("silu_and_mul", {}),
+        ("attention", {}),
+        ("attention", {"causal": False}),
+    ],
+)
+def test_the_other_layers_pass_and_the_row_says_that_a_layer_ran(monkeypatch, op, params):
+    monkeypatch.setattr(jobs.context().devices.of("cpu").record, "vendor", "nvidia")
+    assert jobs.check_small("vllm", op, **params)
+    assert jobs.small_kernel("vllm", op, **params).implementation == "layer"
 
 
 def test_each_copy_is_launched_on_its_own_weight(engine):
@@ -99,7 +136,8 @@ def test_a_build_for_another_device_is_unavailable(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("params", "reason"), [({"rstd": True}, "rstd"), ({"quant": "dynamic"}, "int8")]
+    ("params", "reason"),
+    [({"rstd": True}, "rstd"), ({"quant": "dynamic"}, "This build of vLLM has no")],
 )
 def test_what_it_lacks_is_unsupported(params, reason):
     assert reason in jobs.refusal("vllm", "rmsnorm", (2, 8), "float16", **params)

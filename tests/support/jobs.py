@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 import torch
 
+from tests.support.library_cases import small
 from xbench.backends.base import Context, Job
 from xbench.backends.registry import find_backend
 from xbench.errors import Unsupported
@@ -69,3 +70,18 @@ def refusal(name, op, shape, dtype, **params):
     with pytest.raises(Unsupported) as raised:
         find_backend(name).kernel(cpu_job(op, shape, dtype, **params))
     return str(raised.value)
+
+
+def check_small(name, op, **options):
+    case, params = small(op, **options)
+    return check(name, *case, **params)
+
+
+def refusal_of_small(name, op, **options):
+    case, params = small(op, **options)
+    return refusal(name, *case, **params)
+
+
+def small_kernel(name, op, **options):
+    case, params = small(op, **options)
+    return find_backend(name).kernel(cpu_job(*case, **params))

@@ -6,6 +6,7 @@ import inspect
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -41,7 +42,8 @@ def signature(path, *names):
     for node in ast.walk(arguments):
         if isinstance(node, ast.arg):
             node.annotation = None
-    scope = {}
+    # A default may name one of the library's constants.
+    scope = {node.id: mock.Mock() for node in ast.walk(arguments) if isinstance(node, ast.Name)}
     exec(compile(arguments, str(path), "exec"), scope)
     return inspect.signature(scope["f"])
 
@@ -72,3 +74,50 @@ def normalise(x, weight, eps, bias=None, residual=None):
     rstd = torch.rsqrt(centred.square().mean(-1, keepdim=True) + eps)
     y = centred * rstd * weight.float()
     return (y if bias is None else y + bias.float()), h, rstd.squeeze(-1)
+
+
+def held_in(path, *behaviours):
+    """By name, a stand-in for each of these functions that the real file defines."""
+    present = (each for each in behaviours if each.__name__ in definitions(path))
+    return {each.__name__: held_to(signature(path, each.__name__), each) for each in present}
+
+
+def norm_gradients(h, weight, grad_y, rstd, mean=None):
+    """In float32: of h, of the weight and of the bias."""
+    assert h.dim() == 2 and rstd.shape == h.shape[:1]
+    normal = (h.float() - (0 if mean is None else mean[:, None])) * rstd[:, None]
+    scaled = grad_y.float() * weight
+    grad_h = scaled - normal * (scaled * normal).mean(-1, keepdim=True)
+    if mean is not None:
+        grad_h = grad_h - scaled.mean(-1, keepdim=True)
+    return grad_h * rstd[:, None], (grad_y * normal).sum(0), grad_y.float().sum(0)
+
+
+def quantise(out, v, scale):
+    """`scale` broadcasts to `v`."""
+    largest = 127 if out.dtype == torch.int8 else 448
+    codes = (v / scale).clamp(-largest, largest)
+    out.copy_((codes.round() if out.dtype == torch.int8 else codes).view(out.shape))
+
+
+def rotated(x, cos, sin, interleaved):
+    """`cos` and `sin` have half a head, and broadcast to it."""
+    x, cos, sin = x.float(), cos.float(), sin.float()
+    pairs = x.unflatten(-1, (-1, 2)).mT if interleaved else x.unflatten(-1, (2, -1))
+    first, second = pairs.unbind(-2)
+    turned = [first * cos - second * sin, second * cos + first * sin]
+    return torch.stack(turned, -1 if interleaved else -2).flatten(-2)
+
+
+def gated(x):
+    gate, up = x.float().chunk(2, -1)
+    return (torch.nn.functional.silu(gate) * up).to(x.dtype)
+
+
+def attend(q, k, v, causal, scale=None, *, tokens_first=True):
+    """In float32, on [..., tokens, heads, head_dim] unless the heads come first."""
+    swap = (-2, -3) if tokens_first else (0, 0)
+    wide = (each.float().transpose(*swap) for each in (q, k, v))
+    options = {"is_causal": causal, "scale": scale, "enable_gqa": True}
+    y = torch.nn.functional.scaled_dot_product_attention(*wide, **options)
+    return y.transpose(*swap).to(q.dtype).contiguous()

@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import math
 import re
 
 import torch
@@ -39,7 +40,7 @@ def shape_function(name):
     path = "op_plugin/meta/_meta_registrations.py"
     for node in _definitions(path):
         if f"impl(m, '{name}')" in map(ast.unparse, getattr(node, "decorator_list", [])):
-            return _load(node, torch=torch, TORCH_DTYPE_ENUM_VALUE_TO_SCALAR_TYPE_MAP={})
+            return _load(node, math=math, torch=torch, TORCH_DTYPE_ENUM_VALUE_TO_SCALAR_TYPE_MAP={})
     raise LookupError(name)
 
 

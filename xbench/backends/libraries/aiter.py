@@ -1,21 +1,22 @@
-"""`aiter`: AMD AITER's fused norms. `aiter_asm`: its assembly layernorm, which has one form."""
+"""`aiter`: AMD AITER's operators. `aiter_asm`: its assembly layernorm, which has one form."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xbench.backends.base import Backend, Context, Job
 from xbench.backends.libraries import limits
 from xbench.backends.libraries.first_call import building_in_first_call
 from xbench.backends.libraries.library import Library
+from xbench.backends.libraries.operands import differentiated, direct, named
 from xbench.errors import Unavailable, Unsupported
-from xbench.measure.session import Kernel, Launch
+from xbench.measure.session import Kernel
 from xbench.ops.bound import TRUNCATES_BFLOAT16
 from xbench.ops.builtin.quantise import TRUNCATES
-from xbench.ops.interface import Function, Tensors
+from xbench.ops.interface import Function
 from xbench.schema.case import Case
 
 if TYPE_CHECKING:
@@ -25,13 +26,23 @@ if TYPE_CHECKING:
 
 # Every function takes those of these that its form has, in this order, and then epsilon.
 _ORDER = ("y", "x", "residual", "residual_out", "x_scale", "y_scale", "weight", "bias")
-_TRITON_MODULES = ("aiter.ops.triton.normalization.norm", "aiter.ops.triton.norm")
+_TRITON_PACKAGES = ("aiter.ops.triton.normalization", "aiter.ops.triton")
+_NORMS = ("rmsnorm", "layernorm")
+_QUANTISATIONS = ("dynamic int8", "smooth int8", "dynamic fp8", "smooth fp8")
 # Composable Kernel quantises only rows that it reads in one pass, and so does the HIP rmsnorm.
 _WIDEST_ONE_PASS = 8192
 
 
 class Aiter(Library):
-    forms = dict.fromkeys(("rmsnorm", "layernorm"), ("residual", "dynamic int8", "smooth int8"))
+    forms = {
+        **dict.fromkeys(_NORMS, ("residual", "row_stride", *_QUANTISATIONS)),
+        # With a residual, its backward passes leave out the gradient of the sum.
+        **dict.fromkeys(("rmsnorm_backward", "layernorm_backward"), ()),
+        "silu_and_mul": (),
+        "rope": ("interleaved",),
+        **dict.fromkeys(("attention", "attention_backward"), ("causal",)),
+        "matmul": ("linear",),
+    }
 
     def device(self, context: Context) -> LiveDevice:
         device = context.devices.of(*self.vendors)
@@ -58,7 +69,9 @@ class Aiter(Library):
 
         How it narrows to bfloat16 is chosen when it is built, and truncating is the default.
         """
-        quant = case.params["quant"]
+        if case.op not in _NORMS:
+            return ()
+        quant = case.params["quant"] if case.params["quant_dtype"] == "int8" else "none"
         hip = quant == "dynamic" and case.dtype != "float32" and case.shape[-1] <= _WIDEST_ONE_PASS
         applies = {
             TRUNCATES: quant != "none" and (hip or not _has_opus(case)),
@@ -71,7 +84,7 @@ class Aiter(Library):
         name = _name(job.case)
         compiled: Function | None = getattr(importlib.import_module("aiter"), name, None)
         if compiled is None:
-            return _in_triton(name)
+            return _in_triton("norm", name)
         if not _has_opus(job.case):
             limits.refuse_float32(job)
             if job.case.params["quant"] != "none":
@@ -80,17 +93,81 @@ class Aiter(Library):
 
     def kernel_of_form(self, job: Job) -> Kernel:
         limits.refuse_empty(job)
-        entry, shape, eps = self.entry(job), job.case.shape, float(job.case.params["eps"])
-        outputs = tuple(job.op_case.outputs)
-        allocates = outputs == ("y",)
-
-        def bind(operands: Tensors) -> Launch:
-            tensors = [_folded(name, operands[name]) for name in _ORDER if name in operands]
-            call = functools.partial(entry, *tensors, eps)
-            return (lambda: call().view(shape)) if allocates else call
-
-        kernel = Kernel(bind, buffers=() if allocates else outputs)
+        op = job.forward.op.name
+        if op in _NORMS:
+            kernel = _norm_backward(job) if job.is_backward else self._norm(job)
+        else:
+            kernel = _OTHER_OPS[op](importlib.import_module("aiter"), job)
         return building_in_first_call(kernel, job, "aiter")
+
+    def _norm(self, job: Job) -> Kernel:
+        limits.refuse_unaligned_rows(job)
+        entry, eps, outputs = self.entry(job), float(job.case.params["eps"]), job.op_case.outputs
+        buffers = [] if len(outputs) == 1 else list(outputs)
+        names = [name for name in _ORDER if name in (*job.op_case.inputs, *buffers)]
+        return direct(job, lambda t: entry(*(getattr(t, name) for name in names), eps), buffers)
+
+
+def _norm_backward(job: Job) -> Kernel:
+    """Only its Triton norms have one."""
+    width, eps = limits.width_of(job), float(job.case.params["eps"])
+    if job.op.name == "rmsnorm_backward":
+        run = _in_triton("rmsnorm", "rms_norm")
+        kernel = differentiated(
+            job, lambda x, weight: run(x.view(-1, width), weight, eps).view_as(x)
+        )
+    else:
+        run = _in_triton("norm", "layer_norm")
+        kernel = differentiated(
+            job, lambda x, weight, bias: run(x.view(-1, width), weight, bias, eps).view_as(x)
+        )
+    return named(kernel, "Triton")
+
+
+def _silu_and_mul(aiter: Any, job: Job) -> Kernel:
+    limits.refuse_float32(job)
+    limits.refuse_unless_multiple(job, "hidden", limits.vector_elements(job))
+    return direct(job, lambda t: aiter.silu_and_mul(t.y, t.x), ["y"])
+
+
+def _rope(aiter: Any, job: Job) -> Kernel:
+    run = functools.partial(
+        aiter.rope_cached_fwd,
+        rotate_style=int(job.case.params["interleaved"]),
+        reuse_freqs_front_part=True,
+        nope_first=False,
+    )
+    return direct(job, lambda t: run(t.x[:, None], t.cos[:, None, None], t.sin[:, None, None]))
+
+
+def _attention(aiter: Any, job: Job) -> Kernel:
+    limits.refuse_float32(job)
+    limits.refuse_wider(job, 256)
+    # Its backward pass needs each row's log-sum-exp, and is faster where it may use atomics.
+    options = {"return_lse": True, "deterministic": False} if job.is_backward else {}
+    run = functools.partial(aiter.flash_attn_func, causal=job.case.params["causal"], **options)
+
+    def attention(q: Tensor, k: Tensor, v: Tensor) -> object:
+        result = run(*(each.transpose(1, 2) for each in (q, k, v)))
+        return (result[0] if options else result).transpose(1, 2)
+
+    return differentiated(job, attention)
+
+
+def _matmul(_: Any, job: Job) -> Kernel:
+    limits.refuse_float32(job)
+    if not job.case.params["linear"]:
+        raise Unsupported("It multiplies only by the transpose of a weight: give --linear.")
+    run = importlib.import_module("aiter.tuned_gemm").tgemm.mm
+    return direct(job, lambda t: run(t.a, t.b.T))
+
+
+_OTHER_OPS = {
+    "silu_and_mul": _silu_and_mul,
+    "rope": _rope,
+    "attention": _attention,
+    "matmul": _matmul,
+}
 
 
 def _name(case: Case) -> str:
@@ -107,19 +184,12 @@ def _has_opus(case: Case) -> bool:
     return case.op == "rmsnorm" and hasattr(importlib.import_module("aiter"), "rms_norm_opus")
 
 
-def _in_triton(name: str) -> Function:
-    for module in _TRITON_MODULES:
+def _in_triton(module: str, name: str) -> Function:
+    for package in _TRITON_PACKAGES:
         with suppress(ModuleNotFoundError, AttributeError):
-            function: Function = getattr(importlib.import_module(module), name)
+            function: Function = getattr(importlib.import_module(f"{package}.{module}"), name)
             return function
     raise Unsupported(f"This release has no {name}.")
-
-
-def _folded(name: str, tensor: Tensor) -> Tensor:
-    """AITER reads the row stride from the first axis, so the tensor must be 2-D."""
-    if name in ("weight", "bias", "x_scale"):
-        return tensor
-    return tensor.view(-1, 1 if name == "y_scale" else tensor.shape[-1])
 
 
 _FUNCTION = "layernorm2d_with_add_smoothquant_asm"
@@ -127,6 +197,8 @@ _WIDTH, _ARCH = 8192, "gfx942"
 
 
 class AiterAsm(Aiter):
+    forms = {"layernorm": ("residual", "smooth int8")}
+
     def import_library(self) -> None:
         super().import_library()
         if not hasattr(importlib.import_module("aiter"), _FUNCTION):
@@ -153,8 +225,8 @@ class AiterAsm(Aiter):
 
 _AITER = Aiter(
     name="aiter",
-    description="AMD AITER's layernorm and rmsnorm",
-    ops=("rmsnorm", "layernorm"),
+    description="AMD AITER's operators",
+    ops=tuple(Aiter.forms),
     vendors=("amd",),
     verified="api",
     module="aiter",
@@ -168,7 +240,7 @@ BACKENDS = [
             **_AITER.model_dump(),
             "name": "aiter_asm",
             "description": "AITER's assembly layernorm, with a residual and smooth quantisation",
-            "ops": ("layernorm",),
+            "ops": tuple(AiterAsm.forms),
         }
     ),
 ]

@@ -1,4 +1,4 @@
-"""What every adapter of another's library does first: refuse the forms that it does not pass on."""
+"""What every adapter of a library does first: refuse the forms that it does not pass on."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import ClassVar
@@ -6,6 +6,7 @@ from typing import ClassVar
 from xbench.backends.base import Backend, Job
 from xbench.errors import Unsupported
 from xbench.measure.session import Kernel
+from xbench.ops.registry import builtin_ops
 
 Forms = Mapping[str, Collection[str]]
 """By op, the parameters that may leave their defaults, and quantisations such as "static fp8"."""
@@ -25,10 +26,15 @@ class Library(Backend):
 
     forms: ClassVar[Forms]
 
+    def has_op(self, name: str) -> bool:
+        """A backward pass too must be named."""
+        return name in self.forms
+
     def kernel(self, job: Job) -> Kernel:
-        passed_on = self.forms.get(job.op.name)
-        if passed_on is None:
-            raise Unsupported(f"It has no {job.op.name}, only {', '.join(self.forms)}.")
+        self.check_op(job.op.name)
+        passed_on, op = self.forms[job.op.name], job.forward.op
+        if op is not builtin_ops()[op.name]:
+            raise Unsupported(f"It has the built-in {op.name}, and this op only shares its name.")
         for form, lacking in forms_of(job):
             if form not in passed_on:
                 raise Unsupported(f"Its {job.op.name} has no {lacking}.")
@@ -44,7 +50,7 @@ def quantisation(job: Job) -> str | None:
     params = job.case.params
     if params.get("quant", "none") == "none":
         return None
-    return f"{params['quant']} {params.get('quant_dtype', 'int8')}"
+    return f"{params['quant']} {params['quant_dtype']}"
 
 
 def has(job: Job, form: str) -> bool:
@@ -53,15 +59,14 @@ def has(job: Job, form: str) -> bool:
 
 def forms_of(job: Job) -> Iterator[tuple[str, str]]:
     """Each way in which the case differs from the plain op, and what a refusal calls it."""
+    job = job.forward
     case = job.case
     if kind := quantisation(job):
         yield kind, f"{kind} quantisation"
     for name, value in job.op.changed(case).items():
         is_plain = (
             name in ("eps", "quant", "quant_dtype")
-            or (name == "group" and case.params["quant"] != "group")
             or (name == "axis" and job.fold.inner == 1)
-            or (name == "weight_dtype" and value == case.dtype)
             or (name == "row_stride" and value == case.shape[-1])
             # A size only shapes the inputs.
             or (type(value) is int and not job.op_case.signature.tells(name))

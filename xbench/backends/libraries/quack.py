@@ -1,22 +1,22 @@
-"""`quack`: QuACK's CuTe DSL kernels, through the forward functions that skip autograd."""
+"""`quack`: QuACK's CuTe DSL kernels, through the functions that skip autograd where it can."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 import math
-from typing import TYPE_CHECKING
+from typing import Any
 
 from xbench.backends.base import Job
-from xbench.backends.libraries.library import Library
-from xbench.backends.libraries.limits import refuse_empty, refuse_wider
+from xbench.backends.libraries import limits
+from xbench.backends.libraries.first_call import building_in_first_call
+from xbench.backends.libraries.library import Library, has
+from xbench.backends.libraries.operands import differentiated, direct, normalised_input
 from xbench.dtypes import FACTS
 from xbench.errors import Unsupported
-from xbench.ops.interface import Function
+from xbench.measure.session import Kernel
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-_VECTOR_BYTES = 16
+_RMSNORM_FORMS = ("residual", "weight_offset", "weight_dtype", "row_stride")
 # The widest row that it is tuned for. It keeps a row in the shared memory of one cluster of blocks.
 _WIDEST = 262144
 # From this release on, the norms narrow their loads to suit the width, and clusters suit the GPU.
@@ -27,37 +27,118 @@ _SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 101: 227, 103: 227, 110: 227
 
 
 class Quack(Library):
-    forms = {"rmsnorm": ("residual", "rstd"), "layernorm": (), "softmax": ()}
-    # Our own `.view` needs dense inputs.
-    _takes_views = False
+    forms = {
+        "rmsnorm": (*_RMSNORM_FORMS, "rstd"),
+        "rmsnorm_backward": _RMSNORM_FORMS,
+        **dict.fromkeys(("layernorm", "layernorm_backward"), ("weight_dtype", "row_stride")),
+        **dict.fromkeys(("softmax", "softmax_backward"), ()),
+        **dict.fromkeys(("cross_entropy", "cross_entropy_backward"), ()),
+        "rope": ("interleaved",),
+        "matmul": ("linear",),
+    }
 
-    def function(self, job: Job) -> Function:
-        refuse_empty(job)
-        refuse_wider(job, _WIDEST)
-        vector = _VECTOR_BYTES // FACTS[job.case.dtype].size_bytes
-        takes_any_width = job.op.name != "softmax" and _release() >= _ADAPTIVE_RELEASE
-        if job.fold.width % vector and not takes_any_width:
-            raise Unsupported(f"Its {job.op.name} needs a width that is a multiple of {vector}.")
+    def kernel_of_form(self, job: Job) -> Kernel:
+        limits.refuse_empty(job)
+        op = job.forward.op.name
+        if op not in ("rope", "matmul"):
+            _refuse_unless_rows_suit(job, op)
+        return building_in_first_call(_KERNELS[op](job), job, "quack")
+
+
+def _function(module: str, name: str) -> Any:
+    # The package's attributes with the names of its modules are functions, which hide them.
+    try:
+        return limits.require(importlib.import_module(f"quack.{module}"), name)
+    except ModuleNotFoundError as error:
+        if error.name != f"quack.{module}":
+            raise
+        raise Unsupported(f"This release has no {name}.") from None
+
+
+def _rmsnorm(job: Job) -> Kernel:
+    params, is_old = job.case.params, _release() < _ADAPTIVE_RELEASE
+    options = {"weight_offset": float(params["weight_offset"])} if has(job, "weight_offset") else {}
+    if options and is_old:
+        raise Unsupported("This release has no offset on the weight: upgrade quack-kernels.")
+    if not job.is_backward:
+        run = functools.partial(_function("rmsnorm", "rmsnorm_fwd"), **options)
+
+        def rmsnorm(t: Any) -> object:
+            eps, store_rstd = float(params["eps"]), has(job, "rstd")
+            y, h, rstd = run(t.x, t.weight, residual=t.residual, eps=eps, store_rstd=store_rstd)
+            return {"y": y, "residual_out": h, "rstd": rstd}
+
+        return direct(job, rmsnorm)
+    if is_old and has(job, "residual"):
+        raise Unsupported(
+            "This release adds grad_residual_out to grad_y, not to grad_x: upgrade quack-kernels."
+        )
+    run = functools.partial(_function("rmsnorm", "rmsnorm_bwd"), **options)
+    return direct(
+        job, lambda t: run(normalised_input(t), t.weight, t.grad_y, t.rstd, t.grad_residual_out)
+    )
+
+
+def _layernorm(job: Job) -> Kernel:
+    if job.is_backward:
+        run = _function("rmsnorm", "layernorm_bwd")
+        return direct(job, lambda t: run(t.x, t.weight, t.grad_y, t.rstd, t.mean))
+    if _release() < _ADAPTIVE_RELEASE:
+        raise Unsupported("This release's layernorm has no bias: upgrade quack-kernels.")
+    if job.op_case.inputs["weight"].dtype != "float32":
+        raise Unsupported("Its layernorm takes only float32 weights: give --weight-dtype float32.")
+    run, eps = _function("rmsnorm", "layernorm_fwd"), float(job.case.params["eps"])
+    return direct(job, lambda t: run(t.x, t.weight, bias=t.bias, eps=eps))
+
+
+def _softmax(job: Job) -> Kernel:
+    run = _function("softmax", "softmax" if job.is_backward else "softmax_fwd")
+    width = limits.width_of(job)
+    return differentiated(job, lambda x: run(x.view(-1, width)).view(x.shape))
+
+
+def _cross_entropy(job: Job) -> Kernel:
+    if job.is_backward:
+        run = functools.partial(_function("cross_entropy", "cross_entropy"), reduction="none")
+    else:
+        run = _function("cross_entropy", "cross_entropy_fwd")
+    return differentiated(job, lambda logits, targets: run(logits, targets))
+
+
+def _rope(job: Job) -> Kernel:
+    limits.refuse_wider(job, 512)
+    limits.refuse_unless_multiple(job, "head_dim", 8)
+    run, interleaved = _function("rotary", "apply_rotary"), job.case.params["interleaved"]
+    return direct(job, lambda t: run(t.x[None], t.cos, t.sin, interleaved=interleaved))
+
+
+def _matmul(job: Job) -> Kernel:
+    limits.refuse_float32(job)
+    for size in "nk":
+        limits.refuse_unless_multiple(job, size, limits.vector_elements(job))
+    run = _function("gemm_interface", "gemm")
+    return direct(job, lambda t: run(t.a, t.b))
+
+
+_KERNELS = {
+    "rmsnorm": _rmsnorm,
+    "layernorm": _layernorm,
+    "softmax": _softmax,
+    "cross_entropy": _cross_entropy,
+    "rope": _rope,
+    "matmul": _matmul,
+}
+
+
+def _refuse_unless_rows_suit(job: Job, op: str) -> None:
+    limits.refuse_wider(job, _WIDEST // 2 if job.is_backward else _WIDEST)
+    limits.refuse_unaligned_rows(job)
+    vector = limits.vector_elements(job)
+    takes_any_width = op.endswith("norm") and _release() >= _ADAPTIVE_RELEASE
+    if limits.width_of(job) % vector and not takes_any_width:
+        raise Unsupported(f"Its {job.op.name} needs a width that is a multiple of {vector}.")
+    if op != "cross_entropy" and not job.is_backward:
         _refuse_unless_row_fits(job)
-        if job.op.name == "layernorm":
-            return _layernorm(job)
-        # The package's attributes of these names are functions, which hide the modules.
-        module = importlib.import_module(f"quack.{job.op.name}")
-        width, params = job.fold.width, job.case.params
-        if job.op.name == "softmax":
-            return lambda x: module.softmax_fwd(x.view(-1, width)).view(x.shape)
-        options = {"eps": float(params["eps"]), "store_rstd": bool(params["rstd"])}
-
-        def rmsnorm(x: Tensor, weight: Tensor, residual: Tensor | None) -> dict[str, Tensor | None]:
-            residual = None if residual is None else residual.view(-1, width)
-            y, h, rstd = module.rmsnorm_fwd(x.view(-1, width), weight, residual=residual, **options)
-            return {
-                "y": y.view(x.shape),
-                "residual_out": None if residual is None else h.view(x.shape),
-                "rstd": None if rstd is None else rstd.view(x.shape[:-1]),
-            }
-
-        return rmsnorm
 
 
 def _release() -> tuple[int, ...]:
@@ -69,7 +150,7 @@ def _refuse_unless_row_fits(job: Job) -> None:
     width, size_bytes = job.fold.width, FACTS[job.case.dtype].size_bytes
     capability = job.device.capability or _HOPPER
     # A part is a whole number of vectors for each thread. Narrower rows than these always fit.
-    step = math.gcd(width, _VECTOR_BYTES // size_bytes) * (256 if width > 16384 else 128)
+    step = math.gcd(width, limits.vector_elements(job)) * (256 if width > 16384 else 128)
     part = math.ceil(width / (step * _cluster_blocks(job, capability))) * step
     needed_kib = part * size_bytes * (2 if job.case.params.get("residual") else 1) / 1024
     # The reduction needs a few bytes too.
@@ -94,25 +175,11 @@ def _cluster_blocks(job: Job, capability: int) -> int:
     return blocks
 
 
-def _layernorm(job: Job) -> Function:
-    forward = getattr(importlib.import_module("quack.rmsnorm"), "layernorm_fwd", None)
-    if forward is None:
-        raise Unsupported("This release's layernorm has no bias: upgrade quack-kernels.")
-    if job.case.dtype != "float32":
-        raise Unsupported("Its layernorm takes only float32 weights, so only float32 cases.")
-    eps = float(job.case.params["eps"])
-
-    def layernorm(x: Tensor, weight: Tensor, bias: Tensor) -> object:
-        return forward(x.view(-1, x.shape[-1]), weight, bias=bias, eps=eps).view(x.shape)
-
-    return layernorm
-
-
 BACKENDS = [
     Quack(
         name="quack",
         description="QuACK's CuTe DSL kernels, for Hopper and later",
-        ops=("rmsnorm", "layernorm", "softmax"),
+        ops=tuple(Quack.forms),
         vendors=("nvidia",),
         verified="hardware",
         module="quack",
