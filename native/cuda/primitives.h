@@ -172,6 +172,27 @@ XB_DEVICE uint32_t narrow_pair(BFloat16, float low, float high) {
   return pair;
 }
 
+// Whether fp8 means e4m3fnuz on the current device, and not e4m3fn.
+inline bool device_has_fnuz() { return false; }
+
+#if __CUDA_ARCH__ >= 890
+constexpr bool kConvertsToFp8 = true;
+#else
+constexpr bool kConvertsToFp8 = false;
+#endif
+
+// Four fp8 codes, rounded to nearest even and saturated. It needs kConvertsToFp8.
+XB_DEVICE uint32_t convert_to_fp8(float a, float b, float c, float d) {
+  uint32_t codes;
+  asm("{.reg .b16 low, high;"
+      "cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
+      "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;"
+      "mov.b32 %0, {low, high};}"
+      : "=r"(codes)
+      : "f"(a), "f"(b), "f"(c), "f"(d));
+  return codes;
+}
+
 // The larger of `a`, which is not negative, and |b|. It is NaN if either is.
 XB_DEVICE float larger_magnitude(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(fabsf(b)));

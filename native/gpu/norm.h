@@ -1,41 +1,33 @@
 // rmsnorm and layernorm in all their forms: one template, whose parts are switched at compile time.
+// With kServing, the stride, the weights' dtype and offset, and the kind of codes and of scales are
+// read at run time.
 #pragma once
 
+#include "gpu/codes.h"
+#include "gpu/norm_params.h"
 #include "gpu/norm_registers.h"
+#include "gpu/norm_weights.h"
 #include "gpu/prefetch.h"
 #include "gpu/row_tile.h"
+#include "gpu/serving_codes.h"
 #include "gpu/shifted.h"
 
 namespace xbench::gpu {
 
-template <class T>
-struct NormParams {
-  RowShape shape;
-  const T* x;
-  const T* weight;
-  const T* bias;
-  const T* residual;
-  const float* x_scale;
-  void* y;
-  T* residual_out;
-  float eps;
-  float inverse_cols;
-  float* rstd;
-  float* y_scale;
-  PrefetchPlan prefetch_plan;
-};
-
-template <class T, class Tiling, bool kLayerNorm, bool kResidual, bool kQuant>
+template <class T, class Tiling, bool kServing, bool kLayerNorm, bool kResidual, bool kQuant>
 struct Norm {
-  using Params = NormParams<T>;
-  static constexpr int kQuantRound = kLayerNorm ? 2 : 1;
+  using Params = std::conditional_t<kServing, ServingParams<T>, NormParams<T>>;
+  static constexpr int kQuantRound = kLayerNorm ? 2 : kServing && kQuant ? 0 : 1;
   using Group = RowGroup<Tiling::kScope, kQuantRound + kQuant>;
   static constexpr int V = Tiling::kVectors;
-  using Registers = NormRegisters<Tiling, kLayerNorm, kResidual, kQuant>;
+  using Registers = NormRegisters<Tiling, kServing, kLayerNorm, kResidual, kQuant>;
   static constexpr int kThreadsPerSm = Registers::kThreadsPerSm;
   static constexpr bool kKeepFloats = Registers::kKeepFloats;
   static constexpr bool kWeightsWithRow = Registers::kWeightsWithRow;
   static constexpr int kPiecesAhead = Registers::kPiecesAhead;
+
+  static constexpr bool kCodes = kServing && kQuant;
+  static constexpr bool kEitherWeights = kServing && (!kQuant || Tiling::kTakesFloat32Columns);
 
   // The widest rows would evict their own weights and biases from L1.
   static constexpr Cache kRowCache = kLayerNorm && V == 8 ? Cache::kOnce : Cache::kNormal;
@@ -46,8 +38,12 @@ struct Norm {
 
   // Shifting the weights and the biases by a run-time amount makes a 16-bit layernorm
   // instruction-bound. A shift that is known at compile time costs no instructions.
-  static constexpr bool kCodeForEachShift =
-      kLayerNorm && sizeof(T) == 2 && Tiling::kUnaligned && Tiling::kScope == Scope::kBlock;
+  static constexpr bool kCodeForEachShift = !kServing && kLayerNorm && sizeof(T) == 2 &&
+                                            Tiling::kUnaligned && Tiling::kScope == Scope::kBlock;
+
+  // A serving rmsnorm's codes are h * weight times one factor, which holds rstd and the scale. This
+  // exact gain keeps that factor finite for the smallest rows.
+  static constexpr float kWeightGain = kCodes && !kLayerNorm ? 0x1p32f : 1;
 
   // A normalised element is (h - pivot) * rstd + shift.
   struct Scale {
@@ -58,23 +54,30 @@ struct Norm {
 
   template <int N>
   struct Piece {
+    static constexpr bool kShifted = Tiling::kUnaligned && N != 1;
     template <class U>
-    using Column = std::conditional_t<Tiling::kUnaligned && N != 1, Shifted<U, N>, Pack<U, N>>;
+    using Column = std::conditional_t<kShifted, Shifted<U, N>, Pack<U, N>>;
 
-    Pack<T, N> x, residual;
-    Column<T> weight, bias;
+    // With a stride, the rows of x need not be aligned as those of the other tensors are.
+    std::conditional_t<kServing, Column<T>, Pack<T, N>> x;
+    Pack<T, N> residual;
+    std::conditional_t<kEitherWeights, EitherWeights<T, N, kShifted>, Column<T>> weight, bias;
     Column<float> x_scale;
     Floats<N> floats;
 
     template <class At>
     XB_DEVICE void read(const Params& p, At at) {
-      x = load<N, kRowCache>(at.in(p.x), at.valid);
+      if constexpr (kServing && kShifted) {
+        x = read_column(p.x + at.row_start, at, at.valid);
+      } else {
+        x = load<N, kRowCache>(at.in(p.x), at.valid);
+      }
       if constexpr (kResidual) residual = load<N>(at.in(p.residual), at.valid);
     }
 
     template <class U, class At>
     XB_DEVICE static Column<U> read_column(const U* tensor, At at, bool valid, uint32_t fill = 0) {
-      if constexpr (Tiling::kUnaligned && N > 1) {
+      if constexpr (kShifted) {
         return load_shifted<N>(tensor + at.col, at.step(), valid, fill);
       } else {
         return load<N, Cache::kInOrder>(at.along(tensor), valid, fill);
@@ -83,24 +86,39 @@ struct Norm {
 
     template <class At>
     XB_DEVICE void read_weights(const Params& p, At at) {
-      weight = read_column(p.weight, at, at.valid);
-      if constexpr (kLayerNorm) bias = read_column(p.bias, at, at.valid);
-      if constexpr (kQuant) {
-        x_scale = read_column(p.x_scale, at, at.valid && p.x_scale, as_bits(1.f));
+      if constexpr (kEitherWeights) {
+        weight.read(p.weight, p.float32_weights, at);
+        if constexpr (kLayerNorm) bias.read(p.bias, p.float32_weights, at);
+      } else {
+        weight = read_column(static_cast<const T*>(p.weight), at, at.valid);
+        if constexpr (kLayerNorm) bias = read_column(static_cast<const T*>(p.bias), at, at.valid);
+        if constexpr (kQuant && !kServing) {
+          x_scale = read_column(p.x_scale, at, at.valid && p.x_scale, as_bits(1.f));
+        }
       }
     }
 
     template <class At>
     XB_DEVICE static void prefetch_weights(const Params& p, At at) {
       if (!at.valid) return;
-      prefetch(at.along(p.weight));
-      if (kLayerNorm) prefetch(at.along(p.bias));
-      if (kQuant && p.x_scale) prefetch(at.along(p.x_scale));
+      if constexpr (kEitherWeights) {
+        prefetch(weight_address<T>(p.weight, p.float32_weights, at));
+        if (kLayerNorm) prefetch(weight_address<T>(p.bias, p.float32_weights, at));
+      } else {
+        prefetch(at.along(static_cast<const T*>(p.weight)));
+        if (kLayerNorm) prefetch(at.along(static_cast<const T*>(p.bias)));
+      }
+      if (kQuant && (!kServing || kEitherWeights) && p.x_scale) prefetch(at.along(p.x_scale));
     }
 
     template <bool kAgain>
     XB_DEVICE Floats<N> h() {
-      Floats<N> sum = kAgain && Tiling::kInRegisters ? widen_again(x) : widen(x);
+      Floats<N> sum;
+      if constexpr (kAgain && Tiling::kInRegisters && !kKeepFloats) {
+        sum = widen_again(x);
+      } else {
+        sum = widen(x);
+      }
       if constexpr (kResidual) {
         const Floats<N> added = widen(residual);
         XB_UNROLL
@@ -115,12 +133,23 @@ struct Norm {
     }
 
     // The result before it is rounded or quantised. It is 0 where the piece is invalid.
-    XB_DEVICE Floats<N> result(Scale scale) {
+    template <class At>
+    XB_DEVICE Floats<N> result(const Params& p, At at, Scale scale) {
       Floats<N> v = kKeepFloats ? floats : h<true>();
-      const Floats<N> weights = widen(weight);
-      Floats<N> biases, scales;
-      if constexpr (kLayerNorm) biases = widen(bias);
-      if constexpr (kQuant) scales = widen(x_scale);
+      Floats<N> weights, biases, scales;
+      if constexpr (kEitherWeights) {
+        weights = weight.widened(p.float32_weights);
+        if constexpr (kLayerNorm) biases = bias.widened(p.float32_weights);
+      } else {
+        weights = widen(weight);
+        if constexpr (kLayerNorm) biases = widen(bias);
+        if constexpr (kQuant && !kServing) scales = widen(x_scale);
+      }
+      if constexpr (kServing) {
+        const float offset = kLayerNorm && kQuant && !at.valid ? 0 : p.weight_offset;
+        XB_UNROLL
+        for (float& w : weights.at) w = fmaf(w, kWeightGain, offset * kWeightGain);
+      }
       XB_UNROLL
       for (int i = 0; i < N; ++i) {
         if constexpr (kLayerNorm) {
@@ -129,13 +158,27 @@ struct Norm {
         } else {
           v.at[i] = v.at[i] * scale.rstd * weights.at[i];
         }
-        if constexpr (kQuant) v.at[i] *= scales.at[i];
+        if constexpr (kQuant && !kServing) v.at[i] *= scales.at[i];
+      }
+      // Smoothing is rare in a serving form, so it gets no registers for an early load.
+      if (kQuant && kEitherWeights && __builtin_expect(p.x_scale != nullptr, false)) {
+        scales = widen(read_column(p.x_scale, at, at.valid));
+        XB_UNROLL
+        for (int i = 0; i < N; ++i) v.at[i] *= scales.at[i];
       }
       return v;
     }
   };
 
   using Row = typename Tiling::template Row<Piece, Params>;
+
+  XB_DEVICE static void read_first_weights(const Params& p, Row& row) {
+    if constexpr (!kWeightsWithRow && kPiecesAhead > 0) {
+      row.each([&](auto& piece, auto at) {
+        if (at.slot < kPiecesAhead) piece.read_weights(p, at);
+      });
+    }
+  }
 
   // The sums of h - pivot and of its square. With kKeepFloats, a piece holds that difference
   // afterwards, so the second round only subtracts `pivot_change`.
@@ -164,12 +207,12 @@ struct Norm {
     } else {
       statistic = Group::reduce_in_warp(Sum{own.squares});
     }
-    if constexpr (kRound == 0 && !kWeightsWithRow && kPiecesAhead > 0) {
-      row.each([&](auto& piece, auto at) {
-        if (at.slot < kPiecesAhead) piece.read_weights(p, at);
-      });
-    }
+    if constexpr (kRound == 0) read_first_weights(p, row);
     return group.reduce_across_warps(statistic, kRound);
+  }
+
+  XB_DEVICE static float rstd_of(const Params& p, Sum squares) {
+    return fast_rsqrt(fmaf(squares.value, p.inverse_cols, p.eps));
   }
 
   XB_DEVICE static Scale scale_of(const Params& p, Moments total, float pivot) {
@@ -177,7 +220,10 @@ struct Norm {
     const float squares = fmaf(-mean, total.sum, total.squares);
     const float rstd = fast_rsqrt(fmaf(squares, p.inverse_cols, p.eps));
     if constexpr (kShiftAlone) {
-      return total.squares == 0 ? Scale{} : Scale{0, rstd, fmaf(-pivot, rstd, -mean * rstd)};
+      // A constant row gives zeros, or NaN if eps is 0.
+      const float centred = -mean * rstd;
+      return total.squares == 0 ? Scale{0, 0, centred}
+                                : Scale{0, rstd, fmaf(-pivot, rstd, centred)};
     }
     return {pivot, rstd, -mean * rstd};
   }
@@ -197,7 +243,7 @@ struct Norm {
       }
       return scale;
     } else {
-      return {0, fast_rsqrt(fmaf(total.value, p.inverse_cols, p.eps)), 0};
+      return {0, rstd_of(p, total), 0};
     }
   }
 
@@ -211,15 +257,6 @@ struct Norm {
     middle.x.word[0] = read(p.x);
     if constexpr (kResidual) middle.residual.word[0] = read(p.residual);
     return middle;
-  }
-
-  template <int N>
-  XB_DEVICE static Pack<uint8_t, N> quantise(const Floats<N>& v, float inverse_scale) {
-    // Adding 1.5 * 2^23 rounds to the nearest integer, ties to even, and leaves it in the low bits.
-    uint32_t codes[N];
-    XB_UNROLL
-    for (int i = 0; i < N; ++i) codes[i] = as_bits(fmaf(v.at[i], inverse_scale, 12582912.f));
-    return low_bytes(codes);
   }
 
   XB_DEVICE static bool is_first_thread(const Row& row) {
@@ -236,7 +273,7 @@ struct Norm {
           if constexpr (kShift >= 0 && sizeof(piece.x) == kVectorBytes) {
             piece.weight.shift = piece.bias.shift = kShift;
           }
-          use(piece.floats = piece.result(scale), at);
+          use(piece.floats = piece.result(p, at, scale), at);
         });
   }
 
@@ -265,18 +302,12 @@ struct Norm {
       XB_UNROLL
       for (float v : values.at) largest.value = larger_magnitude(largest.value, v);
     });
-    // The reduction would drop a NaN. It passes on an infinity, which the division turns into NaN.
-    largest.value = fminf(largest.value, INFINITY);
-    largest = group.reduce_across_warps(Group::reduce_in_warp(largest), kQuantRound);
-    // Divides by 127 with one correction step, which is much faster than a division and almost
-    // always correctly rounded. The correction is needed because a largest value of 127 must give a
-    // scale of exactly 1.
-    const float rough = largest.value * (1.f / 127);
-    const float y_scale =
-        larger_magnitude(FLT_MIN, fmaf(fmaf(-127, rough, largest.value), 1.f / 127, rough));
+    largest =
+        group.reduce_across_warps(Group::reduce_in_warp(reducible(largest.value)), kQuantRound);
+    const float y_scale = scale_for(largest.value, 127, 1.f / 127);
     const float inverse_scale = reciprocal(y_scale);
     const auto write = [&](const auto& values, auto at) {
-      store(at.in(static_cast<uint8_t*>(p.y)), at.valid, quantise(values, inverse_scale));
+      store(at.in(static_cast<uint8_t*>(p.y)), at.valid, int8_codes(values, inverse_scale));
     };
     if constexpr (kKeepFloats) {
       row.each([&](auto& piece, auto at) { write(piece.floats, at); });
@@ -286,26 +317,53 @@ struct Norm {
     if (is_first_thread(row)) p.y_scale[row.span().row] = y_scale;
   }
 
-  XB_DEVICE static void run(const Params& p) {
-    Row row(p);
+  XB_DEVICE static void run_row(const Params& p, const T* aligned_like) {
+    Row row(p, aligned_like);
     Piece<1> middle = kLayerNorm ? read_middle(p, row) : Piece<1>{};
     if constexpr (kWeightsWithRow)
       row.each([&](auto& piece, auto at) { piece.read_weights(p, at); });
+    float static_scale = 0;
+    if constexpr (kCodes) {
+      if constexpr (!kLayerNorm) read_first_weights(p, row);
+      issue_loads(p.x);  // or the row's loads would wait for the line that has p.scale
+      static_scale = as_float(load_element(reinterpret_cast<const uint32_t*>(p.scale), p.scale));
+    }
     // The first row prefetches the weights into L2 for all the other rows.
-    if (!kWeightsWithRow && Tiling::kInRegisters && __builtin_expect(row.span().row == 0, false)) {
+    if ((!kWeightsWithRow || (kQuant && kEitherWeights && p.x_scale)) && Tiling::kInRegisters &&
+        __builtin_expect(row.span().row == 0, false)) {
       row.each([&](auto& piece, auto at) { piece.prefetch_weights(p, at); });
     }
     if (V > 1)
       prefetch_inputs<Tiling::kScope>(p.prefetch_plan, p.x, kResidual ? p.residual : nullptr);
+    if constexpr (kServing && V > 1) prefetch_later_row<kResidual>(p, row);
     const Group group(p.shape, p.y);
 
-    const Scale scale = find_scale(p, group, row, middle.template h<false>().at[0]);
-    if constexpr (kQuant) {
-      write_quantised(p, group, row, scale);
+    const float pivot = middle.template h<false>().at[0];
+    float rstd;
+    if constexpr (kCodes) {
+      rstd = ServingCodes<Norm, Tiling, kLayerNorm>::write(p, group, row, pivot, static_scale);
     } else {
-      write_rounded(p, row, scale);
+      const Scale scale = find_scale(p, group, row, pivot);
+      if constexpr (kQuant) {
+        write_quantised(p, group, row, scale);
+      } else {
+        write_rounded(p, row, scale);
+      }
+      rstd = scale.rstd;
     }
-    if (!kLayerNorm && p.rstd && is_first_thread(row)) p.rstd[row.span().row] = scale.rstd;
+    if (!kLayerNorm && p.rstd && is_first_thread(row)) p.rstd[row.span().row] = rstd;
+  }
+
+  XB_DEVICE static void run(const Params& p) {
+    if constexpr (kServing) {
+      // Past the gaps before this row, x is indexed as the dense tensors are.
+      Params own = p;
+      own.x += uint64_t(Tiling::row_index(p.shape)) * p.gap;
+      const uintptr_t like_y = reinterpret_cast<uintptr_t>(p.y) * (kQuant ? sizeof(T) : 1);
+      run_row(own, reinterpret_cast<const T*>(like_y));
+    } else {
+      run_row(p, p.x);
+    }
   }
 };
 

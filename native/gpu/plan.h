@@ -47,6 +47,7 @@ struct RowPlan {
   RowShape shape;
   PrefetchPlan prefetch_plan;
   Grid grid;
+  uint32_t prefetch_rows = 0;  // if x has gaps, each row prefetches the one this many rows ahead
 };
 
 // Where a tile of columns is kept while its maxima and sums are reduced.

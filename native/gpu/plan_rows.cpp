@@ -1,6 +1,7 @@
 // The tuning rules for the last axis. A problem's size is measured in 16-byte vectors per SM.
 #include <algorithm>
 
+#include "gpu/norm_forms.h"
 #include "gpu/plan_grid.h"
 
 namespace xbench::gpu {
@@ -23,17 +24,34 @@ struct RowChoice {
 
 RowChoice streamed(int cluster) { return {Access::kUnaligned, 0, cluster, 128, 0}; }
 
+RowChoice streamed_row(int64_t vectors, const Limits& limits) {
+  return streamed(int(std::min<int64_t>(ceil_pow2(vectors / (4 * kMaxThreads)), limits.cluster)));
+}
+
 Form form_of(const xbench_args& args) {
   if (args.op == XBENCH_SOFTMAX) return kSoftmax;
   if (args.op == XBENCH_SOFTMAX_DROPOUT) return kSoftmaxDropout;
-  return args.quant ? kQuantNorm : args.residual ? kResidualNorm : kPlainNorm;
+  return norm_form(is_serving_form(args), args.dtype == XBENCH_FLOAT32, args.residual, args.quant);
+}
+
+// A serving form can shift x into place, so only the other tensors must agree.
+int vector_misalignment(const xbench_args& args) {
+  if (!(form_of(args) & kServingForms)) return common_misalignment(args);
+  xbench_args like_y = args;
+  const uintptr_t y = reinterpret_cast<uintptr_t>(args.y);
+  like_y.x = reinterpret_cast<const void*>(args.quant ? y * element_bytes(args) : y);
+  return common_misalignment(like_y);
+}
+
+int64_t gap_of(const xbench_args& args) {
+  return form_of(args) & kServingForms ? row_gap(args) : 0;
 }
 
 bool rows_aligned(const xbench_args& args) {
   const auto address = [](const void* tensor) { return reinterpret_cast<uintptr_t>(tensor); };
   const uintptr_t weights = address(args.weight) | address(args.bias) | address(args.x_scale);
-  return common_misalignment(args) == 0 && args.cols % vector_elements(args) == 0 &&
-         weights % kVectorBytes == 0;
+  return common_misalignment(args) == 0 &&
+         (args.cols | gap_of(args)) % vector_elements(args) == 0 && weights % kVectorBytes == 0;
 }
 
 // The most pieces per thread among the tilings that work for a group of any size.
@@ -47,8 +65,14 @@ int max_pieces(Form form, Access access) {
   return piece_limit;
 }
 
+bool needs_general_tiling(const xbench_args& args) {
+  return form_of(args) & kServingForms && args.quant &&
+         (has_wider_weights(args) || args.quant == XBENCH_QUANT_SMOOTH);
+}
+
 // An unaligned row may use a tiling with more pieces than it needs.
-size_t find_tiling(Form form, const RowChoice& choice, const Grid& grid, int warps) {
+size_t find_tiling(const xbench_args& args, const RowChoice& choice, const Grid& grid, int warps) {
+  const Form form = form_of(args);
   const int64_t count = int64_t{grid.blocks[1]} * grid.blocks[2];
   const bool small = int(grid.threads[0]) <= kMaxFixedScopeThreads &&
                      count <= (choice.cluster > 1 ? kMaxGridSide : kMaxGridLength);
@@ -56,10 +80,13 @@ size_t find_tiling(Form form, const RowChoice& choice, const Grid& grid, int war
     const bool enough = choice.access == Access::kUnaligned ? tiling.pieces >= choice.pieces
                                                             : tiling.pieces == choice.pieces;
     if (!(tiling.forms & form) || tiling.access != choice.access || !enough) return false;
-    return tiling.scope == Scope::kAny ||
-           ((tiling.scope == Scope::kCluster) == (choice.cluster > 1) &&
-            (tiling.scope > Scope::kWarp) == (warps > 1) && warps <= max_warps(tiling.scope) &&
-            small);
+    if (needs_general_tiling(args) && !takes_float32_columns(tiling.access, tiling.scope))
+      return false;
+    return tiling.scope == Scope::kAny
+               ? warps > 0
+               : ((tiling.scope == Scope::kCluster) == (choice.cluster > 1) &&
+                  (tiling.scope > Scope::kWarp) == (warps > 1) &&
+                  warps <= max_warps(tiling.scope) && small);
   };
   return std::find_if(std::begin(kRowTilings), std::end(kRowTilings), fits) - kRowTilings;
 }
@@ -75,11 +102,16 @@ int64_t group_threads(const xbench_args& args, const RowChoice& choice) {
   return ceil_div((args.cols - (2 * n - 1)) / n, choice.pieces);
 }
 
+// Whether a short row's tiling has Scope::kLanes.
+bool may_share_a_warp(const xbench_args& args, const RowChoice& choice) {
+  if (choice.access == Access::kUnaligned) return false;
+  if (!(form_of(args) & kServingForms)) return choice.pieces == 1;
+  return choice.access == Access::kScalar || !needs_general_tiling(args);
+}
+
 RowPlan lay_out_rows(const xbench_args& args, const Limits& limits, const RowChoice& choice) {
   int threads = round_threads(ceil_div(group_threads(args, choice), choice.cluster), limits);
-  if (choice.pieces != 1 || choice.access == Access::kUnaligned) {
-    threads = std::max(threads, limits.warp);
-  }
+  if (!may_share_a_warp(args, choice)) threads = std::max(threads, limits.warp);
   if (choice.cluster > 1) threads = std::max(threads, 2 * limits.warp);
   const int warps = threads * choice.cluster / limits.warp;
   const int slots = static_cast<int>(std::max<int64_t>(ceil_pow2(warps), 4));
@@ -88,7 +120,7 @@ RowPlan lay_out_rows(const xbench_args& args, const Limits& limits, const RowCho
     const int slot_capacity = std::max(slots, max_warps(Scope::kCluster));
     grid.shared_bytes = size_t(kMbarrierSlots + kMaxRounds * slot_capacity) * kSlotBytes;
   }
-  const size_t tiling = find_tiling(form_of(args), choice, grid, warps);
+  const size_t tiling = find_tiling(args, choice, grid, warps);
   if (choice.pieces > 0) {
     // No register kernel can index this many rows.
     if (tiling == std::size(kRowTilings) || args.rows > INT32_MAX)
@@ -98,12 +130,19 @@ RowPlan lay_out_rows(const xbench_args& args, const Limits& limits, const RowCho
       grid.blocks[1] = grid.blocks[2] = 1;
     }
   }
-  return {
+  RowPlan plan{
       tiling,
       {args.rows, args.cols, int16_t(warps), int16_t(slots), int8_t(threads / limits.warp),
-       int8_t(floor_log2(grid.threads[1])), int8_t(choice.pieces), common_misalignment(args) >= 0},
-      plan_prefetch(args, grid, choice.prefetch_bytes, limits),
+       int8_t(floor_log2(grid.threads[1])), int8_t(choice.pieces), vector_misalignment(args) >= 0},
+      {},
       grid};
+  if (gap_of(args)) {
+    const int64_t distance = int64_t{choice.prefetch_bytes} * limits.sm_count;
+    plan.prefetch_rows = uint32_t(ceil_div(distance, args.cols * element_bytes(args)));
+  } else {
+    plan.prefetch_plan = plan_prefetch(args, grid, choice.prefetch_bytes, limits);
+  }
+  return plan;
 }
 
 int unaligned_pieces(const xbench_args& args, const Limits& limits, int64_t vectors,
@@ -213,8 +252,7 @@ RowChoice choose_rows(const xbench_args& args, const Limits& limits) {
   const int piece_limit = max_pieces(form, access);
   if (common_misalignment(args) < 0 ||
       vectors > int64_t{piece_limit} * kMaxThreads * limits.cluster) {
-    const int64_t cluster = ceil_pow2(vectors / (4 * kMaxThreads));
-    return streamed(int(std::min<int64_t>(cluster, limits.cluster)));
+    return streamed_row(vectors, limits);
   }
   const auto pieces_for = access == Access::kAligned ? aligned_pieces : unaligned_pieces;
   int pieces = std::min(pieces_for(args, limits, vectors, vectors_per_sm), piece_limit);
@@ -232,10 +270,79 @@ RowChoice choose_rows(const xbench_args& args, const Limits& limits) {
           prefetch_bytes_for(args, access, pieces, vectors_per_sm)};
 }
 
+bool has_4_serving_pieces(const xbench_args& args, const Limits& limits, int64_t vectors) {
+  return form_of(args) & (kServingNorm | kServingQuantNorm) && !needs_general_tiling(args) &&
+         vectors <= 4 * kMaxFixedScopeThreads && (args.quant || vectors > 4 * limits.warp);
+}
+
+// For an aligned row. Two pieces suit most, because the weights then arrive together with the row.
+int serving_pieces(const xbench_args& args, const Limits& limits, int64_t vectors,
+                   int64_t vectors_per_sm) {
+  const bool layernorm = args.op == XBENCH_LAYERNORM;
+  if (form_of(args) & kServing16Bit && !needs_general_tiling(args)) {
+    const int64_t warps = ceil_div(vectors, limits.warp);  // at one vector a thread
+    if (warps > 1 && warps <= 4 && vectors_per_sm <= 2 * kLatencyBoundVectors) return 1;
+    // A few wide rows are each spread over a cluster of four.
+    if (limits.cluster >= 4 && 4 * args.rows <= limits.sm_count && warps <= 32 &&
+        warps > (layernorm && (args.residual || !args.quant) ? 12 : 20)) {
+      return 1;
+    }
+  }
+  if (!has_4_serving_pieces(args, limits, vectors) || vectors <= 2 * limits.warp) return 2;
+  // Four pieces take fewer instructions for each element, which limits the forms that have many.
+  if (!layernorm) return args.quant && vectors_per_sm > kSaturatingVectors ? 4 : 2;
+  if (vectors > 1024) return vectors_per_sm > kSaturatingVectors ? 4 : 2;
+  return vectors_per_sm > 4 * kSaturatingVectors && (args.quant || vectors > 640) ? 4 : 2;
+}
+
+int serving_cluster(const xbench_args& args, const Limits& limits, int pieces, int64_t vectors,
+                    int64_t vectors_per_sm) {
+  const int64_t group_size = ceil_div(vectors, pieces);
+  if (pieces == 1) return group_size > 4 * limits.warp ? 4 : 1;
+  if (pieces == 4) return 1;
+  if (group_size <= kMaxFixedScopeThreads) {
+    const bool little_arithmetic = args.op == XBENCH_RMSNORM && !args.quant;
+    return little_arithmetic && group_size > 384 && vectors_per_sm > kSaturatingVectors ? 2 : 1;
+  }
+  const int block = 8 * args.rows <= limits.sm_count && group_size <= 1024 ? 128 : 256;
+  const int64_t cluster = ceil_pow2(ceil_div(group_size, block));
+  return cluster <= 8 ? int(cluster) : 16;
+}
+
+int serving_prefetch_bytes(const xbench_args& args, int pieces, int64_t vectors,
+                           int64_t vectors_per_sm) {
+  const bool little_waiting = pieces == 4 && args.op == XBENCH_RMSNORM;
+  if (vectors_per_sm <= (little_waiting ? 4 : 1) * kSaturatingVectors) return 0;
+  return args.residual ? 8 << 10 : vectors <= 32 ? 16 << 10 : 24 << 10;
+}
+
+RowChoice choose_serving_rows(const xbench_args& args, const Limits& limits) {
+  const int n = vector_elements(args);
+  const int64_t vectors = ceil_div(args.cols, n);
+  const int64_t vectors_per_sm = args.rows * vectors / limits.sm_count;
+  const bool aligned = rows_aligned(args);
+  const bool grouped = args.quant == XBENCH_QUANT_GROUP;
+  if (!aligned && !grouped && form_of(args) & kServing16Bit && args.cols <= 4 * limits.warp) {
+    return {Access::kScalar, 4, 1, 128, 0};
+  }
+  int pieces = aligned ? serving_pieces(args, limits, vectors, vectors_per_sm) : 2;
+  // A group of columns must be whole vectors in the registers of one warp.
+  if (grouped) pieces = std::max(pieces, int(ceil_div(args.group, n * limits.warp)));
+  if ((grouped && !aligned) || pieces > (has_4_serving_pieces(args, limits, vectors) ? 4 : 2) ||
+      vector_misalignment(args) < 0 || vectors > int64_t{pieces} * kMaxThreads * limits.cluster) {
+    return streamed_row(vectors, limits);
+  }
+  const int cluster = serving_cluster(args, limits, pieces, vectors, vectors_per_sm);
+  return {aligned ? Access::kAligned : Access::kUnaligned, pieces,
+          std::min(cluster, limits.cluster), 128,
+          serving_prefetch_bytes(args, pieces, vectors, vectors_per_sm)};
+}
+
 }  // namespace
 
 RowPlan plan_rows(const xbench_args& args, const Limits& limits) {
-  return lay_out_rows(args, limits, choose_rows(args, limits));
+  const auto choose = form_of(args) & kServingForms ? choose_serving_rows : choose_rows;
+  return lay_out_rows(args, limits, choose(args, limits));
 }
 
 }  // namespace xbench::gpu

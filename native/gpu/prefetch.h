@@ -25,4 +25,19 @@ XB_DEVICE void prefetch_inputs(const PrefetchPlan& prefetch_plan, const void* x,
   if (other) fetch(other);
 }
 
+// For an x with gaps between its rows, which a range would include. Each thread prefetches its own
+// pieces of a later row.
+template <bool kResidual, class Params, class Row>
+XB_DEVICE void prefetch_later_row(const Params& p, Row& row) {
+  if (!kCanPrefetch || p.prefetch_rows == 0) return;
+  if (int64_t{row.span().row} + p.prefetch_rows >= p.shape.rows) return;
+  const uint64_t dense = uint64_t{p.prefetch_rows} * uint32_t(p.shape.cols);
+  const auto* x = p.x + dense + uint64_t{p.prefetch_rows} * p.gap;
+  row.each([&](auto&, auto at) {
+    if (!at.valid) return;
+    prefetch(at.in(x));
+    if (kResidual) prefetch(at.in(p.residual + dense));
+  });
+}
+
 }  // namespace xbench::gpu

@@ -17,8 +17,9 @@ struct Position {
   Index col;
   int slot;
   bool valid;
+  int lanes = warp_width();  // pieces from one slot to the next
 
-  XB_DEVICE int step() const { return slot * warp_width() * N; }
+  XB_DEVICE int step() const { return slot * lanes * N; }
   XB_DEVICE int64_t element() const { return row_start + col + step(); }
 
   template <class T>
@@ -76,8 +77,8 @@ struct NoEarlyLoads {
 };
 
 // V vectors per thread, plus one edge element in an unaligned row. Each warp takes one contiguous
-// part of the row, so a thread needs only one address for each tensor. A group smaller than a warp
-// has V = 1.
+// part of the row, so a thread needs only one address for each tensor. With Scope::kLanes and V >
+// 1, the parameters must have the group's `lanes`.
 template <class T, Access kAccess, int V, Scope kGroupScope>
 struct InRegisters {
   static constexpr Scope kScope = kGroupScope;
@@ -85,14 +86,23 @@ struct InRegisters {
   static constexpr bool kUnaligned = kAccess == Access::kUnaligned;
   static constexpr bool kInRegisters = true;
   static constexpr int kVectors = V;
+  static constexpr bool kTakesFloat32Columns = takes_float32_columns(kAccess, kScope);
   using Span = RowSpan<T, N, int, uint32_t>;
+
+  XB_DEVICE static uint32_t row_index(const RowShape& shape) {
+    return register_row_index<kScope>(shape);
+  }
 
   template <template <int> class Piece, class Params>
   class Row {
    public:
-    XB_DEVICE explicit Row(const Params& params)
-        : span_(params.x, params.shape, register_row_index<kScope>(params.shape),
+    XB_DEVICE explicit Row(const Params& params) : Row(params, params.x) {}
+
+    // The row's vectors are those that are aligned in `aligned_like`, which is not read.
+    XB_DEVICE Row(const Params& params, const T* aligned_like)
+        : span_(aligned_like, params.shape, row_index(params.shape),
                 rank_in_row<kScope>(params.shape), kUnaligned) {
+      if constexpr (kScope == Scope::kLanes && V > 1) lanes_ = params.lanes;
       const int rank = span_.rank;
       const int lane = unsigned(rank) % warp_width();
       const int used = kUnaligned && V > 1 ? params.shape.pieces : V;
@@ -103,6 +113,7 @@ struct InRegisters {
     }
 
     XB_DEVICE const auto& span() const { return span_; }
+    XB_DEVICE int lanes() const { return lanes_; }
 
     template <class Visit>
     XB_DEVICE void each(Visit visit) {
@@ -138,12 +149,13 @@ struct InRegisters {
 
    private:
     XB_DEVICE Position<int, N> position(int slot) const {
-      return {span_.start, span_.vector(first_).col, slot, slot * warp_width() < left_};
+      return {span_.start, span_.vector(first_).col, slot, slot * lanes_ < left_, lanes_};
     }
 
     Span span_;
     int first_;
     int left_;
+    int lanes_ = warp_width();
     Piece<N> body_[V];
     Piece<1> edge_;
   };
@@ -156,12 +168,18 @@ struct Streamed {
   static constexpr bool kUnaligned = true;
   static constexpr bool kInRegisters = false;
   static constexpr int kVectors = kBatch;
+  static constexpr bool kTakesFloat32Columns = true;
+
+  XB_DEVICE static int64_t row_index(const RowShape&) { return group_index(); }
 
   template <template <int> class Piece, class Params>
   class Row {
    public:
-    XB_DEVICE explicit Row(const Params& params)
-        : params_(params), span_(params.x, params.shape, group_index(), rank_in_group(), true) {}
+    XB_DEVICE explicit Row(const Params& params) : Row(params, params.x) {}
+
+    XB_DEVICE Row(const Params& params, const T* aligned_like)
+        : params_(params),
+          span_(aligned_like, params.shape, group_index(), rank_in_group(), true) {}
 
     template <class Schedule, class Fetch, class Visit>
     XB_DEVICE void each_ahead(Fetch fetch, Visit visit) {
@@ -203,7 +221,7 @@ struct Streamed {
 template <class T, Form kForm, class Use>
 int with_tiling(const RowPlan& plan, Use use) {
   if (plan.shape.pieces == 0)
-    return use(Streamed<T, kForm&(kFusedNorm | kSoftmaxDropout) ? 1 : 2>{});
+    return use(Streamed<T, kForm&(kFusedNorm | kServingForms | kSoftmaxDropout) ? 1 : 2>{});
   return with_index<std::size(kRowTilings)>(plan.tiling, [&](auto index) -> int {
     constexpr RowTiling kTiling = kRowTilings[decltype(index)::value];
     if constexpr ((kTiling.forms & kForm) != 0 && is_compiled(kTiling.scope)) {

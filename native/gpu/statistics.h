@@ -91,6 +91,28 @@ struct Moments {
   }
 };
 
+// A sum of squares and a largest magnitude, which is never NaN.
+struct SquaresAndLargest {
+  Sum squares;
+  Maximum largest{0};
+
+  XB_DEVICE static SquaresAndLargest from_words(const uint32_t* words) {
+    return {Sum::from_words(words), Maximum::from_words(words + 1)};
+  }
+  XB_DEVICE SquaresAndLargest from_lane(int bits) const {
+    return {squares.from_lane(bits), largest.from_lane(bits)};
+  }
+  XB_DEVICE void merge(SquaresAndLargest other) {
+    squares.merge(other.squares);
+    largest.merge(other.largest);
+  }
+};
+
+XB_DEVICE void warp_reduce(SquaresAndLargest& both) {
+  warp_reduce(both.largest);
+  warp_reduce(both.squares);
+}
+
 constexpr float kLog2E = 1.4426950408889634f;
 
 // exp(x - maximum). Subtracting first keeps large logits exact.

@@ -40,17 +40,37 @@ enum Form {
   kSoftmaxDropout = 2,
   kPlainNorm = 4,
   kResidualNorm = 8,
-  kQuantNorm = 16  // with or without a residual
+  kQuantNorm = 16,  // int8 with a scale for each row, with or without a residual
+  // The serving forms of norm_forms.h. Their kernels read most options at run time and have fewer
+  // tilings, so that the build stays short.
+  kServingNorm = 32,
+  kServingQuantNorm = 64,
+  kServingResidualNorm = 128,  // quantised or not
+  kServingFloat32Norm = 256    // any of the three, on rows of float32
 };
+constexpr int kServing16Bit = kServingNorm | kServingQuantNorm | kServingResidualNorm;
+constexpr int kServingForms = kServing16Bit | kServingFloat32Norm;
 constexpr int kFusedNorm = kResidualNorm | kQuantNorm;
 constexpr int kNorms = kPlainNorm | kFusedNorm;
 constexpr int kAllForms = kSoftmax | kSoftmaxDropout | kNorms;
+
+constexpr Form norm_form(bool serving, bool float32, bool residual, bool quant) {
+  if (serving && float32) return kServingFloat32Norm;
+  if (serving) return residual ? kServingResidualNorm : quant ? kServingQuantNorm : kServingNorm;
+  return quant ? kQuantNorm : residual ? kResidualNorm : kPlainNorm;
+}
 
 enum class Access {
   kScalar,    // an element at a time
   kAligned,   // every row is whole vectors
   kUnaligned  // vectors, with single elements at the ends
 };
+
+// Whether a quantised serving form's kernel takes smoothing, and float32 weights beside 16-bit
+// rows. They are rare and need registers, so only the general tilings do.
+constexpr bool takes_float32_columns(Access access, Scope scope) {
+  return access == Access::kScalar || scope == Scope::kAny;
+}
 
 // A row in registers. A thread takes at most as many pieces as fit in 64 registers.
 struct RowTiling {
@@ -85,7 +105,17 @@ constexpr RowTiling kRowTilings[] = {
     {Access::kUnaligned, 2, Scope::kAny, kSoftmaxDropout | kFusedNorm},
     {Access::kUnaligned, 4, Scope::kBlock, kPlainNorm | kQuantNorm},
     {Access::kUnaligned, 4, Scope::kAny, kSoftmax | kPlainNorm},
-    {Access::kUnaligned, 8, Scope::kAny, kSoftmax}};
+    {Access::kUnaligned, 8, Scope::kAny, kSoftmax},
+    {Access::kScalar, 4, Scope::kLanes, kServing16Bit},
+    {Access::kAligned, 1, Scope::kFewWarps, kServing16Bit},
+    {Access::kAligned, 1, Scope::kCluster, kServing16Bit},
+    {Access::kAligned, 2, Scope::kLanes, kServingForms},
+    {Access::kAligned, 2, Scope::kBlock, kServingForms},
+    {Access::kAligned, 2, Scope::kCluster, kServing16Bit},
+    {Access::kAligned, 2, Scope::kAny, kServingForms},
+    {Access::kAligned, 4, Scope::kLanes, kServingQuantNorm},
+    {Access::kAligned, 4, Scope::kBlock, kServingNorm | kServingQuantNorm},
+    {Access::kUnaligned, 2, Scope::kAny, kServingForms}};
 
 // A narrow tile, for a softmax over an axis other than the last. It has 8 lanes along `inner`, and
 // 4 threads per column for the reduction across warps. A lane loads 4 bytes, or two columns in a

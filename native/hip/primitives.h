@@ -6,6 +6,8 @@
 // This header needs hip_runtime.h to be included first.
 #include <hip/hip_fp16.h>
 
+#include <string_view>
+
 #include "gpu/no_clusters.h"
 #include "gpu/platform.h"
 
@@ -32,6 +34,8 @@ XB_DEVICE uint64_t clock_ticks() {
   return ns;
 }
 
+inline bool device_has_fnuz() { return false; }
+
 #else
 
 // Only device code calls this. The host reads the width from the device's attributes.
@@ -54,6 +58,35 @@ XB_DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 // The clock for the gate kernel. Its rate is clock_ticks_per_us() in device_info.h.
 XB_DEVICE uint64_t clock_ticks() { return wall_clock64(); }
 
+// Whether fp8 means e4m3fnuz on the current device, and not e4m3fn.
+inline bool device_has_fnuz() {
+  thread_local int known_device = -1;
+  thread_local bool fnuz = false;
+  int device = 0;
+  if (hipGetDevice(&device) == hipSuccess && device != known_device) {
+    hipDeviceProp_t properties;
+    if (hipGetDeviceProperties(&properties, device) != hipSuccess) return false;
+    fnuz = std::string_view(properties.gcnArchName).substr(0, 5) == "gfx94";
+    known_device = device;
+  }
+  return fnuz;
+}
+
+#endif
+
+#if defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__)
+constexpr bool kConvertsToFp8 = true;
+
+// Four e4m3fnuz codes, rounded to nearest even and saturated. The instruction would turn a value
+// that is too large into NaN, and the median would turn NaN into a number.
+XB_DEVICE uint32_t convert_to_fp8(float a, float b, float c, float d) {
+  const auto saturated = [](float v) { return v != v ? v : __builtin_amdgcn_fmed3f(v, -240, 240); };
+  const int low = __builtin_amdgcn_cvt_pk_fp8_f32(saturated(a), saturated(b), 0, false);
+  return __builtin_amdgcn_cvt_pk_fp8_f32(saturated(c), saturated(d), low, true);
+}
+#else
+constexpr bool kConvertsToFp8 = false;
+XB_DEVICE uint32_t convert_to_fp8(float, float, float, float) { return 0; }
 #endif
 
 template <class Params>

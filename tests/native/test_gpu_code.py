@@ -53,8 +53,11 @@ def test_a_short_row_waits_for_memory_once(library):
     short = re.compile(r"Norm.*InRegisters.*AccessE(0ELi.|1ELi[12])E")
     kernels = [code for code in functions if short.match(code, code.find("Norm"), code.find("\n"))]
     assert len(kernels) > 200
+    # The general tilings of a quantised serving layernorm have no registers for an early x_scale.
+    late = re.compile(r"(AccessE0E.*|ScopeE5EEE)Lb1ELb1ELb[01]ELb1E")
     for code in kernels:
-        assert code.rindex("LDG") < code.index("SHFL"), code.splitlines()[0]
+        name = code.splitlines()[0]
+        assert late.search(name) or code.rindex("LDG") < code.index("SHFL"), name
 
 
 def test_the_launcher_needs_no_cuda_library(library):

@@ -48,6 +48,12 @@ def test_rows(driver, shape):
         driver.check(kernel_case)
 
 
+@pytest.mark.parametrize("shape", cases.SERVING_SHAPES + LARGE_SHAPES, ids=str)
+def test_serving_forms(driver, shape):
+    for kernel_case in cases.serving_cases([shape], str(shape), each=len(cases.SERVING_QUANTS)):
+        driver.check(kernel_case)
+
+
 @pytest.mark.parametrize("shape", cases.COLUMN_SHAPES + LONG_COLUMN_SHAPES, ids=str)
 def test_outer_axes(driver, shape):
     for kernel_case in cases.random_cases(cases.SOFTMAXES, [shape], str(shape), each=3):
@@ -55,7 +61,9 @@ def test_outer_axes(driver, shape):
 
 
 @pytest.mark.parametrize(
-    "kernel_case", cases.ALIGNED, ids=lambda case: f"{case.shape}-{case.dtype}"
+    "kernel_case",
+    cases.ALIGNED + cases.SERVING_ALIGNED,
+    ids=lambda case: f"{case.shape}-{case.dtype}",
 )
 def test_aligned(driver, kernel_case):
     driver.check(kernel_case)

@@ -13,6 +13,7 @@ import torch
 from tests.native.gpu_model import backward, cases
 from tests.native.gpu_model.driver import Driver, KernelCase, arguments
 from xbench.backends.native import abi
+from xbench.dtypes import FP8, FP8_FNUZ
 from xbench.ops.registry import find_op
 from xbench.toolchain.programs import host_compiler
 
@@ -56,7 +57,7 @@ def on_model(library, device):
             address = ctypes.c_void_p(tensor.data_ptr())
             library.model_add_tensor(address, ctypes.c_size_t(tensor.nbytes))
 
-    return Driver(library, "cpu", before_launch)
+    return Driver(library, "cpu", before_launch, FP8_FNUZ if device[0] == 64 else FP8)
 
 
 @pytest.fixture(params=DEVICES)
@@ -77,7 +78,8 @@ def cases_on(name):
         cases.NORMS[6::5] + cases.SOFTMAXES, cases.WIDE_SHAPES, name, each=1
     )
     yield from cases.random_cases(cases.SOFTMAXES, cases.COLUMN_SHAPES, name, each=1)
-    yield from cases.ALIGNED
+    yield from cases.ALIGNED + cases.SERVING_ALIGNED
+    yield from cases.serving_cases(cases.SERVING_SHAPES, name, each=4)
 
 
 def test_cases(driver, name):
@@ -93,7 +95,8 @@ def test_the_cases_cover_every_tiling(library):
             library.model_reset(*device, True)
             reached.add(library.model_kernel_of(ctypes.byref(args)))
 
-        driver = Driver(library, "cpu", plan_only)
+        driver = on_model(library, device)
+        driver.before_launch = plan_only
         for kernel_case in cases_on(name):
             driver.run(kernel_case, {})
     assert reached == set(range(library.model_kernel_count()))
@@ -122,6 +125,46 @@ def test_any_shape_gets_a_grid_that_the_device_can_run(library, gpu):
         )
         tensors = dict.fromkeys([*op.inputs(case), *op.outputs(case)], memory)
         assert library.xbench_launch(ctypes.byref(arguments(op, case, tensors, memory))) == 0, case
+
+
+@pytest.mark.parametrize("gpu", [*DEVICES, *REAL_GPUS])
+def test_any_serving_form_gets_a_grid_that_the_device_can_run(library, gpu):
+    rng, device = random.Random(gpu), (DEVICES | REAL_GPUS)[gpu]
+    codes = torch.zeros(64, dtype=on_model(library, device).fp8)
+    library.model_reset(*device, True)
+    memory = torch.zeros(64, dtype=torch.uint8)
+    for _ in range(1000):
+        rows, width = int(2 ** rng.uniform(0, 18)), int(2 ** rng.uniform(0, 10))
+        shape = (rows, width * rng.choice((1, 16, 128, 1024) if rows < 2**14 else (1, 16)))
+        drawn = cases.serving_case(rng, shape, rng.choice([*cases.SERVING_QUANTS, {}, {}]))
+        op, case = find_op(drawn.op), drawn.case
+        tensors = dict.fromkeys([*op.inputs(case), *op.outputs(case)], memory)
+        if case.params["quant_dtype"] == "fp8":
+            tensors["y"] = codes
+        assert library.xbench_launch(ctypes.byref(arguments(op, case, tensors, memory))) == 0, case
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        *({"group": group} for group in (0, 8, 48, 256)),
+        *({"row_stride": stride} for stride in (-1, 383, 2**33)),
+        *({"quant_dtype": code} for code in (abi.QUANT_DTYPES[FP8_FNUZ], 3)),
+        {"quant": abi.QUANTS["static"]},
+        {"quant": 5},
+        {"y_scale": None},
+    ],
+    ids=str,
+)
+def test_a_wrong_serving_form_is_refused(library, wrong):
+    op, memory = find_op("rmsnorm"), torch.zeros(64, dtype=torch.uint8)
+    tensors = dict.fromkeys(["x", "weight", "y", "y_scale"], memory)
+    args = arguments(op, op.case((1, 384), "float16", {"quant": "group"}), tensors, memory)
+    library.model_reset(*DEVICES["small"], True)
+    assert library.xbench_launch(ctypes.byref(args)) == 0
+    for field, value in wrong.items():
+        setattr(args, field, value)
+    assert library.xbench_launch(ctypes.byref(args)) == abi.UNSUPPORTED
 
 
 def test_a_missing_tensor_is_refused(library):

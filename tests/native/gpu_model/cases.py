@@ -65,6 +65,40 @@ ALIGNED = [
     KernelCase("layernorm", (132, 4099), "float16", {"quant": "smooth"}),
     KernelCase("layernorm", (2, 32768), "float16", {}),
 ]
+FP8 = {"quant_dtype": "fp8"}
+# "gap" is added to the width, to give the
+# row stride.
+SERVING_QUANTS = [
+    *({"quant": quant, **FP8} for quant in ("dynamic", "smooth", "static", "group")),
+    *({"quant": quant} for quant in ("static", "group")),
+    {"quant": "dynamic", "weight_offset": 1},
+]
+SERVING_OPTIONS = [{"weight_offset": 1}, {"weight_dtype": "float32"}, {"gap": 64}, {"gap": 3}]
+SERVING_SHAPES = [
+    *((5, 1), (5, 29), (3, 101), (3, 1001), (2, 4099)),
+    *((9, 16), (35, 64), (33, 128), (21, 192), (9, 256), (3, 512), (9, 1024)),
+    *((4, 2048), (2, 4096), (3, 5120), (1, 16384), (1, 24576)),
+]
+# Each kind of scale on every aligned tiling. Some of those are for a device that is full.
+SERVING_ALIGNED = [
+    *(
+        KernelCase(op, shape, dtype, {"weight_offset": 1, "quant": quant, **FP8, **extra})
+        for op, shape, dtype, extra in (
+            ("rmsnorm", (35, 128), "bfloat16", {"row_stride": 384}),
+            ("layernorm", (3, 768), "float16", {"residual": True}),
+            ("layernorm", (2, 2560), "bfloat16", {}),
+            ("rmsnorm", (1, 7168), "bfloat16", {"residual": True}),
+            ("rmsnorm", (1, 9216), "float16", {}),
+            ("layernorm", (3, 1280), "float16", {"weight_dtype": "float32"}),
+            ("rmsnorm", (65, 768), "bfloat16", {}),
+            ("rmsnorm", (25, 2048), "float16", {"row_stride": 2112}),
+            ("layernorm", (6, 8320), "bfloat16", {}),
+        )
+        for quant in ("static", "dynamic", "group")
+    ),
+    KernelCase("layernorm", (6, 8320), "float16", {"weight_dtype": "float32"}),
+    KernelCase("layernorm", (33, 1536), "bfloat16", {"residual": True, "row_stride": 2112}),
+]
 ALIGNMENTS = [(0, 0), (0, 0), (0, 0), (1, 0), (3, 0), (6, 0), (0, 1)]
 
 
@@ -75,6 +109,29 @@ def random_cases(forms, shapes, seed, each):
         axis = {"axis": 1} if len(shape) == 3 else {}
         for dtype in rng.sample(DTYPES, each):
             yield KernelCase(op, shape, dtype, {**params, **axis}, *rng.choice(ALIGNMENTS))
+
+
+def serving_case(rng, shape, quant, alignments=ALIGNMENTS):
+    """`quant` with a random norm, group, dtype and alignment, and some of the other options."""
+    op, params = rng.choice(NORMS[::3])
+    options = rng.sample(SERVING_OPTIONS, rng.choice((0, 0, 1, 2) if quant else (1, 1, 2, 3)))
+    params = params | quant | {name: value for each in options for name, value in each.items()}
+    if "gap" in params:
+        params["row_stride"] = shape[-1] + params.pop("gap")
+    if params["quant"] == "group":
+        if groups := [2**n for n in range(4, 11) if shape[-1] % 2**n == 0]:
+            params["group"] = rng.choice(groups)
+        else:
+            params["quant"] = "static"
+    return KernelCase(op, tuple(shape), rng.choice(DTYPES), params, *rng.choice(alignments))
+
+
+def serving_cases(shapes, seed, each):
+    """On every shape, `each` cases with codes and half as many without. Most are aligned."""
+    rng = random.Random(seed)
+    for shape in shapes:
+        for quant in rng.sample(SERVING_QUANTS, each) + [{}] * (each // 2):
+            yield serving_case(rng, shape, quant, ALIGNMENTS + [(0, 0)] * 5)
 
 
 def _run(driver, op, dtype, x, params=None, **inputs):
@@ -123,6 +180,11 @@ def a_constant_row_gives_the_bias(driver):
             assert y.eq(bias).all(), (dtype, width)
 
 
+def a_constant_row_without_eps_gives_nan(driver):
+    for dtype, width in itertools.product(DTYPES[:2], (10, 1024, 4099, 40000)):
+        assert _run(driver, "layernorm", dtype, torch.ones(3, width), {"eps": 0})["y"].isnan().all()
+
+
 def eps_is_added(driver):
     y = _run(driver, "rmsnorm", "float32", torch.full((1, 64), 0.001))["y"]
     assert (y - math.sqrt(0.5)).abs().max() < 1e-6
@@ -156,6 +218,62 @@ def quantising_zeros(driver):
     out = _run(driver, "rmsnorm", "float16", torch.zeros(2, 100), {"quant": "dynamic"})
     assert out["y"].eq(0).all()
     assert out["y_scale"].isfinite().all()
+
+
+def _static_codes(driver, values, params):
+    """Of values that a layernorm passes on as they are, as the bias of a constant row."""
+    x, params = torch.ones(1, len(values)), {"quant": "static", **params}
+    return _run(driver, "layernorm", "float32", x, params, bias=values, scale=1.0)["y"][0]
+
+
+def fp8_rounds_to_nearest_even_and_saturates(driver):
+    """Every code, every tie, their neighbours in float32, and what is out of range."""
+    codes = torch.arange(128, dtype=torch.uint8).view(driver.fp8).float()
+    codes = codes[~codes.isnan()]
+    points = torch.cat([codes, (codes[1:] + codes[:-1]) / 2])
+    beyond = torch.tensor([1e-30, 250, 464, 465, 480, 1e30, math.inf, math.nan])
+    values = torch.cat([points, points.nextafter(points + 1), points.nextafter(points - 1), beyond])
+    values = torch.cat([values, -values])
+    expected = values.clamp(-codes.max(), codes.max()).to(driver.fp8).double()
+    torch.testing.assert_close(
+        _static_codes(driver, values, FP8), expected, rtol=0, atol=0, equal_nan=True
+    )
+
+
+def a_static_scale_saturates_int8(driver):
+    values = [126.5, 127.5, 1e9, math.inf, -127.5, -128, -1e9, 2.5]
+    assert _static_codes(driver, values, {}).tolist() == [126, 127, 127, 127, -127, -127, -127, 2]
+
+
+def each_group_has_its_own_scale(driver):
+    largest = torch.finfo(driver.fp8).max
+    for dtype, group, rows in itertools.product(DTYPES[1:], (16, 128, 256, 512, 1024), (1, 9)):
+        # Each group's largest weight is at another place, and is the only one that is not 0.
+        scales = 2.0 ** (torch.arange(3072 // group) % 7)
+        places = torch.arange(len(scales)) * 347 % group
+        codes = torch.nn.functional.one_hot(places, group) * largest
+        params = {"quant": "group", "group": group, "eps": 0, **FP8}
+        weight = (codes * scales[:, None]).flatten()
+        out = _run(driver, "rmsnorm", dtype, torch.ones(rows, 3072), params, weight=weight)
+        assert (out["y_scale"] / scales - 1).abs().max() < 1e-6, (dtype, group)
+        assert out["y"].eq(codes.flatten()).all(), (dtype, group)
+
+
+def tiny_rows_and_zeros_get_finite_codes(driver):
+    x = torch.tensor([[0], [1e-37]]).expand(2, 256)
+    for quant in ("dynamic", "group"):
+        out = _run(driver, "rmsnorm", "float32", x, {"quant": quant, "eps": 1e-30, **FP8})
+        assert out["y"][0].eq(0).all() and out["y_scale"].isfinite().all()
+        assert out["y"][1].eq(torch.finfo(driver.fp8).max).all()
+
+
+def hard_values_in_the_serving_forms(driver):
+    rng = random.Random(0)
+    for quant, width in itertools.product((*SERVING_QUANTS, {}), (128, 1536)):
+        kernel_case = serving_case(rng, (5, width), quant)
+        op_case = find_op(kernel_case.op).for_case(kernel_case.case)
+        hard = InputSet(op_case, 0, rng.randrange(13), hard=True)
+        driver.check(kernel_case, hard.tensors(driver.device))
 
 
 def the_residual_sum_is_rounded(driver):
@@ -195,11 +313,17 @@ EXACT = [
     a_large_mean_passes_in_every_dtype,
     an_outlier_in_the_middle_does_not_cancel,
     a_constant_row_gives_the_bias,
+    a_constant_row_without_eps_gives_nan,
     eps_is_added,
     no_rows_is_no_error,
     masked_and_large_logits,
     quantising_rounds_to_nearest_even,
     quantising_zeros,
+    fp8_rounds_to_nearest_even_and_saturates,
+    a_static_scale_saturates_int8,
+    each_group_has_its_own_scale,
+    tiny_rows_and_zeros_get_finite_codes,
+    hard_values_in_the_serving_forms,
     the_residual_sum_is_rounded,
     dropout_does_not_repeat,
 ]

@@ -13,6 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "gpu/codes.h"
+
 namespace xbench::gpu {
 
 Index3 threadIdx, blockIdx, blockDim, gridDim;
@@ -180,6 +182,14 @@ uint32_t to_bfloat16(float value) {
   return std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+uint32_t to_e4m3fnuz(float value) {
+  if (std::isnan(value)) return 0x80;
+  const float size = std::fmin(std::fabs(value), 240.f);
+  const int exponent = std::max(int(as_bits(size) >> 23) - 127, -7);
+  const int code = ((exponent + 7) << 3) + int(std::nearbyint(std::ldexp(size, 3 - exponent)));
+  return value < 0 && code ? code | 0x80 : code;
+}
+
 }  // namespace
 
 int warp_width() { return limits.warp; }
@@ -277,6 +287,11 @@ uint32_t narrow_pair(Half, float low, float high) {
 
 uint32_t narrow_pair(BFloat16, float low, float high) {
   return to_bfloat16(low) | to_bfloat16(high) << 16;
+}
+
+uint32_t convert_to_fp8(float a, float b, float c, float d) {
+  const auto code = device_has_fnuz() ? to_e4m3fnuz : e4m3_code;
+  return join_bytes(code(a), code(b), code(c), code(d));
 }
 
 int current_limits(Limits& out) {

@@ -110,6 +110,12 @@ float widen_half(uint16_t bits);
 uint32_t narrow_pair(Half, float low, float high);
 uint32_t narrow_pair(BFloat16, float low, float high);
 
+// With 64-wide warps the model converts to e4m3fnuz, as gfx94x does. Otherwise it uses the kernels'
+// own conversion to e4m3fn, which GPUs without the instruction use.
+inline bool device_has_fnuz() { return warp_width() == 64; }
+constexpr bool kConvertsToFp8 = true;
+uint32_t convert_to_fp8(float a, float b, float c, float d);
+
 // The larger of `a`, which is not negative, and |b|. Compared as integers, a NaN is the largest.
 inline float larger_magnitude(float a, float b) {
   const uint32_t magnitude = as_bits(b) & 0x7fffffffu;
