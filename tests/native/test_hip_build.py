@@ -83,8 +83,11 @@ def test_kernels_move_16_bytes_at_a_time(code_objects):
     narrow = re.compile(r"(Columns|Backward)<[^,]+, [12],|Access\)0|MergePartials")
     wide = {name: body for name, body in kernels.items() if not narrow.search(name)}
     assert len(wide) > 200
+    # A serving form shifts an unaligned float32 x into place from 8-byte loads, as it does weights.
+    shifted = re.compile(r"Norm<float, [^<]*(Streamed<[^>]*|<float, [^,]*Access\)2[^>]*)>, true, ")
     for name, body in wide.items():
-        assert re.search(r"global_load_(dwordx4|b128)", body), name
+        load = "dwordx2|b64" if shifted.search(name) else "dwordx4|b128"
+        assert re.search(rf"global_load_({load})", body), name
         # Quantised norms write int8, and ReduceColumns only its partial results.
         if not re.search(r"Norm<.*, true>\s*>\(|ReduceColumns", name):
             assert re.search(r"global_store_(dwordx4|b128)", body), name
