@@ -123,6 +123,11 @@ def _backward_case(case: Case) -> Case:
         raise UsageError(
             f"the backward pass of {case.op} is named {op.name}, as an op of yours is: rename that."
         )
+    if case.inputs_name and case.op != op.name:
+        raise UsageError(
+            f"{case.inputs_name} holds the inputs of a forward. For its backward pass, add the "
+            f"gradients to that file, and name the op {op.name} in the suite."
+        )
     return op.from_forward(case)
 
 

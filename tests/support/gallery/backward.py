@@ -177,6 +177,12 @@ def truncates(x, weight, grad_y, rstd):
     return rms_with(x, weight, grad_y, rstd, narrow=truncate)
 
 
+@wrong(LAYER, "towards zero", (64, 1000), "bfloat16")
+def layer_truncates(x, weight, grad_y, mean, rstd):
+    grad_x, *sums = layer_direct(x.float(), weight, grad_y, mean, rstd, None, None, 0)
+    return truncate(grad_x), *sums
+
+
 @wrong(RMS, r"grad_x\[.*expected", weight_offset=1)
 def no_weight_offset(x, weight, grad_y, rstd, weight_offset):
     return rms_with(x, weight, grad_y, rstd)

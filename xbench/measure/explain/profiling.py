@@ -23,6 +23,7 @@ _CALLS = 6
 _KINDS = {"kernel": "kernel", "gpu_memcpy": "copy", "gpu_memset": "memset"}
 _LAUNCHES = ("cuda_runtime", "cuda_driver")
 _CPU = 0
+_AUTOGRAD_STEP = "autograd::engine::evaluate_function: "
 
 
 def explain(rotation: Rotation, device: LiveDevice) -> Explanation:
@@ -64,7 +65,7 @@ def from_trace(events: Sequence[Event], on_gpu: bool) -> Explanation:
         for event in _on_device(events, inside) if on_gpu else _outermost_operators(inside):
             arguments = event.get("args", {})
             fields = {
-                "name": event["name"],
+                "name": event["name"].removeprefix(_AUTOGRAD_STEP),
                 "kind": _KINDS.get(event["cat"], "operator"),
                 "grid": arguments.get("grid"),
                 "block": arguments.get("block"),
