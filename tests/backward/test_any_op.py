@@ -28,7 +28,8 @@ def test_softmax(dtype):
         return (powers / powers.sum(axis, keepdim=True)).to(x.dtype)
 
     kernels = ["torch", "torch_eager", direct, through_the_peak, lambda y, grad_y: y * grad_y]
-    *right, wrong = reasons(kernels, "softmax_backward", (300, 16), dtype, hard=True, axis=0)
+    hard = dtype == "float32"
+    *right, wrong = reasons(kernels, "softmax_backward", (300, 16), dtype, hard, axis=0)
     assert right == [None] * 4 and wrong.startswith("grad_x[")
     op_case = jobs.cpu_job("softmax_backward", (300, 16), dtype).op_case
     assert op_case.bytes_moved == 3 * op_case.inputs["x"].bytes

@@ -3,7 +3,9 @@
 import pytest
 import torch
 
+import xbench
 from tests.support import jobs
+from tests.support.backward import reasons
 from tests.support.gallery.backward import rms_forward, rms_with
 from tests.support.kernels import reference_for
 from tests.support.simulated_gpu import KERNEL_US, SimulatedGpu
@@ -120,3 +122,18 @@ class ForwardOnly(torch.autograd.Function):
 def test_with_no_backward_it_is_unsupported(kernel, reason):
     with pytest.raises(Unsupported, match=reason):
         backend_from(kernel).prepare(jobs.cpu_job(*CASE)).run(reference_for(*CASE).inputs)
+
+
+@pytest.mark.parametrize(
+    ("ops", "given"), [(None, "rmsnorm"), (("rmsnorm",), "rmsnorm"), ((CASE[0],), CASE[0])]
+)
+def test_a_backend_gets_the_backward_job_only_if_it_lists_that_op(ops, given):
+    seen = []
+
+    class Plugin(xbench.Backend):
+        def function(self, job):
+            seen.append((job.op.name, job.forward.op.name))
+            return lambda x, weight, eps: rms_forward(x, weight, eps)[0]
+
+    (plugin := Plugin(name="plugin", ops=ops)).check_op(CASE[0])
+    assert (reasons([plugin], *CASE), seen) == ([None], [(given, "rmsnorm")])

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from tests.support.command import QUICK, ROOT, compare, refusal, strict_json, xbench
+from xbench.cases.selection import Selection, select
 
 EXAMPLE = ROOT / "examples" / "backward.py"
 SMALL = ("--device", "cpu", "--threads", 1, *QUICK)
@@ -50,10 +51,6 @@ class Own(xbench.Op):
 """
 
 
-def cases(*args, **options):
-    return strict_json(xbench("compare", *args, "--dry-run", "--json", **options).stdout)
-
-
 def test_the_example_runs_and_resumes(tmp_path):
     flags = ("rmsnorm", "--backward", "--shape", "8x64", *SMALL, "--output", "run.json", "--resume")
     flags += ("--backends", f"{EXAMPLE}:direct,{EXAMPLE}:RmsNorm")
@@ -74,27 +71,19 @@ def test_a_source_file_gets_tensors_by_position_and_a_failure_can_be_repeated(tm
     assert strict_json(again.stdout)["results"][0]["reason"] == swapped["repeat"]["reason"]
 
 
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        (("rmsnorm", "--quant", "dynamic"), "--quant dynamic has no backward pass"),
-        (("softmax_dropout",), "draws its keep at random"),
-    ],
-)
-def test_what_has_no_backward_pass_is_refused(flags, cause):
-    assert cause in refusal("compare", *flags, "--backward")
-
-
-def test_a_suites_cases_become_backward_passes_unless_they_are_quantised():
-    found = cases("--suite", "serving-norms", "--backward")
-    assert {(case["op"].partition("_")[2], case["params"]["quant"]) for case in found} == {
-        ("backward", "none")
-    }
+def test_what_has_no_backward_pass_is_refused_or_left_out_of_a_suite():
+    flags = ("--quant", "dynamic", "--backward")
+    assert "--quant dynamic has no backward pass" in refusal("compare", "rmsnorm", *flags)
+    with pytest.raises(ValueError, match="draws its keep at random"):
+        select(Selection(op="softmax_dropout_backward"))
+    found, _ = select(Selection(suite="serving-norms", backward=True))
+    assert {(c.op.partition("_")[2], c.params["quant"]) for c in found} == {("backward", "none")}
 
 
 def test_a_plugins_parameters_keep_their_names(tmp_path):
     (tmp_path / "own.py").write_text(PLUGIN)
-    (case,) = cases("own.py", "--backward", 3, "--group", "--row-stride", "b", cwd=tmp_path)
+    flags = ("--backward", 3, "--group", "--row-stride", "b", "--dry-run", "--json")
+    (case,) = strict_json(xbench("compare", "own.py", *flags, cwd=tmp_path).stdout)
     assert (case["op"], case["params"]) == (
         "own",
         {"backward": 3, "group": True, "row_stride": "b"},

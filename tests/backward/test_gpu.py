@@ -56,7 +56,7 @@ def test_torch_compile_donates_its_buffers_and_a_users_process_captures_too():
 
 
 def test_the_forward_is_outside_the_timer_even_if_it_cannot_be_captured():
-    """The forwards spin for some thousand times as long as the backward takes."""
+    """The forwards spin for 5 ms or more, which is hundreds of times what the backward takes."""
 
     def slow(x, weight, eps):
         torch.cuda._sleep(10_000_000)

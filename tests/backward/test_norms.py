@@ -44,7 +44,7 @@ def test_float64_autograd_is_well_within_float32s_bound(op):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("op", "direct"), zip(OPS, (gallery.rms_direct, gallery.layer_direct), strict=True)
+    ("op", "direct"), [(OPS[0], gallery.rms_direct), (OPS[1], gallery.layer_direct)]
 )
 def test_pytorch_and_a_direct_kernel_pass_on_hard_rows(op, direct, dtype):
     for shape, params in (

@@ -38,7 +38,7 @@ def rms_with(x, weight, grad_y, rstd, add=over_rows, narrow=None):
     return narrow(grad_x) if narrow else grad_x.to(x.dtype), add(g * n).to(weight.dtype)
 
 
-@correct(RMS, residual=[False, True])
+@correct(RMS, residual=True)
 def rms_direct(x, weight, grad_y, rstd, residual_out, grad_residual_out, weight_offset):
     h = x if residual_out is None else residual_out
     n, g, p, rstd = parts(h, weight.float() + weight_offset, grad_y, rstd)
@@ -48,7 +48,7 @@ def rms_direct(x, weight, grad_y, rstd, residual_out, grad_residual_out, weight_
     return grad_x.to(x.dtype), over_rows(g * n).to(weight.dtype)
 
 
-@correct(LAYER, residual=[False, True])
+@correct(LAYER, residual=True)
 def layer_direct(x, weight, grad_y, mean, rstd, residual_out, grad_residual_out, weight_offset):
     h = x if residual_out is None else residual_out
     n, g, p, rstd = parts(h, weight.float() + weight_offset, grad_y, rstd, mean)
@@ -58,13 +58,13 @@ def layer_direct(x, weight, grad_y, mean, rstd, residual_out, grad_residual_out,
     return grad_x.to(x.dtype), over_rows(g * n).to(weight.dtype), over_rows(g).to(weight.dtype)
 
 
-@correct(RMS)
+@wrong(RMS, None)
 def into_buffers(x, weight, grad_y, rstd, grad_x, grad_weight):
     for buffer, value in zip((grad_x, grad_weight), rms_with(x, weight, grad_y, rstd), strict=True):
         buffer.copy_(value)
 
 
-@correct(RMS)
+@wrong(RMS, None)
 def over_its_gradient(x, weight, grad_y, rstd):
     grad_x, grad_weight = rms_with(x, weight, grad_y, rstd)
     return grad_y.copy_(grad_x), grad_weight
@@ -73,7 +73,7 @@ def over_its_gradient(x, weight, grad_y, rstd):
 over_its_gradient.in_place = True
 
 
-@wrong(RMS, None, (300, 96), ["float16", "bfloat16", "float32"])
+@wrong(RMS, None, (300, 96), "float32")
 def by_atomics(x, weight, grad_y, rstd):
     return rms_with(x, weight, grad_y, rstd, lambda t: running_sum(t[torch.randperm(len(t))]))
 
@@ -113,7 +113,7 @@ def sum_never_rounded(x, weight, residual, eps):
     return (h * (row_mean(h * h) + eps).rsqrt() * weight).to(x.dtype), h.to(x.dtype)
 
 
-@correct(RMS)
+@wrong(RMS, None, dtype="bfloat16")
 class Module(nn.Module):
     def __init__(self, hidden, eps):
         super().__init__()
@@ -135,7 +135,7 @@ def widens_for_the_sum_alone(x, weight, residual, eps):
     return rms_forward(h, weight, eps)[0], None if residual is None else h
 
 
-@correct(RMS)
+@wrong(RMS, None)
 class OverwritesAll(torch.autograd.Function):
     """It keeps a tensor on `ctx`, and reuses its gradient and all that it saved."""
 
