@@ -3,7 +3,6 @@
 import functools
 import importlib
 import inspect
-import pkgutil
 import re
 import sys
 from collections.abc import Mapping
@@ -35,11 +34,13 @@ _files: dict[str, str | None] = {}
 
 @functools.cache
 def builtin_ops() -> dict[str, Operation]:
+    # A module with no op may import torch, which would slow the start of every command.
     modules = (
-        importlib.import_module(f"{builtin.__name__}.{found.name}")
-        for found in pkgutil.iter_modules(builtin.__path__)
+        importlib.import_module(f"{builtin.__name__}.{path.stem}")
+        for path in sorted(Path(builtin.__file__).parent.glob("*.py"))
+        if re.search(rb"^OP\b", path.read_bytes(), re.MULTILINE)
     )
-    return {module.OP.name: module.OP for module in modules if hasattr(module, "OP")}
+    return {module.OP.name: module.OP for module in modules}
 
 
 @functools.cache
