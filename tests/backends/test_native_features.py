@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.command import QUICK, ROOT, by_backend, compare
-from tests.support.programs import script
+from tests.support.programs import script, write_config
 
 RELEASED = ROOT / "tests" / "released" / "f1cddf5"
 FORMS = {
@@ -55,8 +55,12 @@ def rows(tmp_path_factory):
     subprocess.run(["cc", RELEASED / "demo.c", "-o", folder / "released", "-lm"], check=True)
     script(folder / "none", DEMO % "")
     script(folder / "one", DEMO % ', "features": ["fp8"]')
+    printer = ["sh", "-c", "echo time 5", "{op}", "{dtype}", "{shape}", "{quant}", "{residual}"]
+    declared = {"ops": ["layernorm", "layernorm_backward"], "params": {"quant": ["none", "static"]}}
+    reader = {"reads": "regex", "pattern": r"time (?P<time>\d+)", "unit": "us"}
+    write_config(folder, {"program": {}, "declares": declared}, command=printer, **reader)
     backends = {
-        **{name: name for name in ("cpu_native", "cpu_launcher", "two.c")},
+        **{name: name for name in ("cpu_native", "cpu_launcher", "two.c", "program", "declares")},
         **{name: f"./{name}" for name in ("released", "none", "one")},
         "launcher.c": str(RELEASED / "launcher.c"),
     }
@@ -98,6 +102,16 @@ def test_only_the_declared_features_get_through(rows):
         "backward": "xbench_launch returned the error code 64",
     }
     assert 'return "row_stride backward fp8";' in rows["fp8", "two.c"]["reason"]
+
+
+def test_a_configured_program_gets_a_newer_form_only_if_its_table_declares_it(rows):
+    def run_by(backend):
+        return [form for form in FORMS if rows[form, backend]["status"] != "unsupported"]
+
+    assert run_by("program") == ["plain"]
+    assert run_by("declares") == ["quant_static", "backward"]
+    assert 'declare params = { quant = "static" }' in rows["quant_static", "program"]["reason"]
+    assert 'declare ops = ["layernorm_backward"]' in rows["backward", "program"]["reason"]
 
 
 ATOMICS = """

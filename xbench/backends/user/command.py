@@ -9,6 +9,7 @@ from pathlib import Path
 
 from xbench import snapshot
 from xbench.backends.base import Job
+from xbench.backends.native import features
 from xbench.backends.native.contract import fold_of, folded
 from xbench.errors import Unavailable, Unsupported
 from xbench.ops.backward.op import forward_of
@@ -134,6 +135,14 @@ def refuse_unpassed(table: ProgramConfig, job: Job) -> None:
                 f"Its command does not pass {name} = {_as_toml(value)}: pass {{{name}}}, or "
                 f"declare params = {{ {name} = {_as_toml(value)} }}."
             )
+    # An older program may take an op or a quant that it does not know for its default.
+    if job.is_backward and op.name not in (table.ops or ()):
+        raise Unsupported(
+            f'Nothing says that it runs a backward pass: declare ops = ["{op.name}"].'
+        )
+    if {"quant_static", "quant_group"} & set(features.needed(job)) and "quant" not in table.params:
+        quant = f"quant = {_as_toml(case.params['quant'])}"
+        raise Unsupported(f"Nothing says that it knows {quant}: declare params = {{ {quant} }}.")
     # {axis} counts the case's own axes, but the folded sizes put the reduced one second.
     misleads = isinstance(op, Op) and "axis" in op.changed(case) and job.fold != case.shape
     if misleads and {"axis", "seq"} <= passed.keys():
