@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from xbench.backends.registry import backend_of, load_plugin, named_backends
+from xbench.backends.registry import backend_of, is_taken, load_plugin
 from xbench.errors import UsageError
 from xbench.ops.interface import Function, Operation
 from xbench.ops.registry import backward_of, name_for
@@ -131,7 +131,7 @@ def run(op: OpLike, backend: BackendLike, **tensors_and_params: Any) -> dict[str
     """One backend's outputs for the caller's tensors, which are left as they were."""
     from xbench.worker.single_launch import run_once
 
-    if isinstance(backend, str) and backend not in named_backends():
+    if isinstance(backend, str) and not is_taken(backend):
         programs = load_config(None).backends
         backend = backend_of(planning.parse_entry(backend, programs), programs)
     found = op_of(op)

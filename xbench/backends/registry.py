@@ -6,7 +6,7 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -27,6 +27,9 @@ from xbench.protocol.spec import EXTENSION_SUFFIXES, PICKLED, parse_spec
 from xbench.schema.config import PLACEHOLDER, ProgramConfig
 from xbench.user_code import own_module_file
 
+# These are newer than plugins and xbench.toml, and give way to a user's backend of the same name.
+_NEWER_NAMES = ("cudnn", "flaggems")
+
 
 class SolutionFolder(Backend):
     """The runner pairs its files with the problems, and a worker loads each in its turn."""
@@ -46,10 +49,18 @@ def named_backends() -> dict[str, Backend]:
     named = {name: found[name] for name in order}
     for point in sorted(entry_points(group=plugin.GROUP), key=lambda point: point.name):
         package = point.dist.name if point.dist else point.name
-        # A plugin never takes a name away from another backend.
-        name = f"{package}.{point.name}" if point.name in named else point.name
+        name = f"{package}.{point.name}" if _is_taken(point.name, named) else point.name
         named[name] = plugin.Plugin(name=name, reference=point.value, package=package)
     return named
+
+
+def is_taken(name: str) -> bool:
+    """Whether a user's backend must have another name."""
+    return _is_taken(name, named_backends())
+
+
+def _is_taken(name: str, named: Mapping[str, Backend]) -> bool:
+    return name in named and (name not in _NEWER_NAMES or isinstance(named[name], plugin.Plugin))
 
 
 def find_backend(spec: str, configured: Iterable[str] = ()) -> Backend:

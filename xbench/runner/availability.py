@@ -25,7 +25,7 @@ class Availability(TypedDict):
 
 
 def availability(settings: Settings, programs: Mapping[str, ProgramConfig]) -> list[Availability]:
-    entries = make_entries([*named_backends(), *programs], {}, programs)
+    entries = make_entries(list({**named_backends(), **programs}), {}, programs)
     backends = {entry.label: backend_of(entry) for entry in entries}
     left_out: dict[str, Outcome] = {}
 

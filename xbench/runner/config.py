@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from xbench.backends.registry import named_backends
+from xbench.backends.registry import is_taken
 from xbench.backends.user.command import PLACEHOLDERS
 from xbench.cases.sweep import parse_shapes
 from xbench.errors import UsageError, explain, require_utf8, unknown, warn
@@ -61,7 +61,7 @@ def _resolved(path: Path, name: str, table: ProgramConfig) -> ProgramConfig:
             raise UsageError(f"{path}: backends.{name}{dot}{key_name}: {error}") from None
 
     with key(""):
-        if name in named_backends():
+        if is_taken(name):
             raise UsageError("a backend already has that name: choose another.")
         if not re.fullmatch(r"[^\s,=/]([^,=/]*[^\s,=/])?", name):
             raise UsageError("--backends could not name it: leave out commas, = and /.")

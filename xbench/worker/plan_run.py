@@ -61,8 +61,9 @@ def _run_cases(
 ) -> None:
     blame = Blame(emit)
     context.announce_build = blame.announce_build
+    configured = {entry.label for entry in plan.configured}
     entries = plan.entries or [
-        *(Entry(label=n, spec=n) for n in named_backends()),
+        *(Entry(label=n, spec=n) for n in named_backends() if n not in configured),
         *plan.configured,
     ]
     loadable = [entry for entry in entries if entry.label not in {*plan.excluded, *given}]
