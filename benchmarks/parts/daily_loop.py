@@ -26,7 +26,11 @@ SAVES = 7
 
 def _seconds(bench: Bench, words: list[str]) -> float:
     began = time.monotonic()
-    subprocess.run(words, cwd=bench.scratch, env=environment(), capture_output=True, check=True)
+    done = subprocess.run(
+        words, cwd=bench.scratch, env=environment(), capture_output=True, text=True
+    )
+    if done.returncode:
+        raise SystemExit(done.stdout + done.stderr)
     return time.monotonic() - began
 
 

@@ -52,8 +52,8 @@ def references_for(op, dtype, params, device, hard):
     return found
 
 
-def errors_of(kernel, dtype, device, hard):
-    """Of each output on each set of inputs. Raises Wrong."""
+def errors_of(kernel, dtype, device, hard, reasons=None):
+    """Of each output on each set of inputs. Raises Wrong, unless there is a list for reasons."""
     errors = []
     for reference in references_for(kernel.op, dtype, tuple(kernel.params.items()), device, hard):
         op_case = reference.op_case
@@ -65,7 +65,12 @@ def errors_of(kernel, dtype, device, hard):
         for name, operand in op_case.outputs.items():
             tensor = outputs[name]
             assert (tensor.shape, tensor.dtype) == (operand.shape, getattr(torch, operand.dtype))
-        errors += reference.check(outputs).values()
+        try:
+            errors += reference.check(outputs).values()
+        except Wrong as error:
+            if reasons is None:
+                raise
+            reasons.append(str(error))
     return errors
 
 
@@ -91,8 +96,9 @@ def test_a_wrong_kernel_is_caught_and_explained(name, device):
 def test_hard_inputs_expose_a_fault_that_the_ops_own_inputs_hide(name, device):
     kernel = KERNELS[name]
     errors_of(kernel, kernel.dtypes[0], device, hard=False)
-    with pytest.raises(Wrong, match=kernel.cause):
-        errors_of(kernel, kernel.dtypes[0], device, hard=True)
+    # On some devices an earlier set already shows the fault, in an element or two.
+    errors_of(kernel, kernel.dtypes[0], device, hard=True, reasons=(reasons := []))
+    assert any(re.search(kernel.cause, reason) for reason in reasons), reasons
 
 
 @pytest.mark.parametrize(
@@ -115,3 +121,21 @@ def test_compare_tells_a_wrong_kernel_from_a_sound_one(op, device):
     assert re.search(wrong.cause, caught.reason), caught.reason
     assert (passed.status, passed.reason) == ("ok", None)
     assert {error.widened for error in passed.check.outputs.values()} == {None}
+
+
+def test_a_matrix_unit_that_truncates_passes_where_a_long_sum_cancels():
+    def make_inputs():
+        a, b = torch.randn(48, 8192).bfloat16(), torch.randn(8192, 48).bfloat16()
+        return {"a": torch.cat([a, a], 1), "b": torch.cat([b, -b])}
+
+    def product(a, b):
+        total = torch.zeros(48, 48, dtype=torch.int64)
+        for left, right in zip(a.double().split(16, 1), b.double().split(16), strict=True):
+            # The bits that float32 lacks are cut off.
+            total = torch.addmm(total.view(torch.float64), left, right).view(torch.int64) & -(2**29)
+        return total.view(torch.float64).bfloat16()
+
+    op = xbench.op(lambda a, b: a @ b, make_inputs)
+    (reference,) = references_for(op, "bfloat16", (), "cpu", False)
+    (error,) = reference.check({"y": product(**reference.inputs)}).values()
+    assert error.widened is None

@@ -380,7 +380,7 @@ class Arithmetic(TorchDispatchMode):
 
         def of_floats(change: Callable[[Tensor], Tensor]) -> Tensor:
             result: Tensor = step.run(lambda t: change(t.wide) if is_inexact(t.dtype) else t.wide)
-            return result.abs()
+            return result.abs() if result.is_complex() else result.abs_()
 
         root = of_floats(lambda values: values.abs().square_().to(values.dtype)).sqrt_()
         varies = kind == "cumsum" or kind in steps.SCATTERED_SUMS
@@ -404,7 +404,7 @@ class Arithmetic(TorchDispatchMode):
         fp8 = noise.FP8_SUM_UNIT * all(each.from_fp8 for each in factors)
         error.add_(root, alpha=allowed * math.sqrt(rounded) + fp8)
         if max(allowed, min(each.unit for each in factors)) > unit(torch.float32):
-            error.add_(noise.matrix_unit_error(wide, length), alpha=unit(self._sums_in))
+            error.add_(noise.matrix_unit_error(root, wide, length), alpha=unit(self._sums_in))
         kept = sum(values.numel() for values, _ in trace.products.values())
         if name is not None and kept + wide.numel() <= _KEPT_ELEMENTS:
             trace.products[name] = wide.clone(), error

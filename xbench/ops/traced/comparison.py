@@ -137,6 +137,8 @@ class Limits:
             total_sigma += (sigma * counted).sum()
         typical = float(sigmas.square_().mean().sqrt())
         slice_share, at = _worst_slice(sigmas, typical)
+        # The parts are views, so they would keep it in memory too.
+        del sigmas, to_sigmas, parts
         margin = _BIAS_SIGMAS if got.element_size() == 2 else _BIAS_SIGMAS_32
         # A rounded factor that the whole output shares, such as a norm, does not average out.
         margin += 3 * self.spread.net / float(total_sigma) if total_sigma else 0
@@ -238,7 +240,10 @@ def _share_truncated(got: Tensor, value: Tensor) -> float:
 def _bias(signed: Tensor, margin: float) -> float:
     """The mean error away from zero. The errors of a row, or of a column, can share one cause."""
     table = signed.reshape(-1, signed.size(-1) if signed.dim() > 1 else 1)
-    means = [each[~each.isnan()] for each in (table.nanmean(1), table.nanmean(0))]
+    counted = table.isnan().logical_not_()
+    # `nanmean` may count in a copy with 8 bytes for each element.
+    means = [table.nansum(axis) / counted.sum(axis, dtype=table.dtype) for axis in (1, 0)]
+    means = [each[~each.isnan()] for each in means]
     if len(means[0]) < _FEWEST_ROWS:
         return 0.0
     # The second term is for a standard deviation that is taken from few values.

@@ -1,6 +1,7 @@
 """The verdict on one launch's outputs. It takes more replays before it calls any wrong."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -67,15 +68,22 @@ class Judge:
             if not (failing := [name for name in found if found[name].share > tolerance]):
                 break
             # It is widened only if the last stage fails too, but is needed to tell a gross error.
-            typical = {name: each.typical for name, each in found.items()}
-            for name in failing:
-                bounds[name] = self._widened(name, bounds[name].limits, stage)
-                if bounds[name].limits not in self._at(stage):
-                    again = bounds[name].limits.compare(outputs[name], self._own[name])
-                    found[name] = dataclasses.replace(again, typical=typical[name])
-            gross = (_is_gross(found[k], bounds[k].factors.element * tolerance) for k in failing)
-            if not self._replays.jumps and any(gross):
-                break
+            is_last = stage == self._stages[-1]
+            may_be_gross = not self._replays.jumps and any(
+                _is_gross(found[name], tolerance) for name in failing
+            )
+            if is_last or may_be_gross:
+                for name in failing:
+                    bounds[name] = self._widened(name, bounds[name].limits, stage)
+                    if bounds[name].limits not in self._at(stage):
+                        typical = found[name].typical
+                        found[name] = bounds[name].limits.compare(outputs[name], self._own[name])
+                        found[name] = dataclasses.replace(found[name], typical=typical)
+                widened = ((found[k], bounds[k].factors.element * tolerance) for k in failing)
+                if is_last or any(_is_gross(*each) for each in widened):
+                    break
+            # The next replays need their memory.
+            del found, bounds
 
         errors = {}
         for name, (limits, widening, shown) in bounds.items():
@@ -166,22 +174,35 @@ class Judge:
         if not self._replays.trace.has_wide_products or checking.op_case.case.dtype != "float32":
             return ""
         wider_first: tuple[Precision, ...] = ("float32", "float16", "tf32", "bfloat16")
-        for precision in wider_first[wider_first.index(self._precision) + 1 :]:
-            # TF32 is the usual cause, and its bound holds float16's.
-            if precision == "float16":
-                continue
-            judge = Judge(self._reference, self._own, checking, precision)
-            judge.keeps_stages = False
-            for stage in _STAGES[:3]:
-                found = [each for _, each in judge._compare(outputs, stage)]
-                if all(each.share <= checking.tolerance for each in found):
-                    return (
-                        f". Products in {precision} would explain it: if that is meant, "
-                        f"give --precision {precision}"
-                    )
-                if any(_is_gross(each, checking.tolerance) for each in found):
-                    break
-        return ""
+        # TF32 is the usual cause, and its bound holds float16's.
+        narrower = [
+            each
+            for each in wider_first[wider_first.index(self._precision) + 1 :]
+            if each != "float16"
+        ]
+        # The narrowest goes first, as what it does not explain, no other does.
+        explaining = list(
+            itertools.takewhile(
+                lambda each: self._passes_in(each, outputs, checking), narrower[::-1]
+            )
+        )
+        if not explaining:
+            return ""
+        return (
+            f". Products in {explaining[-1]} would explain it: if that is meant, "
+            f"give --precision {explaining[-1]}"
+        )
+
+    def _passes_in(self, precision: Precision, outputs: Tensors, checking: Checking) -> bool:
+        judge = Judge(self._reference, self._own, checking, precision)
+        judge.keeps_stages = False
+        for stage in _STAGES[:3]:
+            found = [each for _, each in judge._compare(outputs, stage)]
+            if all(each.share <= checking.tolerance for each in found):
+                return True
+            if any(_is_gross(each, checking.tolerance) for each in found):
+                break
+        return False
 
 
 def _is_gross(found: Comparison, factor: float) -> bool:

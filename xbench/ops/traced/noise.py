@@ -128,9 +128,13 @@ def drift_error(y: Tensor, terms: float) -> Tensor:
     return y.abs().mul_(min(terms, _LONGEST_RUN) / _TERMS_PER_DRIFT)
 
 
-def matrix_unit_error(y: Tensor, terms: float) -> Tensor:
-    """What a product of narrow factors adds to `sum_error`."""
-    return y.abs().mul_(terms / _TERMS_PER_TRUNCATION)
+def matrix_unit_error(root_squares: Tensor, y: Tensor, terms: float) -> Tensor:
+    """What a product of narrow factors adds to `sum_error`.
+
+    Each truncation takes a share of a partial sum, and those are not small where the result is:
+    the mean of a random walk that ends at zero has a deviation of its `root_squares` over √12.
+    """
+    return y.abs().add_(root_squares, alpha=12**-0.5).mul_(terms / _TERMS_PER_TRUNCATION)
 
 
 def fits(tensors: Sequence[Tensor], dtype: torch.dtype | None) -> bool:
