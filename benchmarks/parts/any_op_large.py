@@ -4,7 +4,7 @@ from benchmarks.bench import Bench
 
 CASES = {
     "matmul": "m=131072,n=8192,k=8192",
-    "attention": "batch=32,heads=32,kv_heads=32,seq=4096,head_dim=128",
+    "attention": "batch=512,heads=32,kv_heads=32,seq=256,head_dim=128",
     "rope": "tokens=262144,heads=32,head_dim=128",
     "silu_and_mul": "tokens=49152,hidden=14336",
     "cross_entropy": "tokens=16384,vocab=128256",

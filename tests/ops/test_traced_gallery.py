@@ -23,6 +23,7 @@ from xbench.errors import Wrong
 from xbench.measure.check.reference import Reference
 from xbench.ops.interface import InputSet, ReferenceCache, Unsuitable
 from xbench.ops.precision import products_in
+from xbench.ops.traced import steps
 
 SOUND = [name for name, kernel in KERNELS.items() if not kernel.cause]
 WRONG = [name for name, kernel in KERNELS.items() if kernel.cause and not kernel.hard]
@@ -139,3 +140,12 @@ def test_a_matrix_unit_that_truncates_passes_where_a_long_sum_cancels():
     (reference,) = references_for(op, "bfloat16", (), "cpu", False)
     (error,) = reference.check({"y": product(**reference.inputs)}).values()
     assert error.widened is None
+
+
+@pytest.mark.parametrize("part_elements", [2**7, 2**11])
+def test_attention_in_parts_is_the_whole(monkeypatch, part_elements):
+    monkeypatch.setattr(steps, "_PART_ELEMENTS", part_elements)
+    q, k, v = (torch.randn(5, heads, 16, 8, dtype=torch.float64) for heads in (4, 2, 2))
+    options = {"is_causal": True, "enable_gqa": True, "scale": 0.3}
+    whole = torch.nn.functional.scaled_dot_product_attention(q, k, v, **options)
+    torch.testing.assert_close(steps.attention(q, k, v, **options), whole)

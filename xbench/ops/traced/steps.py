@@ -108,6 +108,14 @@ def attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """As `scaled_dot_product_attention`, whose scores and weights may be in the inputs' dtype."""
+    batch, scores_count = query.size(0), math.prod(query.shape[:-1]) * key.size(-2)
+    is_batched = all(t.dim() == 4 and t.size(0) == batch > 1 for t in (query, key, value))
+    if is_batched and attn_mask is None and scores_count > _PART_ELEMENTS:
+        # Parts of a few queries each would read all of the batch's keys again and again.
+        count = max(_PART_ELEMENTS * batch // scores_count, 1)
+        groups = zip(query.split(count), key.split(count), value.split(count), strict=True)
+        options = None, dropout_p, is_causal, scale, enable_gqa
+        return torch.cat([attention(*group, *options) for group in groups])
     if enable_gqa:
         key, value = (t.repeat_interleave(query.size(-3) // t.size(-3), -3) for t in (key, value))
     scale = query.size(-1) ** -0.5 if scale is None else scale
