@@ -113,6 +113,8 @@ class Kernel:
     """Parameters that have non-default values in this case, and that it does not take."""
     takes_views: bool = False
     """Whether it may be given inputs that are not dense."""
+    takes_offsets: bool = True
+    """Whether it may be given tensors that start anywhere that an element can."""
     hint: str = ""
     """The end of the reason if it is wrong."""
     hint_on_truncating: str = ""

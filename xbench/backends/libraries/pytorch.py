@@ -3,6 +3,7 @@
 import inspect
 import types
 from contextlib import suppress
+from dataclasses import replace
 
 from xbench.backends.base import Backend, Job
 from xbench.backends.libraries.first_call import building_in_first_call
@@ -10,15 +11,21 @@ from xbench.errors import Unsupported
 from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
 from xbench.ops.problems.kernelbench import ModelOp
+from xbench.ops.traced.op import TracedOp
 
 
 class _Torch(Backend):
     def kernel(self, job: Job) -> Kernel:
-        if not isinstance(job.op, ModelOp):
-            return super().kernel(job)
-        from xbench.backends.user.model import model_kernel
+        if isinstance(job.op, ModelOp):
+            from xbench.backends.user.model import model_kernel
 
-        return model_kernel(job, None, self._of_model)
+            kernel = model_kernel(job, None, self._of_model)
+        else:
+            kernel = super().kernel(job)
+        if isinstance(job.op, TracedOp) and job.device.torch_device.type != "cpu":
+            # A reference is right on its own inputs. On unaligned ones, PyTorch's attention faults.
+            return replace(kernel, takes_views=False, takes_offsets=False)
+        return kernel
 
     def _of_model(self, model: Function) -> Function:
         return model

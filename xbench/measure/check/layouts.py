@@ -91,7 +91,7 @@ def check_layout(
     names = {*inputs, *kernel.buffers}
     if layout.strides and not kernel.takes_views:
         return None
-    if kernel.is_solution:
+    if kernel.is_solution or not kernel.takes_offsets:
         whole_vectors = all(op_case.inputs[k].bytes % _VECTOR_BYTES == 0 for k in inputs)
         whole_vectors &= all(outputs[k].bytes % _VECTOR_BYTES == 0 for k in kernel.buffers)
         if layout.offsets_bytes or (layout.unmapped == "after" and not whole_vectors):

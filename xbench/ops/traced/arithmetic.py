@@ -25,7 +25,7 @@ from xbench.ops.traced.values import Choice, History, Traced, is_inexact
 
 # Triton truncates to TF32, which doubles the error of rounding to it.
 _FACTOR_UNITS = {"float32": 0.0, "tf32": 2.0**-10, "float16": 2.0**-11, "bfloat16": 2.0**-8}
-_KEPT_ELEMENTS = 1 << 27
+_KEPT_ELEMENTS = 1 << 29
 
 
 @dataclass
