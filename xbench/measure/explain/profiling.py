@@ -20,6 +20,7 @@ Event = dict[str, Any]
 CALL = "xbench call"
 # The first is dropped, as it pays for the profiler's start.
 _CALLS = 6
+_EARLIER_CALLS = 4
 _KINDS = {"kernel": "kernel", "gpu_memcpy": "copy", "gpu_memset": "memset"}
 _LAUNCHES = ("cuda_runtime", "cuda_driver")
 _CPU = 0
@@ -36,6 +37,8 @@ def explain(rotation: Rotation, device: LiveDevice) -> Explanation:
                 rotation.restore_if_in_place()
                 if rotation.cache == "cold":
                     device.evict()
+                if on_gpu:
+                    _launch_earlier_calls(rotation)
                 device.synchronize()
                 with record_function(CALL):
                     rotation.launch(0)
@@ -48,6 +51,13 @@ def explain(rotation: Rotation, device: LiveDevice) -> Explanation:
     for step in found.steps:
         step.local_bytes = spills.get(step.name)
     return found
+
+
+def _launch_earlier_calls(rotation: Rotation) -> None:
+    """A timed launch has to write back the outputs that earlier ones left in the cache."""
+    for copy in range(1, rotation.copies)[-_EARLIER_CALLS:] or [0] * rotation.repeatable:
+        rotation.launch(copy)
+    rotation.forget(0)
 
 
 def from_trace(events: Sequence[Event], on_gpu: bool) -> Explanation:
