@@ -184,6 +184,15 @@ def test_the_page_and_the_terminal_give_the_same_verdicts(visit):
         ], seed
 
 
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [([6e7, 3e8], ["60 MB", "300 MB"]), ([3e7, 3e8], ["10 MB", "20 MB", "50 MB", "100 MB"])],
+)
+def test_every_label_of_a_size_has_its_unit(visit, values, labels):
+    script = "return logAxis('', arguments[0], 'B').ticktext"
+    assert visit(everything()).execute_script(script, values)[:4] == labels
+
+
 def test_the_roofline_the_accuracy_and_what_a_call_runs(visit):
     page = visit(everything())
     pick(page, "op", "matmul")

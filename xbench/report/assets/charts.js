@@ -57,28 +57,36 @@ function points(series, rows, x, y, baseline) {
   };
 }
 
-const limitLine = (x, y, hovertext) => ({
+const plotlyDash = (dashes) => (dashes ? dashes.replace(/\d+/g, "$&px") : "solid");
+const limitLine = (x, y, hovertext, dashes = "") => ({
   x,
   y,
   hovertext,
   hoverinfo: "text",
   mode: x.length > 1 ? "lines" : "markers",
-  line: { color: themed("--limit"), width: 5 },
+  line: { color: themed("--limit"), width: 5, dash: plotlyDash(dashes) },
   marker: { color: themed("--faint"), symbol: "line-ew-open", size: 40 },
 });
 
-function logAxis(text, values) {
-  const span = most(values) / least(values);
-  const decades = Math.ceil(Math.log10(span) / (isNarrow() ? 3 : 7));
-  const dtick = span > (isNarrow() ? 12 : 50) ? Math.max(1, decades) : span > 3 ? "D2" : undefined;
-  return {
-    type: "log",
-    title: { text, standoff: 8 },
-    exponentformat: "SI",
-    dtick,
-    nticks: 4,
-    minorloglabels: "complete",
+// Plotly's own labels between two powers of ten are smaller, and lose their unit.
+function logAxis(text, values, unit = "") {
+  const [low, high] = [least(values), most(values)];
+  const axis = { type: "log", title: { text, standoff: 8 } };
+  if (!(low > 0 && high < Infinity)) return axis;
+  const span = high / low;
+  const decades = Math.max(1, Math.ceil(Math.log10(span) / (isNarrow() ? 3 : 7)));
+  const factors = span > (isNarrow() ? 12 : 50) ? [1] : [1, 2, 5];
+  let tickvals = [];
+  for (let power = Math.floor(Math.log10(low)); 10 ** power <= 10 * high; power += decades) {
+    tickvals.push(...factors.map((factor) => factor * 10 ** power));
+  }
+  if (span < 6) tickvals = span > 1.1 ? [low, high] : [low];
+  const label = (value) => {
+    const thousands = unit ? Math.max(0, Math.floor(Math.log10(value) / 3)) : 0;
+    const number = Number((value / 1e3 ** thousands).toPrecision(3));
+    return `${number} ${["", "k", "M", "G", "T"][thousands]}${unit}`.trim();
   };
+  return { ...axis, tickvals, ticktext: tickvals.map(label) };
 }
 
 // The problems of a set have a case each, so they share a chart.
@@ -130,7 +138,7 @@ function bandwidthCharts(rows, baseline) {
           line: {
             color: colour(series.style),
             width: 1.5,
-            dash: DASHES[kinds.indexOf(kind)].replace(/\d+/g, "$&px") || "solid",
+            dash: plotlyDash(DASHES[kinds.indexOf(kind)]),
           },
         })),
       );
@@ -156,13 +164,11 @@ function bandwidthCharts(rows, baseline) {
           ),
           ...curves,
         ],
-        xaxis: {
-          ...logAxis(
-            "bytes moved",
-            here.map((row) => row.bytes),
-          ),
-          ticksuffix: "B",
-        },
+        xaxis: logAxis(
+          "bytes moved",
+          here.map((row) => row.bytes),
+          "B",
+        ),
         yaxis: { title: { text: "GB/s", standoff: 8 }, rangemode: "tozero" },
       };
     },
@@ -181,17 +187,18 @@ function rooflineCharts(rows, baseline) {
       const ridge = (peak) => (1e3 * peak) / gbPerS;
       const marks = [...here.map(intensity), ...peaks.map(([, peak]) => ridge(peak))];
       const [from, to] = [least(marks) / 2, most(marks) * 2];
-      const roofs = peaks.map(([precision, peak]) =>
+      const roofs = peaks.map(([precision, peak], at) =>
         limitLine(
           [from, ridge(peak), to],
           [(from * gbPerS) / 1e3, peak, peak],
           literal(
             `best copy: ${rounded(gbPerS)} GB/s; best ${precision} product: ${rounded(peak)} TFLOP/s`,
           ),
+          DASHES[at % DASHES.length],
         ),
       );
-      const roofKeys = peaks.map(([precision, peak]) =>
-        lineKey("", `${precision}: ${rounded(peak)} TFLOP/s`, "limit"),
+      const roofKeys = peaks.map(([precision, peak], at) =>
+        lineKey(DASHES[at % DASHES.length], `${precision}: ${rounded(peak)} TFLOP/s`, "limit"),
       );
       return {
         title,
@@ -207,13 +214,10 @@ function rooflineCharts(rows, baseline) {
           ),
         ],
         xaxis: logAxis("FLOPs for each byte moved", [from, to]),
-        yaxis: {
-          ...logAxis("TFLOP/s", [
-            ...here.map((row) => row.tflopPerS),
-            ...roofs.flatMap((roof) => roof.y),
-          ]),
-          exponentformat: "none",
-        },
+        yaxis: logAxis("TFLOP/s", [
+          ...here.map((row) => row.tflopPerS),
+          ...roofs.flatMap((roof) => roof.y),
+        ]),
       };
     },
   );
