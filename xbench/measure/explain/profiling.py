@@ -30,17 +30,20 @@ _AUTOGRAD_STEP = "autograd::engine::evaluate_function: "
 def explain(rotation: Rotation, device: LiveDevice) -> Explanation:
     on_gpu = device.torch_device.type == "cuda"
     activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
+    earlier = _earlier_copies(rotation) if on_gpu else []
     with warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
         warnings.simplefilter("ignore")
         with profile(activities=activities, profile_memory=True) as profiler:
             for _ in range(_CALLS):
                 rotation.forget()
                 rotation.restore_if_in_place()
-                rotation.run_forwards((0,))
+                rotation.run_forwards((0, *earlier))
                 if rotation.cache == "cold":
                     device.evict()
-                if on_gpu:
-                    _launch_earlier_calls(rotation)
+                for copy in earlier:
+                    rotation.launch(copy)
+                    if copy == 0:
+                        rotation.forget(0)
                 device.synchronize()
                 with record_function(CALL):
                     rotation.launch(0)
@@ -55,11 +58,9 @@ def explain(rotation: Rotation, device: LiveDevice) -> Explanation:
     return found
 
 
-def _launch_earlier_calls(rotation: Rotation) -> None:
+def _earlier_copies(rotation: Rotation) -> Sequence[int]:
     """A timed launch has to write back the outputs that earlier ones left in the cache."""
-    for copy in range(1, rotation.copies)[-_EARLIER_CALLS:] or [0] * rotation.repeatable:
-        rotation.launch(copy)
-    rotation.forget(0)
+    return range(1, rotation.copies)[-_EARLIER_CALLS:] or [0] * rotation.repeatable
 
 
 def from_trace(events: Sequence[Event], on_gpu: bool) -> Explanation:
