@@ -1,5 +1,6 @@
 // The demo's device, for CUDA and HIP alike: XB_API(Name) is cudaName or hipName.
 #include <build_info.h>
+#include <primitives.h>
 #include <runtime.h>
 
 #include <stdexcept>
@@ -54,6 +55,7 @@ class Gpu : public Accelerator {
 
   std::string name() const override { return properties_.name; }
   size_t cache_bytes() const override { return gpu::last_level_cache_bytes(properties_); }
+  bool has_fnuz_fp8() const override { return gpu::device_has_fnuz(); }
   void* stream() const override { return stream_; }
   std::string error_string(int status) const override {
     return XB_API(GetErrorString)(Error(status));

@@ -127,8 +127,8 @@ def test_a_strided_input_reads_as_its_dense_copy(backend):
 @own
 def test_mixed_dtypes_are_refused(backend):
     x = torch.ones(2, 8, dtype=torch.bfloat16, device=device_of(backend))
-    with pytest.raises(ValueError, match=r"weight has dtype float32.*must be bfloat16"):
-        xbench.run("rmsnorm", backend, x=x, weight=torch.ones(8, device=x.device))
+    with pytest.raises(ValueError, match=r"weight has dtype float16.*must be bfloat16"):
+        xbench.run("rmsnorm", backend, x=x, weight=x[0].half())
 
 
 @own

@@ -160,6 +160,8 @@ def test_backends_says_what_runs_here_and_how_far_each_was_tested():
         "layernorm",
         "softmax",
         "softmax_dropout",
+        "rmsnorm_backward",
+        "layernorm_backward",
     }
     assert not listed["ascendc"]["available"]
     assert "ASCEND_HOME_PATH" in listed["ascendc"]["reason"]

@@ -1,6 +1,7 @@
 """The norms' serving forms, from the command line and from Python."""
 
 import json
+import re
 import shlex
 from unittest import mock
 
@@ -145,3 +146,16 @@ def test_the_suite_has_every_form_in_decoding_and_in_prefill(tmp_path):
     for form in (*quants, {"weight_offset": 1}, {"weight_dtype": "float32"}, {"row_stride": 2112}):
         rows = [case["shape"][0] for case in cases if form.items() <= case["params"].items()]
         assert min(rows) <= 64 and max(rows) >= 2048, form
+
+
+@pytest.mark.parametrize(
+    ("flags", "fits"),
+    [
+        (("--quant", "group", "--group", 512), lambda width: width % 512 == 0),
+        (("--row-stride", 72), lambda width: width <= 72),
+    ],
+)
+def test_check_chooses_widths_that_suit_the_form(flags, fits):
+    done = command.xbench("check", "rmsnorm", *flags, "--dtype", "bf16", "--dry-run")
+    widths = re.findall(r"×(\d+) ", done.stdout)
+    assert widths and all(fits(int(width)) for width in widths), done.stderr

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from tests.support.command import by_backend, compare, strict_json, xbench
+from xbench.measure import advice
 from xbench.toolchain.source import compile_source
 from xbench.toolchain.target import sources_root
 from xbench.toolchain.targets import find_target
@@ -52,7 +53,9 @@ def assert_verdicts(report, launches, method):
         assert row["status"] == "ok", row
         overlaps = launch == "waits" and method != "events"
         assert row["timing"]["method"] == method
-        assert (row["timing"]["overlapped_us"] is not None) == overlaps, row
+        # With no graph only the times show an overlap, and another process can hide it.
+        if not (overlaps and method == "gate" and advice.SHARED_DEVICE in row["warnings"]):
+            assert (row["timing"]["overlapped_us"] is not None) == overlaps, row
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 CASES = [(name, dtype) for name, (_, dtypes) in REFERENCES.items() for dtype in dtypes]
 # Here PyTorch keeps a mean or a sum in 16 bits, on a CPU or on a GPU.
 MAY_BE_WIDENED = {"instance_norm", "batch_norm_training", "conv_transpose", "group_norm", "cumsum"}
+# On a GPU, each call of these has errors of its own.
+BY_ATOMICS = {"index_add", "bincount"}
 FACTORS = {"bfloat16": 1.05, "float32": 1.001}
 
 
@@ -31,7 +33,8 @@ def test_a_reference(name, dtype, device):
         reference = Reference(op_case, inputs, cache=ReferenceCache(1 << 30))
 
         errors = reference.check(outputs).values()
-        assert {error.over_torch for error in errors} == {1.0}
+        if device == "cpu" or name not in BY_ATOMICS:
+            assert {error.over_torch for error in errors} == {1.0}
         most = 8 if name in MAY_BE_WIDENED and dtype == "bfloat16" else 1
         assert max(error.widened or 1 for error in errors) <= most
         assert not [text for text in op_case.warnings if "cannot tell" in text]

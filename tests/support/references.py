@@ -103,7 +103,7 @@ add("lerp", lambda a, b, t: torch.lerp(a, b, t), X, X, uniform(*X))
 add("fft", lambda x: torch.fft.rfft(x.float()), X)
 add(
     "solve",
-    lambda a, b: torch.linalg.solve(a + 9 * torch.eye(24), b),
+    lambda a, b: torch.linalg.solve(a + 9 * torch.eye(24, device=a.device), b),
     (24, 24),
     X,
     dtypes=["float32"],
@@ -128,7 +128,8 @@ def llama_norm(x, weight):
 
 @declare(HEADS)
 def complex_rope(x):
-    angles = torch.outer(torch.arange(24.0), 1e4 ** -(torch.arange(8) / 8))
+    positions = torch.arange(24.0, device=x.device)
+    angles = torch.outer(positions, 1e4 ** -(positions[:8] / 8))
     pairs = torch.view_as_complex(x.float().reshape(*x.shape[:-1], -1, 2))
     turned = pairs * torch.polar(torch.ones_like(angles), angles)
     return torch.view_as_real(turned).flatten(-2).type_as(x)
@@ -137,7 +138,7 @@ def complex_rope(x):
 @declare(HEADS, HEADS, HEADS)
 def attention_in_steps(q, k, v):
     scores = q @ k.transpose(-1, -2) / math.sqrt(q.size(-1))
-    scores.masked_fill_(torch.ones(24, 24, dtype=torch.bool).triu(1), float("-inf"))
+    scores.masked_fill_(q.new_ones(24, 24, dtype=torch.bool).triu(1), float("-inf"))
     return scores.softmax(-1, dtype=torch.float32).to(q.dtype) @ v
 
 

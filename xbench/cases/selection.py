@@ -203,6 +203,18 @@ def _with_sizes_as_params(selection: Selection, op: Operation | None) -> Selecti
     return replace(selection, sizes={}, params={**selection.params, **sizes})
 
 
+def _of_any_width(selection: Selection) -> list[str]:
+    """The op's files. This also refuses a bad dtype or parameter, with the usual message."""
+    errors = []
+    # A group must divide the width, and a row's stride must hold it.
+    for width in (256, 1024, 128, 64, 32, 16, 1):
+        try:
+            return select(replace(selection, shapes=[(2,) * 7 + (width,)]))[1]
+        except UsageError as error:
+            errors.append(error)
+    raise errors[0]
+
+
 def select_hard(selection: Selection) -> tuple[list[Case], list[str]]:
     """For `xbench check`: every dtype and the op's hard sizes, unless the flags give them."""
     if selection.folder is not None:
@@ -213,9 +225,7 @@ def select_hard(selection: Selection) -> tuple[list[Case], list[str]]:
         selection = replace(selection, dtypes=dtypes)
     if selection.names_sizes or op is None:
         return select(selection)
-    # This also refuses a bad dtype or parameter, with the usual message.
-    shapes = [] if isinstance(op, TracedOp) else [(2,) * 7 + (256,)]
-    op_files = select(replace(selection, shapes=shapes))[1]
+    op_files = select(selection)[1] if isinstance(op, TracedOp) else _of_any_width(selection)
     cases = distinct(
         case
         for given in combinations(selection.params)

@@ -106,18 +106,23 @@ class _Graph:
         workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device)
 
         def bind(operands: Tensors) -> Launch:
+            if (scale := operands.get("scale")) is not None:
+                operands = operands | {"scale": torch.empty_like(scale)}
             tensors = self._scalars | {
                 tensor: operands[name].as_strided(tensor.get_dim(), tensor.get_stride())
                 for name, tensor in self._named.items()
             }
 
             def launch() -> None:
+                if scale is not None:
+                    torch.reciprocal(scale, out=operands["scale"])
                 cudnn.set_stream(self._handle, torch.cuda.current_stream(device).cuda_stream)
                 nodes.execute(tensors, workspace, handle=self._handle)
 
             return launch
 
-        return Kernel(bind, buffers=tuple(self._job.op_case.outputs))
+        how = "after a kernel that inverts the scale" if "scale" in self._named else None
+        return Kernel(bind, buffers=tuple(self._job.op_case.outputs), implementation=how)
 
     def _type_of(self, name: str) -> Any:
         return getattr(self.cudnn.data_type, _DATA_TYPES[self._operands[name].dtype])
@@ -165,7 +170,8 @@ def _norm(graph: _Graph, job: Job) -> None:
     if has(job, "rstd"):
         graph.output("rstd", rstd, per_row)
     if has(job, "static fp8"):
-        y = nodes.div(a=y, b=graph.input("scale", _ONE))
+        # Its norms multiply by this tensor even if the graph says to divide.
+        y = nodes.mul(a=y, b=graph.input("scale", _ONE))
     graph.output("y", y, matrix)
 
 
@@ -219,7 +225,7 @@ BACKENDS = [
         description="NVIDIA cuDNN's graphs, through its frontend",
         ops=tuple(Cudnn.forms),
         vendors=("nvidia",),
-        verified="api",
+        verified="hardware",
         module="cudnn",
         package="nvidia-cudnn-frontend",
     )

@@ -149,7 +149,7 @@ BACKENDS = [
         description="FlagGems' Triton operators",
         ops=tuple(FlagGems.forms),
         vendors=("nvidia", "amd", "ascend"),
-        verified="emulated",
+        verified="hardware",
         module=_MODULE,
         package="flag-gems",
     )

@@ -64,27 +64,11 @@ class Judge:
         """Each output's error, or Wrong."""
         outputs, tolerance = self._in_exact_order(outputs), checking.tolerance
         for stage in self._stages:
-            found = dict(self._compare(outputs, stage))
-            bounds = {k: Widened(v) for k, v in zip(found, self._at(stage), strict=False)}
-            if not (failing := [name for name in found if found[name].share > tolerance]):
+            if (decided := self._decide(outputs, stage, tolerance)) is not None:
                 break
-            # It is widened only if the last stage fails too, but is needed to tell a gross error.
-            is_last = stage == self._stages[-1]
-            may_be_gross = not self._replays.jumps and any(
-                _is_gross(found[name], tolerance) for name in failing
-            )
-            if is_last or may_be_gross:
-                for name in failing:
-                    bounds[name] = self._widened(name, bounds[name].limits, stage)
-                    if bounds[name].limits not in self._at(stage):
-                        typical = found[name].typical
-                        found[name] = bounds[name].limits.compare(outputs[name], self._own[name])
-                        found[name] = dataclasses.replace(found[name], typical=typical)
-                widened = ((found[k], bounds[k].factors.element * tolerance) for k in failing)
-                if is_last or any(_is_gross(*each) for each in widened):
-                    break
-            # The next replays need their memory.
-            del found, bounds
+        assert decided is not None
+        found, bounds = decided
+        del decided
 
         errors = {}
         for name, (limits, widening, shown) in bounds.items():
@@ -108,6 +92,29 @@ class Judge:
                 widened=max(round(shown, 2), 1.01) if shown > 1 else None,
             )
         return errors
+
+    def _decide(
+        self, outputs: Tensors, stage: int, tolerance: float
+    ) -> tuple[dict[str, Comparison], dict[str, Widened]] | None:
+        """None if more replays might pass it. They need this stage's memory."""
+        found = dict(self._compare(outputs, stage))
+        bounds = {k: Widened(v) for k, v in zip(found, self._at(stage), strict=False)}
+        failing = [name for name in found if found[name].share > tolerance]
+
+        def is_decided() -> bool:
+            gross = (_is_gross(found[k], bounds[k].factors.element * tolerance) for k in failing)
+            is_last = stage == self._stages[-1]
+            return not failing or is_last or (not self._replays.jumps and any(gross))
+
+        if not is_decided():
+            return None
+        # An error is gross only if the reference's own is not.
+        for name in failing:
+            bounds[name] = self._widened(name, bounds[name].limits, stage)
+            if bounds[name].limits not in self._at(stage):
+                again = bounds[name].limits.compare(outputs[name], self._own[name])
+                found[name] = dataclasses.replace(again, typical=found[name].typical)
+        return (found, bounds) if is_decided() else None
 
     def _widened(self, name: str, limits: Limits, stage: int) -> Widened:
         return widen(limits, self._own[name], self._of_own(stage)[name][0])

@@ -120,7 +120,7 @@ def attention(
         count = max(_PART_ELEMENTS * batch // scores_count, 1)
         groups = zip(query.split(count), key.split(count), value.split(count), strict=True)
         options = None, dropout_p, is_causal, scale, enable_gqa
-        return torch.cat([attention(*group, *options) for group in groups])
+        return torch.cat([attention(q, k, v, *options) for q, k, v in groups])
     if enable_gqa:
         key, value = (t.repeat_interleave(query.size(-3) // t.size(-3), -3) for t in (key, value))
     scale = query.size(-1) ** -0.5 if scale is None else scale
