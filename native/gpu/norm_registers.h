@@ -23,8 +23,12 @@ class NormRegisters {
           : 4 + 4 * kLayerNorm + N * kQuant + 4 * Tiling::kUnaligned * (1 + kLayerNorm + kQuant);
   // Two tensors of float32 weights leave no room for the scales and the second reduction.
   static constexpr bool kCrowded = kServing && kQuant && kLayerNorm && Tiling::kTakesFloat32Columns;
+  // Converting the row twice leaves room to load the weights with it. Loaded later, they would wait
+  // behind the other rows' loads.
+  static constexpr bool kConvertsTwice =
+      kServing && kQuant && kLayerNorm && !kResidual && V == 4 && Tiling::kScope == Scope::kBlock;
   static constexpr int kFreeAtFirst = Tiling::kUnaligned || kCrowded ? 16
-                                      : V <= 2                       ? 32
+                                      : V <= 2 || kConvertsTwice     ? 32
                                       : V <= 4 && !kResidual         ? 24
                                                                      : 0;
   // A serving form converts an unaligned vector of weights as it loads it, so it cannot load early.
@@ -35,7 +39,8 @@ class NormRegisters {
 
   // Whether a piece keeps its floats from pass to pass, or converts them again from the loaded
   // bits.
-  static constexpr bool kKeepFloats = Tiling::kInRegisters && (kResidual || kQuant || V * N <= 16);
+  static constexpr bool kKeepFloats =
+      Tiling::kInRegisters && !kConvertsTwice && (kResidual || kQuant || V * N <= 16);
 
   // Weights are loaded as soon as there are registers for them. For a short row that is together
   // with the row. Otherwise it is kPiecesAhead pieces before their use, starting while the warps

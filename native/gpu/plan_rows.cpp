@@ -275,24 +275,37 @@ bool has_4_serving_pieces(const xbench_args& args, const Limits& limits, int64_t
          vectors <= 4 * kMaxFixedScopeThreads && (args.quant || vectors > 4 * limits.warp);
 }
 
+// Whether a small problem's wide rows are each spread over a cluster of four. That pays off sooner
+// the more weights there are to load.
+bool spreads_rows(const xbench_args& args, const Limits& limits, int64_t warps) {
+  const bool layernorm = args.op == XBENCH_LAYERNORM;
+  const int blocks_per_sm = layernorm && !args.quant ? 3 : 1;
+  return limits.cluster >= 4 && 4 * args.rows <= blocks_per_sm * limits.sm_count && warps <= 32 &&
+         warps > (layernorm && (args.residual || !args.quant) ? 12 : 20);
+}
+
 // For an aligned row. Two pieces suit most, because the weights then arrive together with the row.
+// Four take fewer instructions for each element, which limits the forms that have many.
 int serving_pieces(const xbench_args& args, const Limits& limits, int64_t vectors,
                    int64_t vectors_per_sm) {
-  const bool layernorm = args.op == XBENCH_LAYERNORM;
+  const int64_t warps = ceil_div(vectors, limits.warp);  // at one vector a thread
   if (form_of(args) & kServing16Bit && !needs_general_tiling(args)) {
-    const int64_t warps = ceil_div(vectors, limits.warp);  // at one vector a thread
     if (warps > 1 && warps <= 4 && vectors_per_sm <= 2 * kLatencyBoundVectors) return 1;
-    // A few wide rows are each spread over a cluster of four.
-    if (limits.cluster >= 4 && 4 * args.rows <= limits.sm_count && warps <= 32 &&
-        warps > (layernorm && (args.residual || !args.quant) ? 12 : 20)) {
-      return 1;
-    }
+    if (spreads_rows(args, limits, warps)) return 1;
   }
-  if (!has_4_serving_pieces(args, limits, vectors) || vectors <= 2 * limits.warp) return 2;
-  // Four pieces take fewer instructions for each element, which limits the forms that have many.
-  if (!layernorm) return args.quant && vectors_per_sm > kSaturatingVectors ? 4 : 2;
-  if (vectors > 1024) return vectors_per_sm > kSaturatingVectors ? 4 : 2;
-  return vectors_per_sm > 4 * kSaturatingVectors && (args.quant || vectors > 640) ? 4 : 2;
+  const bool idle_lanes = 4 * (4 * ceil_div(warps, 4)) > 5 * (2 * ceil_div(warps, 2));
+  if (!has_4_serving_pieces(args, limits, vectors) || idle_lanes) return 2;
+  const bool layernorm = args.op == XBENCH_LAYERNORM;
+  // An SM runs two of these rows at a time with two pieces, and four with four.
+  const bool wide = vectors > 640 && vectors <= 1024;
+  const int64_t rows_per_sm = ceil_div(args.rows, limits.sm_count);
+  if (layernorm && wide && rows_per_sm > 2 && rows_per_sm <= 4) return 4;
+  const bool full = vectors_per_sm > 4 * kSaturatingVectors;
+  // In one warp, a layernorm has no registers to load its weights with the row.
+  if (layernorm && warps <= 4) return full ? 4 : 2;
+  if (args.quant || (layernorm && vectors > 1024))
+    return vectors_per_sm > kSaturatingVectors ? 4 : 2;
+  return layernorm && wide && full ? 4 : 2;
 }
 
 int serving_cluster(const xbench_args& args, const Limits& limits, int pieces, int64_t vectors,
@@ -304,13 +317,16 @@ int serving_cluster(const xbench_args& args, const Limits& limits, int pieces, i
     const bool little_arithmetic = args.op == XBENCH_RMSNORM && !args.quant;
     return little_arithmetic && group_size > 384 && vectors_per_sm > kSaturatingVectors ? 2 : 1;
   }
-  const int block = 8 * args.rows <= limits.sm_count && group_size <= 1024 ? 128 : 256;
+  const int block = 4 * args.rows <= 3 * limits.sm_count && group_size <= 1024 ? 128 : 256;
   const int64_t cluster = ceil_pow2(ceil_div(group_size, block));
   return cluster <= 8 ? int(cluster) : 16;
 }
 
 int serving_prefetch_bytes(const xbench_args& args, int pieces, int64_t vectors,
                            int64_t vectors_per_sm) {
+  // A short row would bring parts of the gaps with it, unless it is whole cache lines.
+  const bool whole_lines = (args.cols | gap_of(args)) * element_bytes(args) % 128 == 0;
+  if (gap_of(args) && vectors <= 32 && !whole_lines) return 0;
   const bool little_waiting = pieces == 4 && args.op == XBENCH_RMSNORM;
   if (vectors_per_sm <= (little_waiting ? 4 : 1) * kSaturatingVectors) return 0;
   return args.residual ? 8 << 10 : vectors <= 32 ? 16 << 10 : 24 << 10;
