@@ -1,5 +1,5 @@
 // Work that overlaps: asynchronous copies from global to shared memory, a grid-wide barrier, and
-// dependent launches.
+// one kernel's handing its results to the next.
 #pragma once
 
 #include <cooperative_groups.h>
@@ -39,6 +39,11 @@ __device__ __forceinline__ void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" : : : "memory");
 #endif
+}
+
+// Lets L2 drop kLineBytes without writing them back. Their contents are then undefined.
+__device__ __forceinline__ void discard_line(void* line) {
+  asm volatile("discard.global.L2 [%0], %1;" : : "l"(line), "n"(kLineBytes) : "memory");
 }
 
 }  // namespace xbench::gpu

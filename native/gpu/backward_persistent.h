@@ -1,10 +1,11 @@
 // A norm's backward that reads its inputs once. Each thread keeps its columns, with their weights
-// and their sums, while its group steps through the rows. At the end each block or cluster leaves
-// one row of partial sums in the workspace.
+// and their sums, while its group steps through the rows. The loads of the next step are in flight
+// while the group sums along the rows of this one. At the end each block or cluster leaves one row
+// of partial sums in the workspace.
 #pragma once
 
+#include "gpu/backward_partials.h"
 #include "gpu/backward_piece.h"
-#include "gpu/backward_sums.h"
 
 namespace xbench::gpu {
 
@@ -12,10 +13,14 @@ template <class T>
 struct PersistentParams {
   PersistentShape shape;
   BackwardOperands<T> operands;
+  PrefetchPlan prefetch_plan;
   Partials partials;
+  uint32_t table_offset_bytes;
+  TableShape table;
 };
 
-// A thread takes V pieces of N elements from each of R rows in a step.
+// In a step, a thread takes V pieces of N elements from each of R rows. blockIdx.x is a block's
+// rank in its cluster, and blockIdx.y counts the clusters.
 template <class T, int N, int V, int R, bool kLayerNorm>
 class PersistentBackward {
  public:
@@ -26,89 +31,122 @@ class PersistentBackward {
 
  private:
   static constexpr int kOutputs = 1 + kLayerNorm;
+  static constexpr bool kSharesBlocks = V * N <= kMaxTableCols;
+  using Sums = RowSums<kLayerNorm>;
 
   XB_DEVICE explicit PersistentBackward(const Params& params)
       : params_(params), p_(params.operands), group_(params.shape.group) {}
 
-  XB_DEVICE int block_cols() const { return group_.threads * V * N; }
-  XB_DEVICE int col_in_block(int i) const { return (i * group_.threads + threadIdx.x) * N; }
-  XB_DEVICE uint32_t col(int i) const { return blockIdx.x * block_cols() + col_in_block(i); }
+  XB_DEVICE uint32_t first_col() const { return blockIdx.x * group_.threads * V * N; }
+  XB_DEVICE Column<N> column(int i) const {
+    return Column<N>::template of<V>(first_col(), i, p_.cols);
+  }
 
-  // Calls visit(r, i, row, valid) for each piece of the step whose first row in this block is
-  // `first`.
+  // Calls visit(r, i) for each of the thread's pieces.
   template <class Visit>
-  XB_DEVICE void each(uint32_t first, Visit visit) const {
+  XB_DEVICE static void each(Visit visit) {
     XB_UNROLL
     for (int r = 0; r < R; ++r) {
-      const uint32_t row = first + (r * group_.groups + threadIdx.y);
       XB_UNROLL
-      for (int i = 0; i < V; ++i) visit(r, i, row, row < p_.rows && col(i) < p_.cols);
+      for (int i = 0; i < V; ++i) visit(r, i);
     }
   }
 
-  XB_DEVICE void read(uint32_t first) {
-    each(first, [&](int r, int i, uint32_t row, bool valid) {
-      if (i == 0) saved_[r].read(p_, row, row < p_.rows);
-      pieces_[r][i].read(p_, row, col(i), valid);
-      pieces_[r][i].read_residual(p_, row, col(i), valid);
+  XB_DEVICE void read(uint32_t row) {
+    each([&](int r, int i) {
+      if (i == 0) saved_[r].read(p_, row + r);
+      pieces_[r][i].read(p_, row + r, column(i));
+      pieces_[r][i].read_residual(p_, row + r, column(i));
     });
   }
 
-  XB_DEVICE void write_partials() const {
-    float* table =
-        address_in_register(dynamic_shared<float>()) + params_.shape.table_offset_bytes / 4;
+  // Call it after the step's own loads.
+  XB_DEVICE void prefetch_step(unsigned step) const {
+    const PrefetchPlan& plan = params_.prefetch_plan;
+    const uint32_t range =
+        (step * params_.partials.count + blockIdx.y) * group_.blocks + blockIdx.x;
+    if (!kCanPrefetch || range >= plan.blocks || threadIdx.x != 0 || threadIdx.y != 0) return;
+    const uint64_t offset = uint64_t{range} * plan.bytes + plan.distance_bytes;
+    const auto fetch = [&](const T* tensor) {
+      const uintptr_t address = reinterpret_cast<uintptr_t>(tensor) + offset;
+      prefetch_range(address / kVectorBytes * kVectorBytes, plan.bytes);
+    };
+    if (p_.x_stride == p_.cols) fetch(p_.x);
+    fetch(p_.grad_y);
+    if (p_.grad_residual_out) fetch(p_.grad_residual_out);
+  }
+
+  template <int kCount>
+  XB_DEVICE void write_partial(int output, uint32_t col, const Floats<kCount>& sums) const {
+    if (col >= p_.cols) return;
+    write_floats(sums, [&](int i) { return params_.partials.at(output, blockIdx.y, col + i); });
+  }
+
+  // Calls visit(output, col, sums) for each of the thread's column sums.
+  template <class Visit>
+  XB_DEVICE void each_sum(Visit visit) const {
     XB_UNROLL
     for (int output = 0; output < kOutputs; ++output) {
-      const auto emit = [&](int column, const auto& sums) {
-        const uint32_t col = blockIdx.x * block_cols() + column;
-        if (col >= p_.cols) return;
-        write_floats(sums, [&](int first) {
-          return params_.partials.template at<N, kOutputs>(blockIdx.y, output, col + first);
-        });
-      };
-      if (group_.groups == 1) {
-        XB_UNROLL
-        for (int i = 0; i < V; ++i) emit(col_in_block(i), column_sums_[i].of[output]);
-        continue;
-      }
-      if (output > 0) sync_block();
       XB_UNROLL
       for (int i = 0; i < V; ++i) {
-        float* to = table + threadIdx.y * block_cols() + col_in_block(i);
-        write_floats(column_sums_[i].of[output], [&](int first) { return to + first; });
+        visit(output, column(i).col + column(i).step(), column_sums_[i].of[output]);
       }
-      sum_columns(group_, params_.shape.table, table, [](int, int) { return Quad{}; }, emit);
     }
   }
 
+  // The groups of a block first add their sums in shared memory.
+  XB_DEVICE void write_partials() const {
+    if (!kSharesBlocks || group_.groups == 1) {
+      return each_sum(
+          [&](int output, uint32_t col, const auto& sums) { write_partial(output, col, sums); });
+    }
+    float* table = address_in_register(dynamic_shared<float>()) + params_.table_offset_bytes / 4;
+    const int block_cols = 4 * params_.table.quads / kOutputs;
+    each_sum([&](int output, uint32_t col, const auto& sums) {
+      const int index = col - first_col();
+      float* to = table + (threadIdx.y * kOutputs + output) * block_cols + index;
+      if (index < block_cols) write_floats(sums, [&](int first) { return to + first; });
+    });
+    sync_block();
+    sum_columns(
+        thread_in_block(group_), group_.threads * group_.groups, params_.table, table,
+        [](int, int) { return Quad{}; },
+        [&](int index, const auto& sums) {
+          const int output = kLayerNorm && index >= block_cols;
+          write_partial(output, first_col() + index - output * block_cols, sums);
+        });
+  }
+
   XB_DEVICE void run() {
-    uint32_t first = blockIdx.y * R * group_.groups;
-    read(first);
+    uint32_t block_row = blockIdx.y * group_.groups * R;
+    const uint32_t own_row = kSharesBlocks ? threadIdx.y * R : 0;
+    read(block_row + own_row);
     BackwardWeights<T, N> loaded[V];
     XB_UNROLL
-    for (int i = 0; i < V; ++i) loaded[i].read(p_, col(i), col(i) < p_.cols);
+    for (int i = 0; i < V; ++i) loaded[i].read(p_, column(i));
+    prefetch_step(0);
     let_next_kernel_start();
-    const RowSummer<R * kOutputs, true> summer(group_);
+    const RowSummer<Sums, R, true> summer(group_);
     Floats<N> weights[V];
     XB_UNROLL
     for (int i = 0; i < V; ++i) weights[i] = loaded[i].values(p_);
 
     XB_NO_UNROLL
-    for (unsigned step = 0; first < p_.rows; ++step, first += params_.shape.rows_per_step) {
+    for (unsigned step = 0; block_row < p_.rows; ++step) {
+      const uint32_t row = block_row + own_row;
       PendingPiece<N, kLayerNorm> pending[R][V];
-      Sums<R * kOutputs> sums;
+      Sums sums[R];
       float rstd[R];
-      each(first, [&](int r, int i, uint32_t, bool) {
-        pending[r][i] =
-            pieces_[r][i].start(saved_[r], col(i) < p_.cols, weights[i], sums.at + r * kOutputs);
+      each([&](int r, int i) {
+        pending[r][i] = pieces_[r][i].start(saved_[r], column(i).valid, weights[i], sums[r]);
         column_sums_[i].add(widen(pieces_[r][i].grad_y), pending[r][i].normalised);
         rstd[r] = saved_[r].rstd;
       });
-      read(first + params_.shape.rows_per_step);
-      sums = summer.total(sums, step);
-      each(first, [&](int r, int i, uint32_t row, bool valid) {
-        pending[r][i].write(p_, row, col(i), valid, rstd[r], sums.at + r * kOutputs);
-      });
+      block_row += params_.shape.rows_per_step;
+      read(block_row + own_row);
+      prefetch_step(step + 1);
+      summer.total(sums, step);
+      each([&](int r, int i) { pending[r][i].write(p_, row + r, column(i), rstd[r], sums[r]); });
     }
     write_partials();
   }

@@ -8,7 +8,8 @@
 // rmsnorm has no mean(g).
 #pragma once
 
-#include "gpu/pack.h"
+#include "gpu/norm_weights.h"
+#include "gpu/row_tile.h"
 
 namespace xbench::gpu {
 
@@ -29,10 +30,22 @@ struct BackwardOperands {
   float inverse_cols;
 };
 
-template <class T>
-XB_DEVICE T* element(T* tensor, uint32_t row, uint32_t stride, uint32_t col) {
-  return tensor + uint64_t{row} * stride + col;
-}
+// A piece's place along a row. Each warp takes one contiguous part of the row, so that a thread's
+// pieces share an address.
+template <int N>
+struct Column : Position<uint32_t, N> {
+  // The `slot`th of a thread's V pieces, if the pieces of its block start at column `first`.
+  template <int V>
+  XB_DEVICE static Column of(uint32_t first, int slot, uint32_t cols) {
+    const uint32_t col = first + ((threadIdx.x - lane_in_warp()) * V + lane_in_warp()) * N;
+    return {{0, col, slot, int(cols - col) > slot * warp_width() * N}};
+  }
+
+  template <class T>
+  XB_DEVICE T* in_row(T* tensor, uint32_t row, uint32_t stride) const {
+    return tensor + (uint64_t{row} * stride + this->col) + this->step();
+  }
+};
 
 // Like load(), but a single element is not behind a branch either.
 template <int N, class T>
@@ -44,52 +57,52 @@ XB_DEVICE Pack<T, N> load_piece(const T* from, bool valid) {
   }
 }
 
-// Weights of either dtype. They are loaded once, so the choice is left to run time.
 template <class T, int N>
-class BackwardWeights {
- public:
-  XB_DEVICE void read(const BackwardOperands<T>& p, uint32_t col, bool valid) {
-    const bool wide = sizeof(T) == 4 || p.float32_weights;
-    const float* floats = static_cast<const float*>(p.weight) + col;
-    const T* elements = static_cast<const T*>(p.weight) + col;
-    if constexpr (sizeof(T) == 4) {
-      first_ = load_piece<N>(floats, valid);
-    } else if constexpr (N == 1) {
-      first_ = load_piece<1>(elements, valid && !wide);
-      second_ = load_piece<1>(floats, valid && wide);
-    } else {
-      first_ = load<N>(wide ? reinterpret_cast<const T*>(floats) : elements, valid);
-      second_ = load<N / 2>(floats + N / 2, valid && wide);
-    }
+struct BackwardWeights {
+  EitherWeights<T, N, false> loaded;
+
+  XB_DEVICE void read(const BackwardOperands<T>& p, Column<N> at) {
+    loaded.read(p.weight, p.float32_weights, at);
   }
 
   XB_DEVICE Floats<N> values(const BackwardOperands<T>& p) const {
-    Floats<N> weights = widen(first_);
+    Floats<N> weights = loaded.widened(p.float32_weights);
     XB_UNROLL
-    for (int i = 0; i < N; ++i) {
-      if (sizeof(T) == 2 && p.float32_weights) {
-        weights.at[i] = as_float(i < N / 2 ? first_.word[i] : second_.word[i - N / 2]);
-      }
-      weights.at[i] += p.weight_offset;
-    }
+    for (float& weight : weights.at) weight += p.weight_offset;
     return weights;
   }
-
- private:
-  Pack<T, N> first_;
-  Pack<float, (N + 1) / 2> second_;
 };
 
-// What the forward saved about a row.
+// What the forward saved about a row, or zeros past the last row.
 template <bool kLayerNorm>
 struct SavedRow {
   float rstd;
   float mean = 0;
 
   template <class T>
-  XB_DEVICE void read(const BackwardOperands<T>& p, uint32_t row, bool valid) {
-    rstd = widen(load_piece<1>(p.rstd + row, valid)).at[0];
-    if constexpr (kLayerNorm) mean = widen(load_piece<1>(p.mean + row, valid)).at[0];
+  XB_DEVICE void read(const BackwardOperands<T>& p, uint32_t row) {
+    rstd = widen(load_piece<1>(p.rstd + row, row < p.rows)).at[0];
+    if constexpr (kLayerNorm) mean = widen(load_piece<1>(p.mean + row, row < p.rows)).at[0];
+  }
+};
+
+// A row's sum of g * n and, for layernorm, of g. It is a statistic like those of statistics.h.
+template <bool kLayerNorm>
+struct alignas(kSlotBytes) RowSums {
+  float product = kSumIdentity;
+  float gradient = kSumIdentity;
+
+  XB_DEVICE RowSums from_lane(int bits) const {
+    return {shuffle_xor(product, bits), kLayerNorm ? shuffle_xor(gradient, bits) : kSumIdentity};
+  }
+
+  XB_DEVICE void merge(RowSums other) {
+    product += other.product;
+    if constexpr (kLayerNorm) gradient += other.gradient;
+  }
+
+  XB_DEVICE static RowSums either(bool first, RowSums a, RowSums b) {
+    return {first ? a.product : b.product, first ? a.gradient : b.gradient};
   }
 };
 
@@ -114,18 +127,17 @@ struct PendingPiece {
   Floats<N> normalised;
   Floats<N> direct;  // the terms of grad_x that need no sum
 
-  // `sums` has the row's sum of g * n and, for layernorm, of g.
   template <class T>
-  XB_DEVICE void write(const BackwardOperands<T>& p, uint32_t row, uint32_t col, bool valid,
-                       float rstd, const float* sums) const {
-    const float slope = -sums[0] * p.inverse_cols * rstd;
+  XB_DEVICE void write(const BackwardOperands<T>& p, uint32_t row, Column<N> at, float rstd,
+                       RowSums<kLayerNorm> sums) const {
+    const float slope = -sums.product * p.inverse_cols * rstd;
     Floats<N> grad_x;
     XB_UNROLL
     for (int i = 0; i < N; ++i) {
       grad_x.at[i] = fmaf(normalised.at[i], slope, direct.at[i]);
-      if constexpr (kLayerNorm) grad_x.at[i] -= sums[1] * p.inverse_cols * rstd;
+      if constexpr (kLayerNorm) grad_x.at[i] -= sums.gradient * p.inverse_cols * rstd;
     }
-    store(element(p.grad_x, row, p.cols, col), valid, narrow<T>(grad_x));
+    store(at.in_row(p.grad_x, row, p.cols), at.valid && row < p.rows, narrow<T>(grad_x));
   }
 };
 
@@ -134,15 +146,14 @@ template <class T, int N, bool kLayerNorm>
 struct BackwardPiece {
   Pack<T, N> x, grad_y, grad_residual_out;
 
-  XB_DEVICE void read(const BackwardOperands<T>& p, uint32_t row, uint32_t col, bool valid) {
-    x = load_piece<N>(element(p.x, row, p.x_stride, col), valid);
-    grad_y = load_piece<N>(element(p.grad_y, row, p.cols, col), valid);
+  XB_DEVICE void read(const BackwardOperands<T>& p, uint32_t row, Column<N> at) {
+    x = load_piece<N>(at.in_row(p.x, row, p.x_stride), at.valid && row < p.rows);
+    grad_y = load_piece<N>(at.in_row(p.grad_y, row, p.cols), at.valid && row < p.rows);
   }
 
-  XB_DEVICE void read_residual(const BackwardOperands<T>& p, uint32_t row, uint32_t col,
-                               bool valid) {
-    grad_residual_out =
-        load_piece<N>(element(p.grad_residual_out, row, p.cols, col), valid && p.grad_residual_out);
+  XB_DEVICE void read_residual(const BackwardOperands<T>& p, uint32_t row, Column<N> at) {
+    grad_residual_out = load_piece<N>(at.in_row(p.grad_residual_out, row, p.cols),
+                                      at.valid && row < p.rows && p.grad_residual_out);
   }
 
   XB_DEVICE Floats<N> normalised(SavedRow<kLayerNorm> saved, bool valid) const {
@@ -156,14 +167,15 @@ struct BackwardPiece {
 
   // Adds the piece to its row's `sums`.
   XB_DEVICE PendingPiece<N, kLayerNorm> start(SavedRow<kLayerNorm> saved, bool valid,
-                                              const Floats<N>& weights, float* sums) const {
+                                              const Floats<N>& weights,
+                                              RowSums<kLayerNorm>& sums) const {
     PendingPiece<N, kLayerNorm> pending{normalised(saved, valid), widen(grad_residual_out)};
     const Floats<N> gradient = widen(grad_y);
     XB_UNROLL
     for (int i = 0; i < N; ++i) {
       const float g = gradient.at[i] * weights.at[i];
-      sums[0] = fmaf(g, pending.normalised.at[i], sums[0]);
-      if constexpr (kLayerNorm) sums[1] += g;
+      sums.product = fmaf(g, pending.normalised.at[i], sums.product);
+      if constexpr (kLayerNorm) sums.gradient += g;
       pending.direct.at[i] = fmaf(g, saved.rstd, pending.direct.at[i]);
     }
     return pending;

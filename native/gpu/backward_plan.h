@@ -4,9 +4,9 @@
 
 #include <xbench.h>
 
-#include <iterator>
+#include <variant>
 
-#include "gpu/platform.h"
+#include "gpu/plan.h"
 
 namespace xbench::gpu {
 
@@ -37,14 +37,20 @@ struct BackwardGroupShape {
   int16_t blocks;  // in a group
 };
 
-// Shared memory starts with two mbarriers, and then two sets of slots for the sums along rows. Each
-// warp of each group has a slot for every two sums.
+// Shared memory starts with two mbarriers, and then two sets of slots for the sums along rows: one
+// for each warp and each of its rows.
 constexpr int kSumBuffers = 2;
-constexpr int slots_per_warp(int sums) { return (sums + 1) / 2; }
+
+// Groups share a block only if a thread has at most this many columns. The table of their sums
+// would otherwise not fit in the shared memory that any kernel may have.
+constexpr int kMaxTableCols = 8;
+
+// A row of partial sums is a whole number of cache lines.
+constexpr int kLineFloats = kLineBytes / sizeof(float);
 
 // A table of floats in shared memory, whose columns a block sums four at a time, as quads. Several
-// threads may each sum a part of a quad's rows. They are then a multiple of 4, and the table is a
-// power of two wide and no wider than the block.
+// threads may each sum a part of a quad's rows. They are then a multiple of kMinTableParts, and
+// the table's width is a power of two.
 struct TableShape {
   int16_t height;
   int16_t quads;
@@ -52,34 +58,40 @@ struct TableShape {
   int8_t part_shift;  // from a thread's number to its part
 };
 
-constexpr int kMaxTableParts = 16;
+constexpr int kMinTableParts = 8;
 
 struct PersistentShape {
   BackwardGroupShape group;
   uint32_t rows_per_step;  // of the whole grid
+};
+
+struct PersistentPlan {
+  size_t tiling;  // in kBackwardTilings
+  PersistentShape shape;
   uint32_t table_offset_bytes;
   TableShape table;  // has a row for each group
+  PrefetchPlan prefetch_plan;
+  Grid grid;
+  void* partials;
+  uint32_t partials_pitch;
+  TableShape final_table;  // has no rows of its own
+  Grid final_grid;
 };
 
 struct SplitShape {
   BackwardGroupShape group;
-  int tiles;           // of columns, which take the first blocks
-  int16_t lanes_log2;  // across a tile
-  TableShape table;    // is as high as the rows that a block reads at once
-  int partial_count;
+  uint32_t tiles;  // of columns, which take the first blocks
+  int lanes_log2;  // across a tile
 };
 
-// The persistent kernel takes the first rows, if any, and the split kernel the rest.
-struct BackwardPlan {
+struct SplitPlan {
   bool vectors;
-  size_t tiling;  // in kBackwardTilings
-  int64_t persistent_rows;
-  uint32_t partials_pitch;
-  PersistentShape persistent;
-  Grid persistent_grid;
-  SplitShape split;
-  Grid split_grid;
+  SplitShape shape;
+  TableShape table;  // is as high as the rows that a block reads at once
+  Grid grid;
 };
+
+using BackwardPlan = std::variant<SplitPlan, PersistentPlan>;
 
 // The normalised tensor, and the elements from one of its rows to the next.
 inline const void* backward_x(const xbench_args& args) {

@@ -8,95 +8,69 @@
 
 namespace xbench::gpu {
 
-// Several sums as one statistic, so that their shuffles overlap.
-template <int kCount>
-struct Sums {
-  float at[kCount] = {};
-
-  XB_DEVICE Sums from_lane(int bits) const {
-    Sums other;
-    XB_UNROLL
-    for (int i = 0; i < kCount; ++i) other.at[i] = shuffle_xor(at[i], bits);
-    return other;
-  }
-
-  XB_DEVICE void merge(const Sums& other) {
-    XB_UNROLL
-    for (int i = 0; i < kCount; ++i) at[i] += other.at[i];
-  }
-
-  // As lanes_reduce(), whose shorter latency is not worth its extra shuffles for many sums.
-  XB_DEVICE void reduce(int lanes) {
-    if constexpr (kCount <= 2) {
-      lanes_reduce(*this, lanes);
-    } else {
-      XB_UNROLL
-      for (int bit = 1; bit < warp_width(); bit *= 2) {
-        if (bit < lanes) merge(from_lane(bit));
-      }
-    }
-  }
-};
-
-// Sums along rows, any number of times. Unlike a RowGroup, it lets groups of several warps share a
-// block. Steps alternate between two sets of slots, so that each needs only one barrier.
-template <int kCount, bool kMayCluster>
+// Sums along R rows at a time, any number of times. Unlike a RowGroup, it lets groups of several
+// warps share a block. Steps alternate between two sets of slots, so each needs only one barrier.
+template <class Sums, int R, bool kMayCluster>
 class RowSummer {
-  static constexpr int kSlots = slots_per_warp(kCount);
+  static_assert(R <= 2 && sizeof(Sums) == kSlotBytes);
 
  public:
-  XB_DEVICE explicit RowSummer(BackwardGroupShape shape) : shape_(shape) {
+  XB_DEVICE explicit RowSummer(BackwardGroupShape shape)
+      : shape_(shape), slots_(address_in_register(dynamic_shared<Sums>()) + kSumBuffers) {
     if (clustered()) cluster_init(dynamic_shared<Mbarrier>(), kSumBuffers, messages());
   }
 
-  // Every thread of the block or cluster calls this, with steps that count from 0.
-  XB_DEVICE Sums<kCount> total(Sums<kCount> sums, unsigned step) const {
-    sums.reduce(shape_.threads);
-    if (shape_.warps <= 1) return sums;
-    Slot* slots = dynamic_shared<Slot>() + kSumBuffers + step % kSumBuffers * messages() +
-                  threadIdx.y * kSlots * shape_.warps;
-    const unsigned warp =
-        ((kMayCluster ? blockIdx.x * shape_.threads : 0) + threadIdx.x) / warp_width();
-    Mbarrier* mbarrier = dynamic_shared<Mbarrier>() + step % kSumBuffers;
-    XB_UNROLL
-    for (int i = 0; i < kSlots; ++i) {
-      const Slot own{{sums.at[2 * i], sums.at[(2 * i + 1) % kCount]}};
-      Slot* to = slots + i * shape_.warps + warp;
-      if (clustered()) {
-        cluster_send(to, mbarrier, lane_in_warp(), int(lane_in_warp()) < shape_.blocks, own);
-      } else if (lane_in_warp() == 0) {
-        *to = own;
-      }
-    }
-    if (clustered()) {
-      cluster_receive_again(mbarrier, step / kSumBuffers, messages());
+  // Every thread of the block or cluster calls this, with steps that count from 0. Of two rows,
+  // the even lanes sum the first and the odd lanes the second, which halves the shuffles.
+  XB_DEVICE void total(Sums (&sums)[R], unsigned step) const {
+    const bool even = lane_in_warp() % 2 == 0;
+    Sums own = Sums::either(even, sums[0], sums[R - 1]);
+    if constexpr (R == 2) own.merge(Sums::either(even, sums[1], sums[0]).from_lane(1));
+    if (shape_.warps > 0) {
+      reduce_in_warp(own);
+      if (shape_.warps > 1) own = across_warps(own, step);
     } else {
-      sync_block();
+      XB_NO_UNROLL
+      for (int bit = R; bit < shape_.threads; bit *= 2) own.merge(own.from_lane(bit));
     }
-    const int lanes = shape_.warps <= 4 ? 4 : shape_.warps <= 16 ? 16 : warp_width();
-    sums = {};
-    XB_NO_UNROLL
-    for (int from = lane_in_warp() & (lanes - 1); from < shape_.warps; from += lanes) {
-      XB_UNROLL
-      for (int i = 0; i < kSlots; ++i) {
-        const Slot slot = slots[i * shape_.warps + from];
-        sums.at[2 * i] += slot.at[0];
-        if constexpr (kCount > 1) sums.at[2 * i + 1] += slot.at[1];
-      }
-    }
-    sums.reduce(lanes);
-    return sums;
+    const Sums other = R == 2 ? own.from_lane(1) : own;
+    sums[0] = Sums::either(even, own, other);
+    sums[R - 1] = Sums::either(even, other, own);
   }
 
  private:
-  struct alignas(kSlotBytes) Slot {
-    float at[2];
-  };
+  XB_DEVICE static void reduce_in_warp(Sums& sums) { butterfly_reduce(sums, R, warp_width()); }
+
+  XB_DEVICE Sums across_warps(Sums own, unsigned step) const {
+    const int count = shape_.warps * R;
+    const int lane = lane_in_warp();
+    const unsigned buffer = step % kSumBuffers;
+    Sums* slots = slots_ + buffer * messages() + threadIdx.y * count;
+    const unsigned rank = (kMayCluster ? blockIdx.x * shape_.threads : 0) + threadIdx.x;
+    Sums* mine = slots + rank / warp_width() * R + lane_in_warp() % R;
+    if (clustered()) {
+      Mbarrier* mbarrier = dynamic_shared<Mbarrier>() + buffer;
+      cluster_send(mine, mbarrier, lane_in_warp() / R, lane < shape_.blocks * R, own);
+      cluster_receive_again(mbarrier, step / kSumBuffers, messages());
+    } else {
+      if (lane < R) *mine = own;
+      sync_block();
+    }
+    Sums all;
+    if (lane < count) all = slots[lane];
+    XB_NO_UNROLL
+    for (int first = warp_width(); kMayCluster && first < count; first += warp_width()) {
+      if (first + lane < count) all.merge(slots[first + lane]);
+    }
+    reduce_in_warp(all);
+    return all;
+  }
 
   XB_DEVICE bool clustered() const { return kHasClusters && kMayCluster && shape_.blocks > 1; }
-  XB_DEVICE unsigned messages() const { return shape_.groups * kSlots * shape_.warps; }
+  XB_DEVICE unsigned messages() const { return shape_.groups * shape_.warps * R; }
 
   BackwardGroupShape shape_;
+  Sums* slots_;
 };
 
 XB_DEVICE int thread_in_block(BackwardGroupShape shape) {
@@ -125,41 +99,28 @@ XB_DEVICE void write_floats(const Floats<N>& values, Address address) {
   }
 }
 
-// The partial sums in the workspace: for each block or cluster, a row for each output.
-struct Partials {
-  float* start;
-  uint32_t pitch;
-
-  // A piece of 8 columns has a quad in each half of the row, so that a warp's stores coalesce.
-  template <int N, int kOutputs>
-  XB_DEVICE float* at(uint32_t index, int output, uint32_t col) const {
-    const uint32_t place = N == 8 ? col / 4 % 2 * (pitch / 2) + col / 8 * 4 + col % 4 : col;
-    return start + ((index * kOutputs + output) * pitch + place);
-  }
-};
-
-// A block sums each column of a table in shared memory, which it has just written. Part j of a
-// quad starts from start(column, j), and adds rows j, j + parts, and so on. emit(column, sums) gets
-// the totals, one or four at a time.
+// A block sums each column of a table in shared memory, after a barrier. Part j of a quad starts
+// from start(column, j), and adds rows j, j + parts, and so on. emit(column, sums) gets the totals,
+// one or four at a time.
 template <class Start, class Emit>
-XB_DEVICE void sum_columns(BackwardGroupShape group, TableShape shape, float* table, Start start,
+XB_DEVICE void sum_columns(int thread, int threads, TableShape shape, float* table, Start start,
                            Emit emit) {
-  const int threads = group.threads * group.groups;
-  const int thread = thread_in_block(group);
   const int part = thread >> shape.part_shift;
   Quad* quads = reinterpret_cast<Quad*>(table);
-  sync_block();
   if (part < shape.parts) {
     XB_NO_UNROLL
     for (int quad = thread - part * shape.quads; quad < shape.quads; quad += threads) {
       Quad sums = start(4 * quad, part);
       XB_NO_UNROLL
-      for (int row = part; row < shape.height; row += 2 * shape.parts) {
-        const Quad* at = quads + row * shape.quads + quad;
-        const Quad below =
-            row + shape.parts < shape.height ? at[shape.parts * shape.quads] : Quad{};
-        sums.add(*at);
-        sums.add(below);
+      for (int first = part; first < shape.height; first += 4 * shape.parts) {
+        Pack<float, 4> rows[4] = {};
+        XB_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          const int row = first + i * shape.parts;
+          if (row < shape.height) load_shared(rows[i].word, quads + row * shape.quads + quad);
+        }
+        XB_UNROLL
+        for (const Pack<float, 4>& row : rows) sums.add(widen(row));
       }
       if (shape.parts == 1) {
         emit(4 * quad, static_cast<const Floats<4>&>(sums));
@@ -173,13 +134,31 @@ XB_DEVICE void sum_columns(BackwardGroupShape group, TableShape shape, float* ta
   const int width = 4 * shape.quads;
   if (thread >= width) return;
   Quad sums{};
-  XB_UNROLL
-  for (int first = 0; first < kMaxTableParts; first += 4) {
-    if (first >= shape.parts) continue;
+  XB_NO_UNROLL
+  for (int first = 0; first < shape.parts; first += kMinTableParts) {
     XB_UNROLL
-    for (int i = 0; i < 4; ++i) sums.at[i] += table[(first + i) * width + thread];
+    for (int i = 0; i < kMinTableParts; ++i) sums.at[i % 4] += table[(first + i) * width + thread];
   }
   emit(thread, Floats<1>{{(sums.at[0] + sums.at[1]) + (sums.at[2] + sums.at[3])}});
 }
+
+// grad_weight and grad_bias.
+struct ColumnGradients {
+  void* weight;
+  void* bias;
+  uint32_t cols;
+  bool float32;
+
+  template <class T, int kCount>
+  XB_DEVICE void write(bool of_bias, uint32_t col, const Floats<kCount>& sums) const {
+    const auto write_as = [&](auto element) {
+      using U = decltype(element);
+      U* to = static_cast<U*>(of_bias ? bias : weight) + col;
+      XB_UNROLL
+      for (int i = 0; i < kCount; ++i) store(to + i, col + i < cols, narrow<U, 1>({{sums.at[i]}}));
+    };
+    return sizeof(T) == 4 || float32 ? write_as(float{}) : write_as(T{});
+  }
+};
 
 }  // namespace xbench::gpu

@@ -7,18 +7,27 @@
 namespace xbench::gpu {
 namespace {
 
-// More would not fit their table in the shared memory that any kernel may have.
+// With more, a tile's table would not fit in the shared memory that any kernel may have.
 constexpr int kMaxTileThreads = 512;
+// Up to this many pieces per SM, reading the inputs twice costs less than a second kernel.
+constexpr int64_t kSplitPieces = 4096;
+// Above this many bytes of x per SM, a persistent kernel's start and end hardly count.
+constexpr int64_t kLongRunBytes = 256 << 10;
+// The prefetch distance per SM. Twice as much is slower.
+constexpr int kPrefetchBytes = 8 << 10;
 
-struct BackwardChoice {
-  bool vectors;
-  int64_t persistent_rows;
+struct PersistentChoice {
   size_t tiling;
   int cluster;
-  int threads;        // in a block of the persistent kernel, at most
-  int split_threads;  // in a block of the split kernel, unless a row needs more
-  int tile_cols;
+  int blocks_per_sm;
 };
+
+// The best come first. Two blocks on an SM hide each other's barriers, and a larger cluster leaves
+// fewer partial sums. But clusters of 4 and more leave some SMs unused.
+constexpr PersistentChoice kPersistentChoices[] = {
+    {0, 2, 2}, {0, 1, 2}, {0, 8, 2}, {0, 1, 1},  {0, 2, 1}, {0, 4, 1}, {1, 8, 2},
+    {0, 8, 1}, {1, 1, 1}, {1, 8, 1}, {1, 16, 1}, {2, 2, 2}, {2, 1, 2}, {2, 8, 2},
+    {2, 1, 1}, {2, 2, 1}, {2, 4, 1}, {2, 8, 1},  {2, 16, 1}};
 
 int outputs(const xbench_args& args) { return args.op == XBENCH_LAYERNORM_BACKWARD ? 2 : 1; }
 
@@ -26,13 +35,21 @@ int piece_cols(const xbench_args& args, bool vectors) {
   return vectors ? vector_elements(args) : 1;
 }
 
-uint32_t partials_pitch(const xbench_args& args) { return uint32_t(ceil_div(args.cols, 4) * 4); }
+uint32_t partials_pitch(const xbench_args& args) {
+  return uint32_t(ceil_div(args.cols, kLineFloats) * kLineFloats);
+}
+
+// The bytes before the workspace's first whole cache line.
+int64_t workspace_head_bytes(const xbench_args& args) {
+  return int64_t(-reinterpret_cast<uintptr_t>(args.workspace) % kLineBytes);
+}
 
 // How many blocks or clusters can leave their partial sums in the workspace.
 int64_t partials_capacity(const xbench_args& args) {
-  if (!args.workspace || reinterpret_cast<uintptr_t>(args.workspace) % kVectorBytes) return 0;
+  if (!args.workspace) return 0;
   const int64_t bytes = args.workspace_bytes ? args.workspace_bytes : XBENCH_WORKSPACE_BYTES;
-  return bytes / (int64_t{partials_pitch(args)} * outputs(args) * int64_t{sizeof(float)});
+  return (bytes - workspace_head_bytes(args)) /
+         (int64_t{partials_pitch(args)} * outputs(args) * int64_t{sizeof(float)});
 }
 
 bool can_vectorise(const xbench_args& args) {
@@ -44,29 +61,32 @@ bool can_vectorise(const xbench_args& args) {
   return bits % kVectorBytes == 0;
 }
 
-BackwardGroupShape lay_out_group(int64_t threads, int cluster, int block_threads,
-                                 const Limits& limits) {
-  int own = round_threads(ceil_div(threads, cluster), limits);
-  if (cluster > 1) own = std::max(own, limits.warp);
+// A group that is part of a warp has one piece a thread, and at least a quad of columns.
+BackwardGroupShape lay_out_group(int64_t row_pieces, int thread_pieces, int cluster,
+                                 int block_threads, const Limits& limits) {
+  const int64_t threads =
+      cluster == 1 && row_pieces < limits.warp
+          ? std::max<int64_t>(row_pieces, 4)
+          : std::max<int64_t>(ceil_div(row_pieces, thread_pieces * cluster), limits.warp);
+  const int own = round_threads(std::min<int64_t>(threads, kMaxThreads), limits);
   return {int16_t(own), int16_t(std::max(block_threads / own, 1)),
           int16_t(own * cluster / limits.warp), int16_t(cluster)};
 }
 
-size_t slot_bytes(BackwardGroupShape group, int sums) {
-  const int slots = group.warps > 1 ? group.groups * group.warps * slots_per_warp(sums) : 0;
+size_t slot_bytes(BackwardGroupShape group, int rows) {
+  const int slots = group.warps > 1 ? group.groups * group.warps * rows : 0;
   return size_t(kSumBuffers * (1 + slots)) * kSlotBytes;
 }
 
-// `more_rows` are added to the table's from elsewhere.
-TableShape lay_out_table(BackwardGroupShape group, int height, int width, int more_rows) {
-  const int threads = group.threads * group.groups;
+// A thread sums about four of `rows` rows, of which `height` are in the table.
+TableShape lay_out_table(int threads, int width, int height, int rows) {
   const int quads = width / 4;
-  const int rows = height + more_rows;
-  if (rows <= 8 || width > threads || width != ceil_pow2(width)) {
+  const int most_parts = std::min(threads / quads, 4 * kMinTableParts);
+  if (rows <= kMinTableParts || most_parts < kMinTableParts || width != ceil_pow2(width)) {
     return {int16_t(height), int16_t(quads), 1, int8_t(floor_log2(kMaxThreads))};
   }
-  const int parts = std::min(
-      {kMaxTableParts, 1 << floor_log2(threads / quads), int(ceil_pow2(ceil_div(rows, 2)))});
+  const int parts =
+      std::clamp(int(ceil_pow2(ceil_div(rows, 4))), kMinTableParts, 1 << floor_log2(most_parts));
   return {int16_t(height), int16_t(quads), int8_t(parts), int8_t(floor_log2(quads))};
 }
 
@@ -74,74 +94,148 @@ size_t table_bytes(TableShape table) {
   return size_t(std::max<int>(table.height, table.parts)) * table.quads * kVectorBytes;
 }
 
-void lay_out_persistent(const xbench_args& args, const Limits& limits, const BackwardChoice& choice,
-                        BackwardPlan& plan) {
+BackwardGroupShape persistent_group(const xbench_args& args, const Limits& limits,
+                                    const PersistentChoice& choice) {
   const BackwardTiling tiling = kBackwardTilings[choice.tiling];
-  const int thread_cols = tiling.pieces * piece_cols(args, tiling.vectors);
-  const BackwardGroupShape group =
-      lay_out_group(ceil_div(args.cols, thread_cols), choice.cluster, choice.threads, limits);
+  const int n = piece_cols(args, tiling.vectors);
+  const int block_threads =
+      tiling.pieces * n > kMaxTableCols ? 0 : kPersistentThreads / choice.blocks_per_sm;
+  return lay_out_group(args.cols / n, tiling.pieces, choice.cluster, block_threads, limits);
+}
+
+int64_t resident_clusters(const Limits& limits, const PersistentChoice& choice) {
+  return choice.blocks_per_sm * limits.resident_clusters[floor_log2(choice.cluster)];
+}
+
+// The share of the device's room for persistent threads that has pieces to load, or 0 if the choice
+// does not suit the row.
+double busy_share(const xbench_args& args, const Limits& limits, const PersistentChoice& choice) {
+  const BackwardTiling tiling = kBackwardTilings[choice.tiling];
+  if (tiling.vectors != can_vectorise(args) || choice.cluster > limits.cluster) return 0;
+  const double threads = double(args.cols) / piece_cols(args, tiling.vectors) / tiling.pieces;
+  if (threads * choice.blocks_per_sm > kPersistentThreads * choice.cluster) return 0;
+  if (choice.cluster > 1 && threads <= limits.warp * choice.cluster) return 0;
+  return threads * persistent_group(args, limits, choice).groups *
+         double(resident_clusters(limits, choice)) / (kPersistentThreads * limits.sm_count);
+}
+
+bool is_long_run(const xbench_args& args, const Limits& limits) {
+  return input_bytes(args) > kLongRunBytes * limits.sm_count;
+}
+
+// A later choice must keep clearly more threads busy. Null if none fits.
+const PersistentChoice* choose_persistent(const xbench_args& args, const Limits& limits) {
+  if (partials_capacity(args) <= 0) return nullptr;
+  const double margin = is_long_run(args, limits) ? 1.1 : 1.27;
+  const PersistentChoice* best = nullptr;
+  double best_share = 0;
+  for (const PersistentChoice& choice : kPersistentChoices) {
+    const double share = busy_share(args, limits, choice);
+    if (share > margin * best_share) best = &choice, best_share = share;
+  }
+  return best;
+}
+
+// Prefetching makes up for idle threads. It slows a kernel that has enough loads in flight.
+bool wants_prefetch(const xbench_args& args, const Limits& limits, const PersistentChoice& choice) {
+  if (!kBackwardTilings[choice.tiling].vectors) return true;
+  const double enough = args.grad_residual_out ? 0.65 : is_long_run(args, limits) ? 0.87 : 0.93;
+  return busy_share(args, limits, choice) < enough;
+}
+
+PersistentPlan plan_persistent(const xbench_args& args, const Limits& limits,
+                               const PersistentChoice& choice) {
+  const BackwardTiling tiling = kBackwardTilings[choice.tiling];
+  const BackwardGroupShape group = persistent_group(args, limits, choice);
   const int block_rows = group.groups * tiling.rows;
-  const int64_t count =
-      std::min({ceil_div(choice.persistent_rows, block_rows), partials_capacity(args),
-                int64_t{limits.resident_clusters[floor_log2(choice.cluster)]}});
-  const TableShape table = lay_out_table(group, group.groups, group.threads * thread_cols, 0);
-  const size_t offset_bytes = slot_bytes(group, tiling.rows * outputs(args));
-  plan.persistent = {group, uint32_t(count * block_rows), uint32_t(offset_bytes), table};
-  plan.persistent_grid = {{unsigned(choice.cluster), unsigned(count), 1},
-                          {unsigned(group.threads), unsigned(group.groups)},
-                          choice.cluster > 1 ? LaunchKind::kClusters : LaunchKind::kPlain,
-                          offset_bytes + (group.groups > 1 ? table_bytes(table) : 0)};
-}
+  const int block_cols =
+      group.threads * (group.warps ? tiling.pieces : 1) * piece_cols(args, tiling.vectors);
+  const int64_t steps = ceil_div(args.rows, block_rows);
+  const int count =
+      int(std::min({steps, resident_clusters(limits, choice), partials_capacity(args)}));
 
-void lay_out_split(const xbench_args& args, const Limits& limits, const BackwardChoice& choice,
-                   BackwardPlan& plan) {
-  const int64_t rows = args.rows - plan.persistent_rows;
-  const int partial_count = int(plan.persistent_grid.blocks[1]);
-  const int n = piece_cols(args, choice.vectors);
-  const int pieces = split_pieces(choice.vectors);
-  const int64_t row_threads =
-      rows ? std::min<int64_t>(ceil_div(args.cols, pieces * n), kMaxThreads) : choice.split_threads;
-  const BackwardGroupShape group = lay_out_group(row_threads, 1, choice.split_threads, limits);
-  const int lanes = choice.tile_cols / n;
-  const int64_t height = std::min<int64_t>(
-      std::min(group.threads * group.groups, kMaxTileThreads) / lanes, ceil_div(rows, pieces));
-  const TableShape table =
-      lay_out_table(group, int(height), outputs(args) * choice.tile_cols, partial_count);
-  const int64_t tiles = ceil_div(args.cols, choice.tile_cols);
-  plan.split = {group, int(tiles), int16_t(floor_log2(lanes)), table, partial_count};
-  plan.split_grid = {
-      {unsigned(tiles + ceil_div(rows, group.groups)), 1, 1},
-      {unsigned(group.threads), unsigned(group.groups)},
-      partial_count > 0 && limits.cluster > 1 ? LaunchKind::kDependent : LaunchKind::kPlain,
-      std::max(slot_bytes(group, outputs(args)), table_bytes(table))};
-}
-
-BackwardPlan lay_out(const xbench_args& args, const Limits& limits, const BackwardChoice& choice) {
-  BackwardPlan plan{};
-  plan.vectors = choice.vectors;
+  PersistentPlan plan{};
   plan.tiling = choice.tiling;
-  plan.persistent_rows = choice.persistent_rows;
+  plan.shape = {group, uint32_t(count * block_rows)};
+  plan.table_offset_bytes = uint32_t(slot_bytes(group, tiling.rows));
+  plan.table = lay_out_table(group.threads * group.groups, outputs(args) * block_cols, group.groups,
+                             group.groups);
+  plan.grid = {{unsigned(choice.cluster), unsigned(steps), 1},
+               {unsigned(group.threads), unsigned(group.groups)},
+               choice.cluster > 1 ? LaunchKind::kClusters : LaunchKind::kPlain,
+               plan.table_offset_bytes + (group.groups > 1 ? table_bytes(plan.table) : 0)};
+  // Each step of a block prefetches what a block of its own would.
+  if (wants_prefetch(args, limits, choice)) {
+    plan.prefetch_plan = plan_prefetch(args, plan.grid, kPrefetchBytes, limits);
+  }
+  plan.grid.blocks[1] = unsigned(count);
+
+  plan.partials = static_cast<char*>(args.workspace) + workspace_head_bytes(args);
   plan.partials_pitch = partials_pitch(args);
-  if (plan.persistent_rows > 0) lay_out_persistent(args, limits, choice, plan);
-  lay_out_split(args, limits, choice, plan);
+  const int final_threads = count > 64 ? 256 : 128;
+  plan.final_table = lay_out_table(final_threads, kLineFloats, 0, count);
+  plan.final_grid = {{plan.partials_pitch / kLineFloats, unsigned(outputs(args)), 1},
+                     {unsigned(final_threads), 1},
+                     limits.cluster > 1 ? LaunchKind::kDependent : LaunchKind::kPlain,
+                     table_bytes(plan.final_table)};
   return plan;
 }
 
-BackwardChoice choose(const xbench_args& args, const Limits& limits) {
+// A tile's block goes through all the rows, so they must be few. A row should fit in one batch, and
+// a block of over half an SM's threads leaves little room for others.
+bool prefers_split(const xbench_args& args, const Limits& limits) {
   const bool vectors = can_vectorise(args);
-  const int64_t pieces = ceil_div(args.cols, piece_cols(args, vectors));
-  const size_t tiling = !vectors ? 2 : pieces <= 512 ? 0 : 1;
-  const int64_t cluster = ceil_pow2(ceil_div(pieces, kBackwardTilings[tiling].pieces * 512));
-  const bool persistent = cluster <= limits.cluster && partials_capacity(args) > 0 &&
-                          (args.rows > 512 || input_bytes(args) > limits.sm_count * 32768);
-  const int tile_cols = int(std::clamp<int64_t>(ceil_pow2(args.cols / limits.sm_count), 8, 256));
-  return {vectors, persistent ? args.rows : 0, tiling, int(cluster), 512, 512, tile_cols};
+  const int64_t pieces = args.cols / piece_cols(args, vectors);
+  const int64_t threads = ceil_div(pieces, split_pieces(vectors));
+  const int64_t most_pieces = kSplitPieces * limits.sm_count / (2 * threads > kMaxThreads ? 2 : 1);
+  return args.rows <= 8 * limits.sm_count && threads <= kMaxThreads &&
+         args.rows * pieces <= most_pieces;
+}
+
+// The lanes across a tile. About half the SMs should have a tile, but a wider tile is better if its
+// block can still read all the rows at once.
+int tile_lanes(const xbench_args& args, const Limits& limits, int threads) {
+  const bool vectors = can_vectorise(args);
+  const int64_t pieces = args.cols / piece_cols(args, vectors);
+  const int64_t line_lanes = kLineBytes / element_bytes(args) / piece_cols(args, vectors);
+  const int64_t spread =
+      std::max(pieces * 12 / (5 * limits.sm_count), line_lanes / (pieces < 64 ? 8 : 4));
+  const int64_t at_once = std::clamp(split_pieces(vectors) * threads / ceil_pow2(args.rows),
+                                     int64_t{1}, std::max(line_lanes, pieces / 32));
+  return 1 << floor_log2(std::min<int64_t>(
+             {std::max(spread, at_once), threads, 8 * line_lanes, kMaxTileThreads}));
+}
+
+SplitPlan plan_split(const xbench_args& args, const Limits& limits) {
+  const bool vectors = can_vectorise(args);
+  const int n = piece_cols(args, vectors);
+  const int64_t pieces_per_sm = args.rows * (args.cols / n) / limits.sm_count;
+  const int block_threads = pieces_per_sm > 512 ? 512 : pieces_per_sm > 32 ? 256 : 128;
+  const BackwardGroupShape group =
+      lay_out_group(args.cols / n, split_pieces(vectors), 1, block_threads, limits);
+  const int threads = group.threads * group.groups;
+  const int lanes = tile_lanes(args, limits, threads);
+  const int height = int(std::min<int64_t>(std::min(threads, kMaxTileThreads) / lanes,
+                                           ceil_div(args.rows, split_pieces(vectors))));
+  const TableShape table = lay_out_table(threads, outputs(args) * lanes * n, height, height);
+  const int64_t tiles = ceil_div(args.cols, lanes * n);
+  return {vectors,
+          {group, uint32_t(tiles), floor_log2(lanes)},
+          table,
+          {{unsigned(tiles + ceil_div(args.rows, group.groups)), 1, 1},
+           {unsigned(group.threads), unsigned(group.groups)},
+           LaunchKind::kPlain,
+           std::max(slot_bytes(group, 1), table_bytes(table))}};
 }
 
 }  // namespace
 
 BackwardPlan plan_backward(const xbench_args& args, const Limits& limits) {
-  return lay_out(args, limits, choose(args, limits));
+  if (args.rows > 0 && !prefers_split(args, limits)) {
+    const PersistentChoice* choice = choose_persistent(args, limits);
+    if (choice) return plan_persistent(args, limits, *choice);
+  }
+  return plan_split(args, limits);
 }
 
 }  // namespace xbench::gpu

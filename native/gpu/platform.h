@@ -15,6 +15,7 @@ struct BFloat16 {
 };
 
 constexpr int kVectorBytes = 16;
+constexpr int kLineBytes = 128;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxWarps = 32;
 constexpr int kClusterSizes = 5;  // the powers of two from 1

@@ -17,5 +17,6 @@ __device__ void sync_grid();
 // It has no dependent launch either, so a kernel starts only when the one before it has ended.
 __device__ inline void let_next_kernel_start() {}
 __device__ inline void wait_for_previous_kernel() {}
+__device__ inline void discard_line(void*) {}
 
 }  // namespace xbench::gpu

@@ -51,7 +51,9 @@ def test_replays_repeat_bit_for_bit_on_a_busy_gpu(driver, case):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         args.stream = torch.cuda.current_stream().cuda_stream
-        assert driver.library.xbench_launch(ctypes.byref(args)) == 0
+        # The second launch starts on the workspace as the first leaves it.
+        for _ in range(2):
+            assert driver.library.xbench_launch(ctypes.byref(args)) == 0
     other, matrix = torch.cuda.Stream(), torch.randn(2048, 2048, device="cuda")
     torch.cuda.synchronize()
     for replay in range(30):

@@ -88,8 +88,9 @@ def test_kernels_move_16_bytes_at_a_time(code_objects):
     for name, body in wide.items():
         load = "dwordx2|b64" if shifted.search(name) else "dwordx4|b128"
         assert re.search(rf"global_load_({load})", body), name
-        # Quantised norms write int8, and ReduceColumns only its partial results.
-        if not re.search(r"Norm<.*, true>\s*>\(|ReduceColumns", name):
+        # Quantised norms write int8, ReduceColumns only its partial results, and SumPartials
+        # single elements.
+        if not re.search(r"Norm<.*, true>\s*>\(|ReduceColumns|SumPartials", name):
             assert re.search(r"global_store_(dwordx4|b128)", body), name
 
 

@@ -17,6 +17,7 @@ void sync_grid();
 
 inline void let_next_kernel_start() {}
 void wait_for_previous_kernel();
+void discard_line(void* line);
 void cluster_receive_again(Mbarrier* mbarrier, unsigned exchange, unsigned messages);
 
 template <int kPending>

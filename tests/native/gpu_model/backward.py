@@ -11,6 +11,9 @@ import torch
 from tests.native.gpu_model.driver import GUARD, GUARD_BYTES
 from xbench.backends.native import abi
 from xbench.dtypes import FACTS
+from xbench.measure.check.reference import Reference
+from xbench.ops.interface import Unsuitable
+from xbench.ops.registry import find_op
 
 DTYPES = ("float16", "bfloat16", "float32")
 OPS = ("rmsnorm", "layernorm")
@@ -198,7 +201,22 @@ def a_nan_spoils_only_its_row_and_its_column(driver):
             assert outputs[name].isnan().nonzero().tolist() == [[9]]
 
 
+def hard_values_pass_the_checker(driver):
+    shapes = itertools.cycle([(5, 3), (9, 264), (600, 8)])
+    for op, residual, dtype in zip(OPS * 2, (False, True, True, False), DTYPES * 2, strict=False):
+        case = BackwardCase(op, *next(shapes), dtype, residual)
+        found = find_op(f"{op}_backward")
+        op_case = found.for_case(found.case((case.rows, case.cols), dtype, {"residual": residual}))
+        for input_set in op_case.hard_input_sets(seed=0):
+            try:
+                inputs = input_set.tensors(driver.device)
+            except Unsuitable:
+                continue
+            Reference(op_case, inputs).check(driver.run(case, inputs))
+
+
 EXACT = [
+    hard_values_pass_the_checker,
     no_rows_give_zero_gradients,
     a_huge_constant_row_has_finite_gradients,
     a_nan_spoils_only_its_row_and_its_column,

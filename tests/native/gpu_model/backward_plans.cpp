@@ -12,9 +12,11 @@ extern "C" void model_backward_kernels(const xbench_args* args, int* found) {
   Limits limits;
   current_limits(limits);
   const BackwardPlan plan = plan_backward(*args, limits);
-  found[0] = plan.persistent_rows ? int(plan.tiling) : -1;
-  found[1] = plan.persistent.group.blocks > 1;
-  found[2] = plan.vectors;
+  const auto* persistent = std::get_if<PersistentPlan>(&plan);
+  found[0] = persistent ? int(persistent->tiling) : -1;
+  found[1] = persistent && persistent->shape.group.blocks > 1;
+  found[2] =
+      persistent ? kBackwardTilings[persistent->tiling].vectors : std::get<SplitPlan>(plan).vectors;
 }
 
 #pragma GCC visibility pop

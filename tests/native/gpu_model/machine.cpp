@@ -212,6 +212,13 @@ void sync_grid() {
 
 void wait_for_previous_kernel() { fiber->waited_for_previous_kernel = true; }
 
+void discard_line(void* line) {
+  const bool waited = std::exchange(fiber->waited_for_previous_kernel, true);
+  check_vector(line, kLineBytes);
+  fiber->waited_for_previous_kernel = waited;
+  std::memset(line, kPoison, kLineBytes);
+}
+
 void copy_to_shared(void* to, const void* from, bool valid) {
   if (!valid) return;
   check_vector(from);
