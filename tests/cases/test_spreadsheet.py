@@ -112,3 +112,14 @@ def test_a_row_gives_its_own_op_dtype_and_parameters_and_flags_fill_in(read):
 def test_what_is_wrong_or_ambiguous_is_refused(read, text, message):
     with pytest.raises(UsageError, match=f"shapes.csv.*{message}"):
         read(text)
+
+
+@pytest.mark.parametrize("cell", ["6144", '"6,144"', "6.144", "6\xa0144", '"6,144.00"'])
+def test_a_whole_parameter_may_have_thousands_and_another_decimals(read, cell):
+    (case,) = read(f"tokens,hidden,row_stride,weight_offset\n4,8,{cell},1.125")
+    assert (case.params["row_stride"], case.params["weight_offset"]) == (6144, 1.125)
+
+
+def test_a_whole_parameter_that_could_be_two_numbers_is_refused(read):
+    with pytest.raises(UsageError, match="may be 8 or 8000"):
+        read('tokens,hidden,row_stride\n4,8,"8,000"')

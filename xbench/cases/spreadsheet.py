@@ -139,10 +139,12 @@ class _Spreadsheet:
         dtypes = [dtype.lower()] if dtype else flags.dtypes or default_dtypes(op)
         params = dict(flags.params)
         for key, at in columns.parameters.items():
-            if row.cell(at) and key in (sizes or ()) and row.cell(at)[0] != "-":
-                params[key] = self._sizes(row, row.cell(at))
-            elif row.cell(at):
-                params[key] = [cells.value(row.cell(at))]
+            cell, is_whole = row.cell(at), op.Parameters.model_fields[key].annotation is int
+            is_size = cell and key in (sizes or ()) and cell[0] != "-"
+            if is_size or (is_whole and cells.has_thousands(cell)):
+                params[key] = self._sizes(row, cell)
+            elif cell:
+                params[key] = [cells.value(cell)]
             elif key not in params:
                 self._remark(row, f"no {key}, so {op.defaults()[key]} is assumed")
         return sweep(op, shapes, dtypes, params)

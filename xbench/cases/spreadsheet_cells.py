@@ -26,13 +26,18 @@ def shapes(cell: str) -> list[Shape]:
     return parse_shapes(text if re.search("[xX×]", text) else text.replace(",", "x"))
 
 
+def has_thousands(cell: str) -> bool:
+    """Whether a cell that is known to be a whole number has separators."""
+    return bool(re.fullmatch(r"[1-9][0-9]{0,2}([,. '’_\xa0\u202f][0-9]{3})+([.,]0{1,2})?", cell))  # noqa: RUF001
+
+
 def sizes(cell: str) -> Sequence[int]:
     """A size is whole, so `4,096` and `4.096` can only be thousands. `1.000` could be either."""
     if re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", cell):
         raise UsageError(
             f"{cell!r} may be {cell[:-4]} or {cell[:-4]}000: write it without the separator."
         )
-    if re.fullmatch(r"[1-9][0-9]{0,2}([,. '’_\xa0\u202f][0-9]{3})+([.,]0{1,2})?", cell):  # noqa: RUF001
+    if has_thousands(cell):
         return parse_range(re.sub(r"[^0-9]", "", re.sub(r"[.,]0{1,2}$", "", cell)))
     if re.fullmatch(r"[0-9][.,][0-9]+[eE]\+?[0-9]+", cell):
         raise UsageError(f"{cell!r} may have lost digits: format the column as whole numbers.")

@@ -6,8 +6,9 @@ from xbench.cli.formats import format_options, show_json, show_table, wrapped
 from xbench.cli.options import Command, config_option
 
 _VERIFIED = (
-    "verified: hardware = ran on its device. The rest have never run on theirs: emulated = ran on "
-    "a stand-in, compiled = the vendor's compiler took it, api = its calls match the real package."
+    "verified: hardware = ran on its device, though not every part has: the README lists those "
+    "that have not. The rest have never run on theirs: emulated = ran on a stand-in, compiled = "
+    "the vendor's compiler took it, api = its calls match the real package."
 )
 
 
