@@ -144,7 +144,7 @@ def test_a_timed_row_says_that_it_includes_the_host(runtime):
     ("shape", "dtype", "params", "words"),
     [
         ((2, 8), "bfloat16", {}, "no bfloat16"),
-        ((2, 8), "float16", {"quant": "dynamic"}, "no int8 quantisation"),
+        ((2, 8), "float16", {"quant": "dynamic"}, "no dynamic int8 quantisation"),
         ((175000, 12288), "float16", {}, "addresses at most"),
     ],
 )
