@@ -130,6 +130,19 @@ def test_modules_and_operators_as_objects():
     assert own.weight.dtype == torch.float32 and bool((own.weight == 1).all())
 
 
+def test_a_reason_says_what_to_do_about_a_gradient_or_an_input_that_does_not_fit():
+    class Gated(nn.Module):
+        def forward(self, hidden_states, weight, gate=None): ...
+
+    def backward(grad_y, x, weight, residual): ...
+
+    direct, module = xbench.compare("rmsnorm", [backward, Gated], residual=True, **OPTIONS).results
+    assert direct.reason.endswith("If grad_y is a gradient, give --backward.")
+    assert "Name it residual" in module.reason
+    (row,) = xbench.compare("rmsnorm", [backward], residual=True, backward=True, **OPTIONS).results
+    assert "grad_residual_out" in row.reason and "Say how to call it" not in row.reason
+
+
 def test_a_wrong_row_names_a_changed_parameter_that_it_does_not_take():
     def fixed(x, weight):
         return torch.rms_norm(x, [64], weight, 1e-6)

@@ -42,6 +42,42 @@ def test_a_plugins_reference():
     assert right == [None] * 2 and wrong.startswith("grad_up[")
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_forward_may_cast_in_other_places_than_its_float32_reference(dtype):
+    def make_inputs(dtype=torch.float16):
+        shapes = {"x": (33, 96), "gate": (33, 96), "weight": (96,)}
+        return {name: torch.randn(shape, dtype=dtype) for name, shape in shapes.items()}
+
+    def rstd(h):
+        return (h.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
+
+    def reference(x, gate, weight):
+        h = x.float() * F.silu(gate.float())
+        return (h * rstd(h) * weight).to(x.dtype)
+
+    def rounds_before_the_weight(x, gate, weight):
+        h = x.float() * F.silu(gate.float())
+        return weight * (h * rstd(h)).to(x.dtype)
+
+    def widens_the_gate_twice(x, gate, weight):
+        h = x.float() * gate.float() * gate.float().sigmoid()
+        return (h * rstd(h) * weight).to(x.dtype)
+
+    def widens_for_the_sum_alone(x, gate, weight):
+        h = x * F.silu(gate)
+        return (h * rstd(h.float()) * weight).to(x.dtype)
+
+    def rstd_detached(x, gate, weight):
+        h = x.float() * F.silu(gate.float())
+        return (h * rstd(h.detach()) * weight).to(x.dtype)
+
+    register(xbench.op(reference, make_inputs, name=f"gated_{dtype}"))
+    kernels = [rounds_before_the_weight, widens_the_gate_twice, widens_for_the_sum_alone]
+    kernels += [rstd_detached, lambda x, gate, weight: reference(x, skewed(gate), weight)]
+    *right, detached, scaled = reasons(kernels, f"gated_{dtype}_backward", (), dtype)
+    assert right == [None] * 3 and detached.startswith("grad_x[") and "grad_gate" in scaled
+
+
 def test_attention_is_held_to_a_bound_that_flash_attention_meets():
     def kernel(q, k, v):
         return F.scaled_dot_product_attention(q, skewed(k), v, is_causal=True)

@@ -116,7 +116,8 @@ class ForwardOnly(torch.autograd.Function):
         ),
         (lambda x, weight: torch.empty_like(x) * weight, "autograd gives no gradient for x"),
         (lambda x, weight, y: None, "no backward pass: it writes into y"),
-        (lambda x, weight, dy: None, "a backward function names grad_y"),
+        (lambda x, weight, d: None, "a backward function names grad_y"),
+        (lambda dy, x, weight: None, r"such as lambda grad_y, x, weight: function\(grad_y, x, w"),
     ],
 )
 def test_with_no_backward_it_is_unsupported(kernel, reason):

@@ -69,6 +69,16 @@ def _backward(roots: Sequence[Tensor], leaves: Tensors, incoming: Sequence[Tenso
         if _NOT_WRITTEN.search(str(error)):
             raise Unsupported(f"{_NO_BACKWARD}: {str(error).splitlines()[0]}") from None
         raise
-    if (first := next(iter(leaves))) not in found:
+    # A backward that is in the graph, and returns None for it, is wrong and not missing.
+    if (first := next(iter(leaves))) not in found and not _is_in_graph(leaves[first], roots):
         raise Unsupported(f"{_NO_BACKWARD}: autograd gives no gradient for {first}.")
     return {gradient_of(name): found.get(name) for name in leaves}
+
+
+def _is_in_graph(leaf: Tensor, roots: Sequence[Tensor]) -> bool:
+    waiting, seen = [root.grad_fn for root in roots], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return any(getattr(node, "variable", None) is leaf for node in seen)

@@ -59,7 +59,7 @@ def called_kernel(function: Function, call: Call, job: Job, filled: Collection[s
             f"The call names {strange[0]}, but {job.op.name} offers only "
             f"{', '.join(names_on_offer(job))}."
         )
-    if missing := [name for name in _needed(signature) if name not in {*names, *filled}]:
+    if missing := [name for name in needed_inputs(signature) if name not in {*names, *filled}]:
         raise Unsupported(f"This case has the input {missing[0]}, which the call does not name.")
     # `rstd` names a flag and an output. It is the output if the call has other outputs too.
     has_outputs = any(name in names and name not in job.case.params for name in signature.outputs)
@@ -73,8 +73,7 @@ def called_kernel(function: Function, call: Call, job: Job, filled: Collection[s
         args, keywords = call.with_values({**constants, **operands})
         return functools.partial(function, *args, **keywords | more)
 
-    changed = filter(signature.tells, job.op.changed(job.case))
-    ignored = tuple(name for name in changed if not takes({*names, *filled}, name))
+    ignored = tuple(name for name in _to_be_read(job) if not takes({*names, *filled}, name))
     return Kernel(bind, buffers, bool(getattr(function, "in_place", False)), ignored=ignored)
 
 
@@ -85,7 +84,7 @@ def _by_name(
     has_kwargs = any(p.kind is p.VAR_KEYWORD for p in parameters)
     inputs, outputs = job.op_case.inputs, job.op_case.outputs
     signature = job.op_case.signature
-    needed = inputs if signature.derivative is None else _needed(signature)
+    needed = inputs if signature.derivative is None else needed_inputs(signature)
     if missing := [name for name in needed if name not in named and not has_kwargs]:
         raise DoesNotFit(f"This case has the input {missing[0]}, which the function does not name.")
 
@@ -113,8 +112,7 @@ def _by_name(
         positional = [keywords.pop(p.name, p.default) for p in leading]
         return functools.partial(function, *positional, **keywords)
 
-    changed = filter(signature.tells, op.changed(case))
-    ignored = tuple(name for name in changed if not takes(named, name) and not has_kwargs)
+    ignored = tuple(name for name in _to_be_read(job) if not takes(named, name) and not has_kwargs)
     return Kernel(bind, buffers, ignored=ignored)
 
 
@@ -140,7 +138,9 @@ def _as_the_reference(
     rest = left if Parameter.VAR_POSITIONAL in kinds else []
     if not rest and Parameter.VAR_KEYWORD in kinds:
         given |= {name: name for name in left if name not in {*given, *job.variant}}
-    if missing := [name for name in _needed(signature) if name not in {*given.values(), *rest}]:
+    if missing := [
+        name for name in needed_inputs(signature) if name not in {*given.values(), *rest}
+    ]:
         raise DoesNotFit(
             f"This case has the input {missing[0]}, which the function does not take. It should "
             f"take ({', '.join(signature.arguments or ())}), by name or in that order."
@@ -155,7 +155,7 @@ def _as_the_reference(
         return functools.partial(function, *positional, *(values[k] for k in rest), **keywords)
 
     passed = {*given.values(), *rest}
-    ignored = tuple(k for k in job.op.changed(job.case) if signature.tells(k) and k not in passed)
+    ignored = tuple(name for name in _to_be_read(job) if name not in passed)
     return Kernel(bind, tuple(name for name in outputs if name in given.values()), ignored=ignored)
 
 
@@ -170,7 +170,7 @@ def _match_arguments(
         p.default is p.empty and p.name not in {*inputs, *scalars} for p in positional
     )
     in_kwargs = Parameter.VAR_KEYWORD in kinds and not (has_args or needs_others)
-    by_name = in_kwargs or all(name in free for name in _needed(signature))
+    by_name = in_kwargs or all(name in free for name in needed_inputs(signature))
     given = {name: name for name in free if name in scalars or (by_name and name in inputs)}
     left = [name for name in signature.arguments or () if name not in given]
     waiting = [each for each in positional if each.name not in given]
@@ -198,7 +198,13 @@ def takes(names: Collection[str], parameter: str) -> bool:
     return parameter in names or gradient_of(f"{parameter}_out") in names
 
 
-def _needed(signature: Signature) -> list[str]:
+def _to_be_read(job: Job) -> list[str]:
+    """The parameters that are not at their defaults, and that the tensors do not show."""
+    changed = filter(job.op_case.signature.tells, job.op.changed(job.case))
+    return [name for name in changed if name not in ("weight_dtype", "row_stride")]
+
+
+def needed_inputs(signature: Signature) -> list[str]:
     """A model's buffer, such as a running mean, may have no part in the result.
 
     A backward pass chooses which of the forward's tensors it reads.

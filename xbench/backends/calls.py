@@ -25,6 +25,7 @@ _OTHER_NAMES = {
     "eps": "epsilon variance_epsilon norm_eps rms_norm_eps layer_norm_eps",
     "axis": "dim",
     "y": "out output result",
+    "grad_y": "dy dout grad grad_out grad_output",
     "hidden": "hidden_size dim d d_model n n_cols cols width size features normalized_shape ndim",
     "rows": "m n_rows",
 }

@@ -135,6 +135,13 @@ def widens_for_the_sum_alone(x, weight, residual, eps):
     return rms_forward(h, weight, eps)[0], None if residual is None else h
 
 
+@wrong(LAYER, None, (67, 512), ["float16", "bfloat16"])
+def widens_three_times(x, weight, bias, eps):
+    """Autograd adds three rounded terms, and rounds the sum of the first two."""
+    mean, variance = row_mean(x.float()), x.float().var(-1, keepdim=True, correction=0)
+    return ((x.float() - mean) * (variance + eps).rsqrt() * weight + bias).to(x.dtype)
+
+
 @wrong(RMS, None)
 class OverwritesAll(torch.autograd.Function):
     """It keeps a tensor on `ctx`, and reuses its gradient and all that it saved."""
@@ -241,6 +248,18 @@ def rstd_detached(x, weight, eps):
 @wrong(RMS, "returned no grad_weight")
 def weight_detached(x, weight, eps):
     return rms_forward(x, weight.detach(), eps)[0]
+
+
+@wrong(RMS, "returned no grad_x")
+class NoneForX(OverwritesAll):
+    @staticmethod
+    def backward(ctx, grad_y):
+        return None, *OverwritesAll.backward(ctx, grad_y)[1:]
+
+
+@wrong(RMS, "returned no grad_weight", row_stride=1024)
+def weight_detached_in_a_serving_form(x, weight, eps):
+    return weight_detached(x, weight, eps)
 
 
 @wrong(RMS, r"as the gradient of residual, grad_x\[", residual=True)

@@ -37,28 +37,43 @@ def adapted(target: Function, call: Call | None, job: Job, typed: str | None) ->
     return dataclasses.replace(kernel, takes_views=True, hint=_not_given(target, call, kernel, job))
 
 
+def gradient_in(target: Function, forward: Job) -> str | None:
+    """A parameter that the forward cannot fill, and whose name says that it is a gradient."""
+    needed = (each.name for each in parameters_of(target) or () if each.default is each.empty)
+    unfilled = (name for name in needed if name not in names_on_offer(forward))
+    return next((name for name in unfilled if likely_meaning(name, ["grad_y"])), None)
+
+
+def suggested_call(target: Function, job: Job, typed: str | None) -> tuple[Call, str]:
+    """The call that the user probably means, and how to type it."""
+    offered = names_on_offer(job)
+    parameters = parameters_of(target) or [Parameter("args", Parameter.VAR_POSITIONAL)]
+    # `e` or `arg2` may be eps, and `block` is not.
+    numbers = [
+        name
+        for name, value in job.case.stated.items()
+        if type(value) is float
+        and any(each.name.lower().startswith((name[0], "arg")) for each in parameters)
+    ]
+    order = job.op_case.signature.arguments or [*job.op_case.inputs, *numbers]
+    # PyTorch's functions take this one as a tuple only. Its modules also take a number.
+    call = likely_call(parameters, offered, order, tuples=["normalized_shape"])
+    names = ", ".join(dict.fromkeys(name for name in call.names if name in offered))
+    return call, f"'{typed}{call}'" if typed else f"lambda {names}: function{call}"
+
+
 def _by_its_signature(target: Function, job: Job, typed: str | None) -> Kernel:
     try:
         kernel = kernel_of(target, job)
     except DoesNotFit as error:
         if isinstance(target, nn.Module):
             return _probed(module_kernel(target, None, job), job)
-        offered = names_on_offer(job)
-        parameters = parameters_of(target) or [Parameter("args", Parameter.VAR_POSITIONAL)]
-        # `e` or `arg2` may be eps, and `block` is not.
-        numbers = [
-            name
-            for name, value in job.case.stated.items()
-            if type(value) is float
-            and any(each.name.lower().startswith((name[0], "arg")) for each in parameters)
-        ]
-        order = job.op_case.signature.arguments or [*job.op_case.inputs, *numbers]
-        # PyTorch's functions take this one as a tuple only. Its modules also take a number.
-        call = likely_call(parameters, offered, order, tuples=["normalized_shape"])
-        names = ", ".join(dict.fromkeys(name for name in call.names if name in offered))
-        how = f"'{typed}{call}'" if typed else f"lambda {names}: function{call}"
+        if not job.is_backward and (gradient := gradient_in(target, job)):
+            raise Unsupported(f"{error} If {gradient} is a gradient, give --backward.") from None
+        offered, (call, how) = names_on_offer(job), suggested_call(target, job, typed)
         on_offer = "" if "offers only" in str(error) else f" On offer are {', '.join(offered)}."
-        helps = job.is_backward or all(name in call.names for name in job.op_case.inputs)
+        derivative = job.op_case.signature.derivative
+        helps = {*(derivative.incoming if derivative else job.op_case.inputs)} <= {*call.names}
         advice = f"{on_offer} Say how to call it, such as {how}" if helps else on_offer
         if helps and (own := [name for name in call.names if name not in offered]):
             flag = f"--set {own[0]}=VALUE" if typed else f"variants={{{own[0]!r}: [VALUE]}}"

@@ -73,10 +73,17 @@ class UserFunction(Backend):
         derivative = job.op_case.signature.derivative
         if derivative is not None and is_forward(self._argument_names(), job):
             from xbench.backends.autograd import differentiated
+            from xbench.backends.user.adapting import gradient_in, suggested_call
 
             try:
                 forward = self.kernel(job.forward)
             except Unsupported as error:
+                if self.call is None and (gradient := gradient_in(self.load(), job.forward)):
+                    raise Unsupported(
+                        f"A backward function names {derivative.incoming[0]}. If that is its "
+                        f"{gradient}, say how to call it, such as "
+                        f"{suggested_call(self.load(), job, self.typed)[1]}"
+                    ) from None
                 raise Unsupported(
                     f"{str(error).removesuffix('.')}. It is run as a forward, since it names no "
                     f"gradient: a backward function names {derivative.incoming[0]}."

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from xbench.backends.base import Job
-from xbench.backends.binding import called_kernel
+from xbench.backends.binding import called_kernel, needed_inputs
 from xbench.backends.calls import Call, constants_of, likely_call, likely_meaning
 from xbench.backends.signatures import parameters_of
 from xbench.errors import Unsupported
@@ -31,7 +31,14 @@ def module_kernel(given: type[nn.Module] | nn.Module, call: Call | None, job: Jo
     weights = _weights(module, job, forward.names if forward else [])
     rest = [name for name in job.op_case.inputs if name not in weights]
     offered = [*rest, *job.case.params, *job.op_case.signature.scalars]
-    forward = forward or likely_call(parameters_of(module) or [], offered, rest)
+    if forward is None:
+        forward = likely_call(parameters_of(module) or [], offered, rest)
+        left = [name for name in needed_inputs(job.op_case.signature) if name in rest]
+        if missing := [name for name in left if name not in {*forward.names, *named}]:
+            raise Unsupported(
+                f"This case has the input {missing[0]}, and the module has no parameter for it. "
+                f"Name it {missing[0]}, or call the module from a function."
+            )
     kernel = called_kernel(module, forward, job, [*weights, *named])
 
     def launch(pairs: list[tuple[Tensor, Tensor]], call_forward: Launch) -> object:

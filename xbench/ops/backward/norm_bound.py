@@ -130,7 +130,9 @@ class Normalised:
         rounding = (p_off + element_off * (slope.abs() + slope_off)) * (rstd * (1 + rstd_off))
         slack = (slack * (1 + rstd_off) + inner.abs() * rstd_off) * rstd
         # Autograd rounds each term by itself, if the forward widened x for each by itself.
-        rounding += terms * (rstd * half_ulp(dtype)) + FACTS[dtype].smallest_step
+        # Of layernorm's three, it adds two and rounds their sum first.
+        each_term = terms * (rstd * half_ulp(dtype)) + FACTS[dtype].smallest_step
+        rounding += each_term * (1 + self._centred)
         value, shifts = inner * rstd, [p_moved * rstd]
         if self._moved is not None:
             # Two of the three may be added and rounded first.

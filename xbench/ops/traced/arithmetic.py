@@ -326,7 +326,11 @@ class Arithmetic(TorchDispatchMode):
         is_sum = kind in steps.PRODUCTS | steps.SUMS | steps.MEANS | steps.SCATTERED_SUMS
         is_known = is_sum or kind in steps.FUNCTIONS or torch.Tag.pointwise in step.op.tags
         adds = kind in steps.ADDITIONS and len(step.floats) == 2
+        held = [each.history.unit >= unit(trace.dtype) for each in step.floats]
+        as_gradient = self._may_be_narrow_gradient(dtype, history)
         history.computed, history.unit = True, unit(dtype)
+        if as_gradient and kind == "mul" and any(held):
+            dtype = trace.dtype
         history.terms = (
             steps.terms_of(kind, [each.wide for each in step.tensors], wide) if is_sum else 1
         )
@@ -357,7 +361,11 @@ class Arithmetic(TorchDispatchMode):
         elif adds and not wide.is_complex():
             a, b = step.floats
             error = noise.addition_error(a.wide, a.history.terms, b.wide, b.history.terms)
-            self._noise.add(wide, error.mul_(unit(self._sums_in)))
+            error.mul_(unit(self._sums_in))
+            for term, is_held in zip((a, b), held, strict=True) if as_gradient else ():
+                if not is_held:
+                    error.add_(noise.term_error(term.wide, trace.dtype))
+            self._noise.add(wide, error)
         elif not is_known or wide.is_complex():
             error = wide.abs() * noise.FUNCTION_UNITS if is_known else noise.unknown_error(wide)
             self._noise.add(wide, error.mul_(unit(self._sums_in)))
@@ -370,6 +378,15 @@ class Arithmetic(TorchDispatchMode):
                 return
         if not wide.is_complex():
             history.rounding = functools.partial(self._noise.round, wide, dtype)
+
+    def _may_be_narrow_gradient(self, dtype: torch.dtype, history: History) -> bool:
+        """Whether this is a float32 step of autograd's, in a 16-bit case.
+
+        Autograd rounds a gradient at each of a forward's casts. So a forward that casts in other
+        places than the reference, and is right, has gradients with roundings that it has not.
+        """
+        is_wide = dtype == torch.float32 and self._trace.dtype.itemsize == 2
+        return is_wide and history.from_narrow and torch._C._current_graph_task_id() >= 0
 
     def _sum_error(
         self, step: _Step, wide: Tensor, dtype: torch.dtype, name: int | None, length: float

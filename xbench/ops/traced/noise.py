@@ -105,6 +105,13 @@ def addition_error(a: Tensor, a_terms: float, b: Tensor, b_terms: float) -> Tens
     return a.abs().mul_(math.sqrt(b_terms) / 2) + b.abs().mul_(math.sqrt(a_terms) / 2)
 
 
+def term_error(term: Tensor, dtype: torch.dtype) -> Tensor:
+    """The usual size of its rounding to `dtype`. This one is absolute."""
+    size = term.abs()
+    # Subnormals are evenly spaced, until the whole value is lost.
+    return size.clamp_min(torch.finfo(dtype).tiny).mul_(unit(dtype)).minimum(size).mul_(0.5)
+
+
 def unknown_error(y: Tensor) -> Tensor:
     """For a step with no rule, and in the same units. An FFT errs evenly over its whole result."""
     size = y.abs().nan_to_num_(0.0, 0.0, 0.0)
