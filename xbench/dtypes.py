@@ -3,7 +3,7 @@
 import sys
 from typing import Literal, NamedTuple, get_args
 
-from xbench.errors import unknown
+from xbench.errors import UsageError, unknown
 
 DType = Literal["float16", "bfloat16", "float32"]
 DTYPES: tuple[DType, ...] = get_args(DType)
@@ -90,5 +90,10 @@ def name_of(dtype: object) -> str:
 def parse_dtype(name: object) -> DType:
     """The dtype that a name, an alias or a `torch.dtype` stands for."""
     if (text := name_of(str(name).strip().lower())) not in _BY_NAME:
+        if text.startswith(("fp8", "float8", "int8")):
+            raise UsageError(
+                f"a case's dtype is one of {', '.join(DTYPES)}, and not {name}. For a norm's "
+                "8-bit output, give --quant and --quant-dtype."
+            )
         raise unknown("dtype", str(name), _BY_NAME)
     return _BY_NAME[text]

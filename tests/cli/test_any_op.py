@@ -250,3 +250,18 @@ def test_a_demo_gets_a_flag_for_each_size(tmp_path):
     flags = ("--size", "m=3,n=5,k=7", "--dtype", "fp32", "--backends", demo, *CPU, *QUICK)
     (row,) = compare("matmul", *flags)["results"]
     assert (row["status"], row["flops"]) == ("ok", 210), row["reason"]
+
+
+def test_check_names_the_cases_of_a_warning_that_only_some_have(tmp_path):
+    (tmp_path / "probs.py").write_text(
+        "import torch\n"
+        "def make_inputs(width=16): return {'x': torch.randn(4, width)}\n"
+        "def reference(x): return x.softmax(-1)\n"
+    )
+    flags = ("--size", "width=1", "--size", "width=16", "--dtype", "float32", "--backends", "torch")
+    done = xbench("check", "probs.py", *flags, *CPU, cwd=tmp_path)
+    assert "warning: torch on probs 4×1 float32" in done.stdout, done.stderr
+
+
+def test_an_8_bit_dtype_is_pointed_to_the_flag_for_it():
+    assert "--quant-dtype" in refusal("compare", "rmsnorm", "--dtype", "fp8")

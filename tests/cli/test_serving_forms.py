@@ -31,6 +31,7 @@ def inputs_of(op, shape, dtype, **params):
 @pytest.mark.parametrize(
     ("params", "message"),
     [
+        ({"quant": "fp8"}, "give --quant-dtype fp8"),
         ({"quant": "group", "group": 48}, "power of two from 16 to 1024"),
         ({"quant": "group"}, "cannot be split into groups of 128"),
         ({"group": 64}, "Set --quant to group"),

@@ -179,6 +179,21 @@ def test_an_output_that_cannot_tell_says_so(reference, why):
     assert row.status == "ok" and re.search(f"cannot tell right.*{why}", " ".join(row.warnings))
 
 
+@pytest.mark.parametrize("value", [0, 1])
+def test_compare_warns_of_a_constant_input_and_check_moves_it(value):
+    def make_inputs():
+        return {"x": torch.randn(4, 64), "weight": torch.full((64,), float(value))}
+
+    def reference(x, weight):
+        return x + weight
+
+    op = xbench.op(reference, make_inputs)
+    (warning,) = [text for text in row_of(op, "torch").warnings if "--iters" not in text]
+    assert "all ones or all zeros" in warning
+    report = xbench.check(op, [reference, lambda x, weight: x + value], dtype="float32")
+    assert [(row.status, row.warnings) for row in report.results] == [("ok", []), ("wrong", [])]
+
+
 def test_a_widened_bound_is_named_and_still_catches_a_wrong_scale():
     op, reference = REFERENCES["conv_transpose"][0], REFERENCES["conv_transpose"][0].reference
     backends = [

@@ -84,7 +84,9 @@ def _gaps(label: str, rows: list[Result]) -> Iterator[str]:
         which = "" if len(alike) == len(rows) else f" on {_some(cases)}"
         yield wrapped(f"{label}: {status}{which}. {row.reason}")
     for warning in dict.fromkeys(warning for row in rows for warning in row.warnings):
-        yield wrapped(f"warning: {label}: {warning}")
+        cases = [row.case for row in rows if warning in row.warnings]
+        which = "" if len(cases) == len(rows) else f" on {_some(cases)}"
+        yield wrapped(f"warning: {label}{which}: {warning}")
 
 
 def _facts(rows: list[Result]) -> Iterator[str]:

@@ -38,6 +38,13 @@ class NormParameters(Parameters):
         "none", description="Quantise y, with a scale for each row, a given one, or one a group."
     )
 
+    @field_validator("quant", mode="before")
+    @classmethod
+    def _not_a_dtype(cls, quant: object) -> object:
+        if quant in ("fp8", "int8"):
+            raise ValueError(f"give --quant-dtype {quant}, with --quant dynamic, static or group")
+        return quant
+
 
 class ServingParameters(BaseModel):
     """An op lists this base first, which puts these last: launchers read parameters by position."""

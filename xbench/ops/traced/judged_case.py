@@ -10,7 +10,7 @@ from torch import Tensor
 
 from xbench.errors import Unavailable, UsageError, Wrong
 from xbench.ops.bound import float64_device
-from xbench.ops.interface import Checking, InputSet, OpCase, Operation, Signature, Tensors
+from xbench.ops.interface import Checking, OpCase, Operation, Signature, Tensors
 from xbench.ops.precision import products_in
 from xbench.ops.strides import copy_as
 from xbench.ops.traced.arithmetic import Arithmetic
@@ -22,6 +22,10 @@ from xbench.user_code import describe
 
 # The inputs in float64; and for each output its exact value, its spread and a comparison's work.
 _CHECKING_BYTES_PER_INPUT, _CHECKING_BYTES_PER_OUTPUT = 8, 32
+_CONSTANT = (
+    "An input is all ones or all zeros, as a norm's weights begin, so a kernel that leaves it out "
+    "would pass. `xbench check` moves it off that value."
+)
 
 
 class JudgedCase(OpCase):
@@ -106,7 +110,7 @@ class JudgedCase(OpCase):
                 f"{self._source}: the reference cannot be traced: "
                 f"{describe(error)}. Write it in PyTorch's own operators."
             ) from None
-        self._add_warnings(judge, errors, checking.input_set)
+        self._add_warnings(judge, errors, checking)
         return errors
 
     def _judge(self, checking: Checking, device: torch.device) -> Judge:
@@ -127,8 +131,14 @@ class JudgedCase(OpCase):
         return judge
 
     def _add_warnings(
-        self, judge: Judge, errors: dict[str, OutputError], input_set: InputSet | None
+        self, judge: Judge, errors: dict[str, OutputError], checking: Checking
     ) -> None:
+        input_set = checking.input_set
+        # The hard sets come last, and each has its weights moved.
+        if input_set is not None and input_set.hard:
+            self.warnings.pop(_CONSTANT, None)
+        elif input_set is not None and input_set.number and self._has_constant(checking.inputs):
+            self.warnings[_CONSTANT] = None
         if judge.unknown_steps:
             self.warnings[
                 f"The bound has no rule for {', '.join(judge.unknown_steps)}, and so allows each "
@@ -140,3 +150,9 @@ class JudgedCase(OpCase):
                     f"The output {name} cannot tell right from wrong, as it {why}: a kernel that "
                     "ignores its inputs would pass. Change the inputs or the sizes."
                 ] = None
+
+    def _has_constant(self, inputs: Tensors) -> bool:
+        # A mutable one is an output's buffer, or state such as a running mean.
+        tensors = (inputs[name] for name, each in self._given.items() if not each.mutable)
+        floats = (as_real(each) for each in tensors if each.is_floating_point() and each.numel())
+        return any(tuple(map(float, each.aminmax())) in ((0, 0), (1, 1)) for each in floats)
