@@ -13,6 +13,7 @@ from tests.support.jobs import cpu_job
 from tests.support.problems import CPU, FAST, SCALE, solution_of, write
 from xbench.backends.user.function import CallableBackend
 from xbench.errors import Wrong
+from xbench.measure.advice import WEIGHTS_GUESSED
 from xbench.measure.check.reference import Reference
 from xbench.ops.interface import Unsuitable
 from xbench.schema.result import ONLY_PYTORCH
@@ -254,3 +255,70 @@ def test_a_problem_that_is_too_large_is_a_row_and_size_shrinks_it(tmp_path):
     assert (large["status"], small["status"]) == ("unavailable", "ok")
     assert "too large for memory" in large["reason"] and "--size" in large["reason"]
     assert "Did you mean 'rows'?" in command.refusal("compare", *flags, "row=3")
+
+
+NORMS = """
+    class Model(nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.conv, self.bn = nn.Conv1d(27, width, 1), nn.BatchNorm1d(width).eval()
+            self.ln = nn.LayerNorm(length)
+
+        def forward(self, x):
+            y = self.bn(self.conv(x))
+            return y, self.ln(x).clamp(-5, 5)
+
+    width, length = 8, 32
+
+    def get_inputs():
+        return [torch.rand(16, 27, length)]
+
+    def get_init_inputs():
+        return [width]
+"""
+
+
+class Norms(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.conv, self.bn = nn.Conv1d(27, width, 1), nn.BatchNorm1d(width).eval()
+        self.ln = nn.LayerNorm(32)
+
+
+class FoldsBatchNorm(Norms):
+    def __init__(self, width):
+        super().__init__(width)
+        scale = self.bn.weight.detach() * (self.bn.running_var + self.bn.eps).rsqrt()
+        shift = (self.conv.bias - self.bn.running_mean) * scale + self.bn.bias
+        self.register_buffer("folded", self.conv.weight.detach() * scale[:, None, None])
+        self.register_buffer("shift", shift.detach())
+
+    def forward(self, x):
+        return F.conv1d(x, self.folded, self.shift), self.ln(x).clamp(-5, 5)
+
+
+class MixesUpStatistics(Norms):
+    def forward(self, x):
+        bn = self.bn
+        y = F.batch_norm(self.conv(x), bn.bias, bn.weight, bn.running_var, bn.running_mean)
+        return y, self.ln(x).clamp(-5, 5)
+
+
+class NoClamp(Norms):
+    def forward(self, x):
+        return self.bn(self.conv(x)), self.ln(x)
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(8, "bfloat16"), (1, "float32")])
+def test_check_tells_equal_weights_apart_and_follows_a_folded_one(tmp_path, width, dtype):
+    path, kinds = write(tmp_path / "norms.py", NORMS), [FoldsBatchNorm, MixesUpStatistics, NoClamp]
+    folded, mixed, unclamped = xbench.check(path, kinds, dtype=dtype, width=width).results
+    assert (folded.status, folded.reason) == ("ok", None)
+    assert "other values in each weight" in mixed.reason and "4 times as large" in unclamped.reason
+
+
+def test_a_solution_with_its_own_names_for_equal_weights_is_not_held_to_a_guess(tmp_path):
+    path = write(tmp_path / "block.py", BLOCK)
+    same, folded = xbench.check(path, [SameNames, Folded], dtype="float32", width=16).results
+    assert (same.status, folded.status) == ("ok", "ok")
+    assert (WEIGHTS_GUESSED in same.warnings, WEIGHTS_GUESSED in folded.warnings) == (False, True)

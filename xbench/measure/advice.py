@@ -77,6 +77,12 @@ def widened(output: str, factor: float) -> str:
     )
 
 
+WEIGHTS_GUESSED = (
+    "Some of the problem's weights are equal, and it has other names for them. So `xbench check` "
+    "cannot tell whether it mixes them up: use the problem's names."
+)
+
+
 def weights_not_reached(paths: str) -> str:
     return (
         f"It has no parameter or buffer for {paths}, whose initial values are constant and so hide "

@@ -220,6 +220,8 @@ class InputSet:
     number: int = 0
     hard: bool = False
     """Values of the kinds that have broken widely used kernels."""
+    weights_apart: bool = False
+    """A model's equal weights differ in it, so a solution must have them by their names."""
 
     def tensors(self, device: torch.device) -> Tensors:
         """Dense, whatever strides a kernel gets. A hard set may raise Unsuitable."""

@@ -250,7 +250,8 @@ class CaseRun:
             self._references.clear()
             with suppress(Unsuitable):
                 for row, session, _ in self._running():
-                    if session.checked:
+                    is_unfair = input_set.weights_apart and advice.WEIGHTS_GUESSED in row.warnings
+                    if session.checked and not is_unfair:
                         checker = Checker(self._reference(row, input_set))
                         with self._blame.backend(row):
                             checker.accept(session.run(checker.reference.inputs))

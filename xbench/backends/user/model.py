@@ -140,19 +140,21 @@ class _Instance:
         order: list[Tensor] = []
         with _on_each_weight(order.append):
             module = self._model.construct(self._kind)
-        paths, ours = _match(weights_of(module), self._model.weights), self._model.weights
+        ours = self._model.weights
+        paths, is_guess = _match(weights_of(module), ours)
+        self.warnings[:] = [advice.WEIGHTS_GUESSED] * is_guess
         if missed := [
             weight.path
             for name, weight in ours.items()
             if name not in paths.values() and not weight.is_buffer and _is_constant(weight.tensor)
         ]:
-            self.warnings[:] = [advice.weights_not_reached(listed(missed))]
+            self.warnings.append(advice.weights_not_reached(listed(missed)))
         moved = {
             id(weight.tensor): operands[name]
             for weight in weights_of(module)
             if (name := paths.get(weight.path))
             and _is_constant(ours[name].tensor)
-            and not _is_constant(operands[name])
+            and not _equal(ours[name].tensor, operands[name])
         }
         if moved:
             # Again, with the new values from the start, as it may fold them into other weights.
@@ -190,12 +192,13 @@ def _on_each_weight(act: Callable[[Tensor], None]) -> Iterator[None]:
         yield
 
 
-def _match(theirs: list[Weight], ours: dict[str, Weight]) -> dict[str, str]:
+def _match(theirs: list[Weight], ours: dict[str, Weight]) -> tuple[dict[str, str], bool]:
     """By path, the input that a weight is: by name, or else by the value that the seed gave it.
 
     Any other keeps its own value, which is right if it was made from the same random numbers.
+    Also whether it had to choose among equal weights.
     """
-    found, free = {}, dict(ours)
+    found, free, is_guess = {}, dict(ours), False
     by_path = {weight.path: name for name, weight in ours.items()}
     for weight in theirs:
         if (name := by_path.get(weight.path)) and _stands_for(weight.tensor, ours[name].tensor):
@@ -205,7 +208,8 @@ def _match(theirs: list[Weight], ours: dict[str, Weight]) -> dict[str, str]:
         if equal := [k for k, v in free.items() if _equal(weight.tensor, v.tensor)]:
             found[weight.path] = name = max(equal, key=lambda k: _likeness(weight, ours[k]))
             del free[name]
-    return found
+            is_guess |= len(equal) > 1
+    return found, is_guess
 
 
 def _equal(theirs: Tensor, ours: Tensor) -> bool:

@@ -98,6 +98,7 @@ class Arithmetic(TorchDispatchMode):
 
     def input(self, name: str, tensor: Tensor, operand: Operand | None = None) -> Traced:
         history = History(hash(name), unit=self._unit_of(tensor.dtype))
+        history.is_weight = operand is not None and operand.fixed
         if is_inexact(tensor.dtype) and self._rounds_to(tensor.dtype).itemsize <= 2:
             history.from_narrow, history.from_fp8 = True, tensor.dtype.itemsize == 1
         with torch._C._DisableTorchDispatch():
@@ -417,7 +418,7 @@ class Arithmetic(TorchDispatchMode):
             error.add_(wide.abs(), alpha=allowed)
         if any(each.from_narrow for each in factors):
             allowed = max(allowed, unit(trace.dtype))
-        rounded = sum(each.unit < allowed for each in factors)
+        rounded = sum(1 if each.unit < allowed else each.is_weight / 2 for each in factors)
         fp8 = noise.FP8_SUM_UNIT * all(each.from_fp8 for each in factors)
         error.add_(root, alpha=allowed * math.sqrt(rounded) + fp8)
         if max(allowed, min(each.unit for each in factors)) > unit(torch.float32):

@@ -19,6 +19,10 @@ class Change(NamedTuple):
     names: list[str]
     apply: Callable[[Tensor, Tensor], Tensor]
     """From an input's values, and noise within ±3 of the same shape."""
+    weights_apart: bool = False
+    """Whether a model's equal weights get different values."""
+    weights_scale: float = 1
+    """For those that were constant."""
 
 
 def _scaled(names: list[str], who: str, factor: float) -> Change:
@@ -41,13 +45,19 @@ def changes(inputs: Mapping[str, Operand]) -> list[Change]:
     found = [Change("the weights off their initial values", [], lambda values, noise: values)]
     if not floats:
         return []
+    of_weights = [
+        found[0]._replace(description="other values in each weight", weights_apart=True),
+        # A norm undoes any scaling of x, so only this reaches a clamp that comes after it.
+        found[0]._replace(description="the constant weights 4 times as large", weights_scale=4),
+    ] * any(inputs[name].fixed for name in floats)
     # A solution may have a model's random weights by seed alone, so only constant ones may move.
     if not (floats := [name for name in floats if not inputs[name].fixed]):
-        return found
+        return found + of_weights
     first, *others = floats
     found.append(_both_signs(first))
     found += [_scaled([first], first, factor) for factor in (32, 2.0**-10)]
     found.append(Change(f"{first} all negative", [first], lambda values, noise: -values.abs()))
+    found += of_weights
     found += [_scaled([first], first, factor) for factor in (6, 256, 2.0**-5)]
     found += map(_both_signs, others[:_MOST_ALONE])
     if others:
@@ -68,17 +78,22 @@ def changed(tensors: Tensors, change: Change, seed: int) -> Tensors:
     return result
 
 
-def with_weights_moved(tensors: Tensors, inputs: Mapping[str, Operand], seed: int) -> Tensors:
+def with_weights_moved(
+    tensors: Tensors, inputs: Mapping[str, Operand], seed: int, change: Change
+) -> Tensors:
     """An input that is constant, as a norm's weight and bias begin, hides whether it is used."""
-    result = dict(tensors)
+    result, seen = dict(tensors), set()
     for name, tensor in tensors.items():
         if tensor.is_floating_point() and tensor.numel():
             values = tensor.double()
             if (first := float(values.flatten()[0])) == values.min() == values.max():
                 # A solution may name equal weights otherwise, so they stay equal.
-                key = first if inputs[name].fixed else name
+                is_apart = change.weights_apart and (first, tensor.numel()) in seen
+                seen.add((first, tensor.numel()))
+                key = first if inputs[name].fixed and not is_apart else name
                 noise = _noise(tensor, seed, key, "moved") * 0.25
-                result[name] = _in_dtype(first * (1 + noise) if first else noise, tensor.dtype)
+                values = first * (1 + noise) if first else noise
+                result[name] = _in_dtype(values * change.weights_scale, tensor.dtype)
     return result
 
 

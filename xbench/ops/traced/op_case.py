@@ -110,9 +110,9 @@ class TracedCase(JudgedCase):
         change, seed = self._changes[input_set.number], input_set.seed
         own = self.make_inputs(InputSet(self, seed), device)
         on_cpu = {name: tensor.cpu() for name, tensor in own.items()}
-        moved = hard_inputs.with_weights_moved(on_cpu, self.inputs, seed)
-        made = hard_inputs.changed(moved, change, seed)
-        if digest(made) == digest(moved if change.names else on_cpu):
+        move = functools.partial(hard_inputs.with_weights_moved, on_cpu, self.inputs, seed)
+        made = hard_inputs.changed(move(change), change, seed)
+        if digest(made) == digest(move(self._changes[0]) if input_set.number else on_cpu):
             raise Unsuitable
         if not self._accepts(made := self._as_seen(made, device), as_finite_as=own):
             self.warnings[
@@ -145,7 +145,10 @@ class TracedCase(JudgedCase):
         return self._changes[number].description
 
     def hard_input_sets(self, seed: int) -> list[InputSet]:
-        return [InputSet(self, seed, number, hard=True) for number in range(len(self._changes))]
+        return [
+            InputSet(self, seed, number, hard=True, weights_apart=change.weights_apart)
+            for number, change in enumerate(self._changes)
+        ]
 
     def smaller(self, input_set: InputSet, step: int) -> Iterator[InputSet]:
         case, name = self.case, self.op.sizes[step]

@@ -27,6 +27,8 @@ class History:
     from_narrow: bool = False
     """It comes from an input of 16 bits or fewer, so a matrix unit may get it in 16 bits."""
     from_fp8: bool = False
+    is_weight: bool = False
+    """A model's, which a solution may scale, and so round again, before a product."""
     terms: float = 1
     """For the result of a sum or a product, the length of that sum."""
     choice: "Choice | None" = None
