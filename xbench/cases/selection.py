@@ -101,7 +101,8 @@ class Selection:
         if self.folder or self.given(*_SOURCES, "shape", "size", *_AXIS_FLAGS):
             return True
         op = None if self.op is None else find_op(self.op)
-        if op is not None and any(name in self.params for name in op.sizes):
+        forward = None if op is None else forward_of(op)
+        if isinstance(forward, TracedOp) and any(name in self.params for name in forward.sizes):
             return True
         return isinstance(op, DefinitionOp) and has_workloads(op, self.workloads)
 
