@@ -92,7 +92,7 @@ def parse_dtype(name: object) -> DType:
     if (text := name_of(str(name).strip().lower())) not in _BY_NAME:
         if text.startswith(("fp8", "float8", "int8")):
             raise UsageError(
-                f"a case's dtype is one of {', '.join(DTYPES)}, and not {name}. For a norm's "
+                f"unknown dtype {str(name)!r}. Choose from: {', '.join(DTYPES)}. For a norm's "
                 "8-bit output, give --quant and --quant-dtype."
             )
         raise unknown("dtype", str(name), _BY_NAME)
