@@ -9,8 +9,9 @@ from torch import Tensor
 
 from xbench.dtypes import Precision
 from xbench.ops.precision import products_in
-from xbench.ops.traced.arithmetic import Arithmetic, Trace
+from xbench.ops.traced.arithmetic import Arithmetic
 from xbench.ops.traced.noise import Noise
+from xbench.ops.traced.rounding import Trace
 from xbench.ops.traced.values import Traced, is_inexact
 
 ELEMENT_SIGMAS = 6.0
