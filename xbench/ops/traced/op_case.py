@@ -111,8 +111,10 @@ class TracedCase(JudgedCase):
         own = self.make_inputs(InputSet(self, seed), device)
         on_cpu = {name: tensor.cpu() for name, tensor in own.items()}
         move = functools.partial(hard_inputs.with_weights_moved, on_cpu, self.inputs, seed)
-        made = hard_inputs.changed(move(change), change, seed)
-        if digest(made) == digest(move(self._changes[0]) if input_set.number else on_cpu):
+        made = hard_inputs.changed(before := move(change), change, seed)
+        if not change.names:
+            before = move(self._changes[0]) if input_set.number else on_cpu
+        if digest(made) == digest(before):
             raise Unsuitable
         if not self._accepts(made := self._as_seen(made, device), as_finite_as=own):
             self.warnings[
