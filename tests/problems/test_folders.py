@@ -1,10 +1,9 @@
 """A folder of problems against folders of solutions."""
 
 import signal
-import time
 
 from tests.support.command import compare, refusal, strict_json, xbench
-from tests.support.live_run import ended, started, wait_until
+from tests.support.live_run import ended, started, wait_for_rows, wait_until
 from tests.support.problems import CPU, FAST, SCALE, by_op, solution_of, write
 
 RIGHT = solution_of("return x + x")
@@ -134,7 +133,7 @@ def test_a_check_goes_on_after_a_crash_and_resumes(tmp_path):
     flags = ("problems", "--backends", "mine", *CPU, "--output", "run.json")
     with started(*flags, cwd=tmp_path, verb="check") as run:
         wait_until((tmp_path / "waiting").exists, "the second solution")
-        time.sleep(0.2)
+        wait_for_rows(tmp_path / "run.json", 1)
         run.send_signal(signal.SIGINT)
         assert len(ended(run, status=130)["results"]) == 1
     (tmp_path / "hold").unlink()

@@ -11,7 +11,7 @@ import pytest
 import xbench
 from tests.support.command import QUICK, compare, refusal, strict_json
 from tests.support.command import xbench as command
-from tests.support.live_run import ended, rows_of, started, statuses, wait_until
+from tests.support.live_run import ended, rows_of, started, statuses, wait_for_rows
 
 WIDTHS = range(8, 168, 8)
 KERNEL = """
@@ -62,7 +62,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_rows(alone, tmp_path)
         # Some cases on, and then anywhere within the next.
         goal = min(len(kept) + 3 * chance.randint(1, 2), 3 * len(WIDTHS))
         with started(*FLAGS, "--resume", cwd=folder) as run:
-            wait_until(lambda: len(on_disk(folder)["results"]) >= goal, "a case")  # noqa: B023
+            wait_for_rows(folder / "run.json", goal)
             time.sleep(chance.uniform(0, 0.04))
             run.send_signal(number)
             run.communicate()

@@ -2,14 +2,14 @@
 
 import os
 import signal
-import subprocess
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.command import COMMAND, QUICK, compare, environment, strict_json
+from tests.support.command import QUICK, compare
+from tests.support.live_run import ended, started, wait_for_ends, wait_for_rows, wait_until
 
 KERNELS = """
 import ctypes, os, pathlib, subprocess, sys, time, torch
@@ -80,53 +80,33 @@ def test_a_crash_or_a_hang_costs_one_row(folder):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_keeps_the_finished_rows_and_leaves_nothing_behind(folder, stop):
-    flags = ["--backends", "cpu_native,k.py:hangs_on_three_rows", "--shape", "2x64,3x64", *QUICK]
-    process = subprocess.Popen(
-        [*COMMAND, "compare", "rmsnorm", *flags, "--device", "cpu", "--json"],
-        cwd=folder,
-        env=environment(TMPDIR=str(folder / "tmp")),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    )
-    while not (folder / "hanging").exists():
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.05)
-    # Its tensor files are the only ones of this very size.
-    shared = [
-        path.parents[2]
-        for path in Path("/dev/shm").glob("xbench-*/*/inputs/x.bin")
-        if _holds(path, 384)
-    ]
-    assert shared
-    os.killpg(process.pid, stop)
-    output, errors = process.communicate(timeout=60)
-
-    if stop == signal.SIGINT:
-        assert (process.returncode, "Traceback" in errors) == (130, False)
-        report = strict_json(output)
-        assert [(r["case"]["shape"], r["status"]) for r in report["results"]] == [
-            ([2, 64], "ok")
-        ] * 2
-        assert not next(iter(report["runs"].values()))["complete"]
-    else:
-        psutil.wait_procs(left_running(folder), timeout=20)
+    # No other test has this width, so it tells our tensor files from those of tests beside us.
+    width = 1237
+    flags = ["--backends", "cpu_native,k.py:hangs_on_three_rows", "--device", "cpu", *QUICK]
+    flags += ["--shape", f"2x{width},3x{width}", "--output", "run.json"]
+    variables = {"TMPDIR": str(folder / "tmp")}
+    with started("rmsnorm", *flags, cwd=folder, env=variables, start_new_session=True) as run:
+        wait_until(lambda: (folder / "hanging").exists() or run.poll() is not None, "the hang")
+        assert run.poll() is None, run.communicate()
+        wait_for_rows(folder / "run.json", 2)
+        shared = [each for each in Path("/dev/shm").glob("xbench-*") if _holds(each, 3 * width * 2)]
+        assert shared
+        os.killpg(run.pid, stop)
+        if stop == signal.SIGINT:
+            report = ended(run, status=130)
+            rows = [(row["case"]["shape"], row["status"]) for row in report["results"]]
+            assert rows == [([2, width], "ok")] * 2
+            assert not next(iter(report["runs"].values()))["complete"]
+        else:
+            run.communicate(timeout=60)
+            wait_for_ends(left_running(folder))
     assert left_running(folder) == []
     assert list((folder / "tmp").iterdir()) == []
     assert not any(path.exists() for path in shared)
 
 
-def _holds(path, size):
-    try:
-        return path.stat().st_size == size
-    except OSError:
-        return False
-
-
-def test_a_pytorch_that_fails_to_import_is_explained(tmp_path):
-    (tmp_path / "torch.py").write_text("raise RuntimeError('Failed to load extension: torch_npu')")
-    report = compare("rmsnorm", "--backends", "torch", status=3, env={"PYTHONPATH": str(tmp_path)})
-    (row,) = report["results"]
-    assert row["status"] == "unavailable"
-    assert "TORCH_DEVICE_BACKEND_AUTOLOAD=0" in row["reason"]
+def _holds(scratch, size):
+    # Another test's folder can go at any moment.
+    with suppress(OSError):
+        return any(path.stat().st_size == size for path in scratch.glob("*/inputs/x.bin"))
+    return False

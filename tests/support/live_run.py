@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+import xbench
 from tests.support.command import COMMAND, environment, strict_json
 
 # On a width for which there is a file `hold-WIDTH`, the first worker to come says who it is in
@@ -35,6 +36,16 @@ def wait_until(condition, what, timeout_s=120):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(0.02)
     return found
+
+
+def wait_for_rows(path, count, status=None):
+    """A worker begins its next case at once, so that does not show that its rows have arrived."""
+
+    def on_disk():
+        rows = xbench.load(path).results if path.exists() else []
+        return sum(status in (None, row.status) for row in rows)
+
+    wait_until(lambda: on_disk() >= count, f"{count} rows in {path.name}")
 
 
 def holding_backends(folder, *widths):

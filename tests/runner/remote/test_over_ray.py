@@ -16,7 +16,7 @@ from tests.support.live_run import (
     started,
     statuses,
     wait_for_ends,
-    wait_until,
+    wait_for_rows,
 )
 from tests.support.needs import needs
 from tests.support.ray_cluster import assert_loopback_only, ray_cluster
@@ -37,12 +37,13 @@ def assert_each_case_once_on_one_device(report, widths):
 def test_the_cases_of_a_lost_worker_and_of_a_lost_node_run_again(tmp_path):
     # Each node takes every other case, so each meets one of these with a case behind it.
     backends = holding_backends(tmp_path, 24, 32)
-    flags = (*SWEEP, "--hidden", ",".join(map(str, WIDTHS)), *backends)
+    flags = (*SWEEP, "--hidden", ",".join(map(str, WIDTHS)), *backends, "--output", "run.json")
     with (
         ray_cluster(second=1) as cluster,
         started(*flags, "--ray", cluster.address, cwd=tmp_path, env=cluster.environment) as run,
     ):
         workers = [held_worker(tmp_path, width, run) for width in (24, 32)]
+        wait_for_rows(tmp_path / "run.json", 4)
         assert_loopback_only([psutil.Process(run.pid), *cluster.processes()])
         actors, scratch = {}, held_scratch(tmp_path, 24)
         for worker in workers:
@@ -97,7 +98,7 @@ def test_a_local_cluster_keeps_to_loopback_ends_with_ctrl_c_and_resumes(tmp_path
         held_worker(tmp_path, 16, run)
         family = psutil.Process(run.pid).children(recursive=True)
         assert_loopback_only([psutil.Process(run.pid), *family])
-        wait_until(lambda: (tmp_path / "run.json.journal").exists(), "the first case on disk")
+        wait_for_rows(tmp_path / "run.json", 2)
         run.send_signal(signal.SIGINT)
         before = ended(run, status=130)
     wait_for_ends(family)

@@ -19,6 +19,7 @@ from tests.support.live_run import (
     started,
     statuses,
     wait_for_ends,
+    wait_for_rows,
     wait_until,
 )
 from tests.support.sshd import Sshd
@@ -157,10 +158,11 @@ def test_a_source_file_is_sent_with_its_headers(sshd, tmp_path):
 
 def test_a_killed_worker_costs_a_row_and_a_killed_connection_none(sshd, tmp_path):
     backends = holding_backends(tmp_path, 16, 32)
-    flags = ("--hidden", "8,16,32,64", *backends, "--hosts", "alpha")
+    flags = ("--hidden", "8,16,32,64", *backends, "--hosts", "alpha", "--output", "run.json")
     with started(*SWEEP, *flags, cwd=tmp_path, env=sshd.environment) as run:
         held_worker(tmp_path, 16, run).kill()
         worker = held_worker(tmp_path, 32, run)
+        wait_for_rows(tmp_path / "run.json", 4)
         scratch = held_scratch(tmp_path, 32)
         family = [worker, worker.parent()]
         next(each for each in worker.parents() if each.name().startswith("sshd")).kill()
@@ -178,6 +180,7 @@ def test_a_host_that_drops_gives_its_reason_and_resume_fills_in(sshd, tmp_path, 
     flags += ("--hosts", "alpha,closed")
     with started(*flags, cwd=tmp_path, env=sshd.environment) as run:
         held_worker(tmp_path, 16, run)
+        wait_for_rows(tmp_path / "run.json", 2, "ok")
         family = sshd.running()
         sshd.cut()
         before = rows_of(ended(run, status=1))
@@ -194,7 +197,7 @@ def test_a_host_that_drops_gives_its_reason_and_resume_fills_in(sshd, tmp_path, 
         with started(*flags, "--resume", cwd=tmp_path, env=again.environment) as run:
             held_worker(tmp_path, 32, run)
             family = again.running()
-            wait_until(lambda: _ok_rows(tmp_path / "run.json") == 4, "the second case on disk")
+            wait_for_rows(tmp_path / "run.json", 4, "ok")
             run.send_signal(signal.SIGKILL)
         wait_for_ends(family)
         after = rows_of(compare(*flags, "--resume", cwd=tmp_path, env=again.environment))
@@ -202,7 +205,3 @@ def test_a_host_that_drops_gives_its_reason_and_resume_fills_in(sshd, tmp_path, 
         again.close()
     assert statuses(after) == {k: "ok" if k[2] == "alpha" else "unavailable" for k in before}
     assert after[8, "mine", "alpha"] == before[8, "mine", "alpha"]
-
-
-def _ok_rows(path):
-    return sum(result.status == "ok" for result in xbench.load(path).results)
