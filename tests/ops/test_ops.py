@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+import xbench
 from xbench.errors import UsageError
 from xbench.ops.registry import find_op
 from xbench.ops.rowwise.op import Rows
@@ -32,6 +33,23 @@ def test_layernorm_divides_by_n_and_smooths_before_quantising():
     params, own = {"eps": 0, "quant": "smooth"}, {"y_scale": [[0.5]]}
     got = exact("layernorm", params, own, x_scale=[8, 1], **inputs)
     assert got == {"y_scale": [pytest.approx(4 / 127)], "y": [-8, 4]}
+
+
+def test_a_subclass_of_a_norm_may_leave_the_bound_to_us():
+    class Mine(type(find_op("rmsnorm"))):
+        name = "my_norm"
+
+        def reference(self, case, rows):
+            x, eps = rows.inputs["x"], case.params["eps"]
+            return {"y": x * (x.square().mean(-1, True) + eps).rsqrt() * rows.inputs["weight"]}
+
+    def right(x, weight, eps):
+        return torch.rms_norm(x.float(), x.shape[-1:], weight.float(), eps).to(x.dtype)
+
+    kernels = {"right": right, "no_weight": lambda x, weight, eps: right(x, weight * 0 + 1, eps)}
+    report = xbench.check(Mine(), kernels, shape=(8, 64), dtype="float16", device="cpu")
+    assert [row.status for row in report.results] == ["ok", "wrong"]
+    assert "as when a weight or scale is misapplied" in report.results[1].reason
 
 
 def test_softmax_dropout_by_hand():

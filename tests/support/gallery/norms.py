@@ -46,6 +46,11 @@ def eps_as_a_floor(x, weight, eps):
     return norm(x, weight, 0, mean(x.float() ** 2).clamp_min(eps))
 
 
+@wrong("rmsnorm", r"eps of 1.013e-06, so it may round eps to float16, as PyTorch's rms_norm")
+def eps_in_float16(x, weight, eps):
+    return norm(x, weight, float(torch.tensor(eps).half()))
+
+
 @wrong("rmsnorm", "squares overflow")
 def squares_in_float16(x, weight, eps):
     return norm(x, weight, eps, mean((x * x).float()))

@@ -62,19 +62,20 @@ class NormCase(RowwiseCase):
     ) -> list[str]:
         case, mismatch = self.case, Mismatch(got[name], *tensors)
 
-        def without_offset() -> Tensor:
+        def expected_with(**params: float) -> Tensor:
+            other = case.model_copy(update={"params": {**case.params, **params}})
             device, dtypes = got[name].device, {"y": self.outputs["y"].dtype}
             inputs = {
                 k: v.to(device).double() if self.inputs[k].shared else block.rows(v, device)
                 for k, v in checking.inputs.items()
             }
-            inputs["weight"] = inputs["weight"] - float(case.params["weight_offset"])
-            expected = self.op.reference(case, Rows(inputs, got, dtypes=dtypes))[name]
-            assert isinstance(expected, Expected)
-            return expected.value
+            expected = self.op.reference(other, Rows(inputs, got, dtypes=dtypes))[name]
+            # A user's subclass may leave the bound to us.
+            return expected.value if isinstance(expected, Expected) else expected.view_as(got[name])
 
         cause = norm_causes.dense_read(case, mismatch, block.outer.start)
-        cause = cause or norm_causes.missing_offset(case, mismatch, without_offset)
+        cause = cause or norm_causes.missing_offset(case, mismatch, expected_with)
+        cause = cause or norm_causes.rounded_eps(case, mismatch, expected_with)
         if not cause and case.params["quant"] != "none" and name in ("y", "y_scale"):
             find = norm_causes.wrong_codes if name == "y" else norm_causes.wrong_scale
             cause = find(case, mismatch, largest_code(self.outputs["y"].dtype))

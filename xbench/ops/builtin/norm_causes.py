@@ -1,7 +1,8 @@
-"""Likely causes of a wrong result that only a norm's serving forms can have."""
+"""Likely causes of a wrong result that only a norm can have."""
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from xbench.ops.builtin.quantise import group_of
@@ -10,6 +11,8 @@ from xbench.schema.case import Case
 
 # In bounds: an error that no rounding explains.
 _GROSS = 4.0
+ExpectedWith = Callable[..., Tensor]
+"""The block's expected values, if the parameters that it is given were the case's."""
 
 
 def dense_read(case: Case, block: Mismatch, first_row: int) -> str | None:
@@ -22,11 +25,21 @@ def dense_read(case: Case, block: Mismatch, first_row: int) -> str | None:
     return f"only the first row is right, as when x is read as dense: its rows are {stride} apart"
 
 
-def missing_offset(case: Case, block: Mismatch, without: Callable[[], Tensor]) -> str | None:
-    """`without` gives the block's expected values for an offset of 0."""
-    if not (offset := case.params["weight_offset"]) or not _is_like(block, without()):
+def missing_offset(case: Case, block: Mismatch, expected_with: ExpectedWith) -> str | None:
+    offset = case.params["weight_offset"]
+    if not offset or not _is_like(block, expected_with(weight_offset=0.0)):
         return None
     return f"it multiplies by weight, where it should by {offset:g} + weight"
+
+
+def rounded_eps(case: Case, block: Mismatch, expected_with: ExpectedWith) -> str | None:
+    if case.dtype == "float32":
+        return None
+    eps = float(torch.tensor(case.params["eps"], dtype=getattr(torch, case.dtype)))
+    if not ((block.got - expected_with(eps=eps)).abs() <= block.bound).all():
+        return None
+    example = ", as PyTorch's rms_norm does before 2.7" * (case.op == "rmsnorm")
+    return f"it is right for an eps of {eps:.4g}, so it may round eps to {case.dtype}{example}"
 
 
 def wrong_scale(case: Case, block: Mismatch, largest: float) -> str | None:
