@@ -188,8 +188,10 @@ def test_compare_warns_of_a_constant_input_and_check_moves_it(value):
         return x + weight
 
     op = xbench.op(reference, make_inputs)
-    (warning,) = [text for text in row_of(op, "torch").warnings if "--iters" not in text]
-    assert "all ones or all zeros" in warning
+    # A timed row may also warn of noise, or of other work on the CPUs.
+    warnings = row_of(op, "torch").warnings
+    assert sum("all ones or all zeros" in text for text in warnings) == 1
+    assert not any("cannot tell right" in text for text in warnings)
     report = xbench.check(op, [reference, lambda x, weight: x + value], dtype="float32")
     assert [(row.status, row.warnings) for row in report.results] == [("ok", []), ("wrong", [])]
 
