@@ -100,6 +100,8 @@ def test_extensions_of_one_name_are_built_apart_once_and_outside_the_timeout(tmp
         assert "no_such_name" in c["reason"] and "PyTorch's own" not in " ".join(a["warnings"])
         # Only the one that failed is tried again.
         assert len((tmp_path / "builds").read_text()) == builds
+    said = xbench("compare", "problems/a.py", *flags[1:], cwd=tmp_path, env=env).stderr
+    assert "Loading the extension same_name" in said and "Building" not in said
 
 
 def test_generated_samples_pair_by_level_and_number_and_go_to_other_machines(tmp_path):

@@ -38,7 +38,7 @@ def build(name: str, key: object, context: Context, make: Callable[[str], Built]
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), ninja.BIN_DIR])
     folder.mkdir(parents=True, exist_ok=True)
     with context.building() as progress:
-        progress(f"Building the extension {name}")
+        progress(f"{'Loading' if any(folder.glob('*.so')) else 'Building'} the extension {name}")
         with filelock.FileLock(f"{folder}.lock"):
             if failure.exists():
                 raise Failed(failure.read_text())
