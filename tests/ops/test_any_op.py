@@ -196,6 +196,60 @@ def test_compare_warns_of_a_constant_input_and_check_moves_it(value):
     assert [(row.status, row.warnings) for row in report.results] == [("ok", []), ("wrong", [])]
 
 
+@pytest.mark.parametrize("order", [("values", "scores"), ("scores", "values")])
+def test_check_gives_hard_values_to_an_input_wherever_it_comes(order):
+    def reference(values, scores):
+        return (scores.softmax(-1) * values).sum(-1)
+
+    def from_a_maximum_of(start):
+        def kernel(values, scores):
+            weights = (scores - start(scores)).exp()
+            return (weights * values).sum(-1) / weights.sum(-1)
+
+        return kernel
+
+    references = {
+        "values": reference,
+        "scores": lambda scores, values: reference(values, scores),
+    }
+    op = xbench.op(references[order[0]], lambda: {name: torch.randn(8, 16) for name in order})
+    right = from_a_maximum_of(lambda scores: scores.amax(-1, True))
+    assert xbench.check(op, [right], dtype="float32")
+    report = xbench.check(op, [from_a_maximum_of(lambda scores: 0)], dtype="float32")
+    assert not report and re.match(r"with scores \d+ times as large", report.results[0].reason)
+
+
+@pytest.mark.parametrize("temperature", [1, 0.7])
+def test_either_of_two_tied_tokens_may_be_masked(temperature):
+    def top_p(x, stable=False, p=0.9):
+        x = x / temperature if temperature != 1 else x
+        values, order = x.sort(dim=-1, descending=True, stable=stable)
+        shares = values.float().softmax(-1)
+        dropped = shares.cumsum(-1) - shares > p
+        return x.masked_fill(dropped.scatter(-1, order, dropped), -torch.inf)
+
+    # So few values that most rows have a tie at their last token.
+    op = xbench.op(lambda x: top_p(x), lambda: {"x": (torch.randn(16, 64) * 4).round() / 4})
+    kernels = {
+        "first": lambda x: top_p(x, stable=True),
+        "last": lambda x: top_p(x.flip(-1), stable=True).flip(-1),
+        "fewer": lambda x: top_p(x, p=0.85),
+        "more": lambda x: top_p(x, p=0.95),
+        "other_values": lambda x: top_p(x).where(
+            top_p(x).isfinite(), top_p(x.flip(-1)).flip(-1) * 2
+        ),
+    }
+    rows = xbench.compare(op, kernels, dtype="float32", **QUICK).results
+    assert [row.status for row in rows] == ["ok", "ok", "wrong", "wrong", "wrong"]
+
+
+def test_a_wrong_row_says_when_its_output_was_matched_by_order():
+    op = xbench.op(lambda x, w: x * w, lambda: {"x": torch.randn(4, 8), "w": torch.randn(4, 8)})
+    row = row_of(op, lambda out, a, b: torch.mul(a, b, out=out))
+    assert row.status == "wrong" and "matched in order (out=x, a=w, b=y)" in row.reason
+    assert "matched in order" not in row_of(op, lambda a, b: a + b).reason
+
+
 def test_a_widened_bound_is_named_and_still_catches_a_wrong_scale():
     op, reference = REFERENCES["conv_transpose"][0], REFERENCES["conv_transpose"][0].reference
     backends = [

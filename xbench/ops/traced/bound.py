@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -46,6 +47,17 @@ class Spread:
     low: Tensor | None = None
     high: Tensor | None = None
     """For discrete values that can jump, the least and the greatest in any replay."""
+    crossings: "Crossings | None" = None
+
+
+class Crossings(NamedTuple):
+    """Where a jump decides whether an element is masked with an infinity, which no σ can hold."""
+
+    infinity: Tensor
+    """The one that a replay gave. NaN elsewhere, as in the other two."""
+    low: Tensor
+    high: Tensor
+    """The range of the finite values that replays gave in place of an infinity."""
 
 
 def as_real(tensor: Tensor) -> Tensor:
@@ -142,6 +154,7 @@ class _Totals:
         self.exact, self._net_squares = exact, 0.0
         self._root_squares = self._largest = exact.value.new_zeros((), dtype=dtype)
         self._low = self._high = exact.value if exact.is_discrete and exact.jumps else None
+        self._crossings: Crossings | None = None
 
     def add(self, value: Tensor, loudness: float) -> Tensor:
         if self._low is not None and self._high is not None:
@@ -155,10 +168,22 @@ class _Totals:
         self._net_squares += float(exact.sign().mul_(deviation).nansum()) ** 2
         if self.exact.jumps:
             self._largest = self._largest.maximum(deviation.abs())
+            self._add_crossings(value, exact)
         return deviation
+
+    def _add_crossings(self, value: Tensor, exact: Tensor) -> None:
+        masked, kept = value.isinf() & exact.isfinite(), value.isfinite() & exact.isinf()
+        if not (masked | kept).any():
+            return
+        infinity, finite = value.where(masked, math.nan), value.where(kept, math.nan)
+        old = self._crossings or Crossings(infinity, finite, finite)
+        self._crossings = Crossings(
+            old.infinity.fmin(infinity), old.low.fmin(finite), old.high.fmax(finite)
+        )
 
     def spread(self, count: int) -> Spread:
         # A jump that only one replay took is as right as the others.
         sigma = (self._root_squares / math.sqrt(count)).maximum(self._largest / 2)
         sigma = sigma.contiguous().expand_as(self.exact.value)
-        return Spread(sigma, math.sqrt(self._net_squares / count), self._low, self._high)
+        net = math.sqrt(self._net_squares / count)
+        return Spread(sigma, net, self._low, self._high, self._crossings)

@@ -107,6 +107,11 @@ class Limits:
             right = ((got >= low) & (got <= high)) | (got.isnan() & exact.value.isnan())
             return _right_or_wrong(right if own is None else right | _same(got, own))
 
+        if (crossings := self.spread.crossings) is not None:
+            infinity, low, high = crossings
+            room = self.sigma_and_bound(high.double(), (high - low) / ELEMENT_SIGMAS)[1]
+            as_replayed = (got == infinity) | ((got >= low - room) & (got <= high + room))
+            got = got.where(~as_replayed, exact.value.to(got.dtype))
         shares, sigmas, signed = (torch.empty_like(got, dtype=torch.float32) for _ in range(3))
         total_sigma = got.new_zeros((), dtype=torch.float64)
         parts = in_parts(

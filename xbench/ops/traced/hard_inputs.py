@@ -10,7 +10,7 @@ from xbench.dtypes import FACTS, name_of
 from xbench.ops.interface import Operand, Tensors
 from xbench.ops.random_bits import bell, mix, stream_key
 
-# Each further input that is changed alone costs a whole check.
+# Each further input that is changed alone costs five whole checks.
 _MOST_ALONE = 6
 
 
@@ -37,6 +37,11 @@ def _both_signs(name: str) -> Change:
     return Change(f"{name} of both signs", [name], apply)
 
 
+def _of_one(name: str) -> list[Change]:
+    negative = Change(f"{name} all negative", [name], lambda values, noise: -values.abs())
+    return [_both_signs(name), *(_scaled([name], name, by) for by in (32, 2.0**-10)), negative]
+
+
 def changes(inputs: Mapping[str, Operand]) -> list[Change]:
     """The most telling first. Each is made after `with_weights_moved`."""
     floats = [
@@ -54,12 +59,10 @@ def changes(inputs: Mapping[str, Operand]) -> list[Change]:
     if not (floats := [name for name in floats if not inputs[name].fixed]):
         return found + of_weights
     first, *others = floats
-    found.append(_both_signs(first))
-    found += [_scaled([first], first, factor) for factor in (32, 2.0**-10)]
-    found.append(Change(f"{first} all negative", [first], lambda values, noise: -values.abs()))
-    found += of_weights
+    found += _of_one(first) + of_weights
     found += [_scaled([first], first, factor) for factor in (6, 256, 2.0**-5)]
-    found += map(_both_signs, others[:_MOST_ALONE])
+    for name in others[:_MOST_ALONE]:
+        found += [*_of_one(name), _scaled([name], name, 256)]
     if others:
         found += [_scaled(floats, "every input", factor) for factor in (4, 2.0**-4)]
     return found
