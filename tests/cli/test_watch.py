@@ -8,7 +8,7 @@ import psutil
 import watchfiles
 
 from tests.support.command import QUICK
-from tests.support.live_run import started, wait_for_ends
+from tests.support.live_run import started, wait_for_ends, wait_until
 from xbench.cli import watch
 
 KERNEL = """import os, time, torch
@@ -90,6 +90,20 @@ def test_it_follows_packages_sys_path_and_a_folder_that_was_away(tmp_path):
         assert " ok" in next_run()
         save("pkg/__init__.py", "import time; time.sleep(600)")
         assert "did not finish loading in 3 s" in next_run()
+
+
+def test_a_save_ends_a_run_that_hangs(tmp_path):
+    save = partial(save_in, tmp_path)
+    save("steps.py", "FACTOR = 1")
+    save("k.py", KERNEL % "open('hanging', 'w'); time.sleep(600)")
+    flags = ("rmsnorm", "--shape", "4x64", "--device", "cpu", "--threads", 1, *QUICK, "--watch")
+    with started(*flags, "--backends", "k.py:kernel", cwd=tmp_path, as_table=True) as run:
+        wait_until((tmp_path / "hanging").exists, "the hang")
+        family = psutil.Process(run.pid).children(recursive=True)
+        save("k.py", KERNEL % "pass")
+        said = output_of_next(run)
+        assert "starts again" in said and " ok" in said and "timeout" not in said
+        wait_for_ends(family)
 
 
 def test_a_folder_may_go_just_before_it_is_watched(tmp_path, monkeypatch):

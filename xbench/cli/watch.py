@@ -2,9 +2,10 @@
 
 import json
 import os
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,7 +29,13 @@ from xbench.toolchain.cache import file_digest
 # An editor may write a file in several steps.
 _QUIET_MS, _LONGEST_MS = 30, 300
 _START_MS = 100
+# Ending a run costs the next one a new worker, so a short run is left to finish.
+_STALE_CHECK_S = 3.0
 State = dict[Path, str]
+
+
+class _Stale(KeyboardInterrupt):
+    """It ends a run as Ctrl-C does."""
 
 
 def keep_running(
@@ -63,13 +70,18 @@ def keep_running(
             before = state()
             try:
                 plan, placement = make_plan()
-                show(report := Runner(plan, placement, output).run(progress, worker.run))
+                with _until_saved(before):
+                    report = Runner(plan, placement, output).run(progress, worker.run)
+                show(report)
                 if changes := as_text(history.add(report)).strip():
                     show_text(f"\n{changes}\n", "table") if as_table else click.echo(
                         changes, err=True
                     )
             except UsageError as error:
                 click.echo(f"Error: {error}", err=True)
+            except _Stale:
+                click.echo("A file was saved, so the run starts again.", err=True)
+                continue
             read = {Path(file): digest for file, digest in map(json.loads, log)}
             read = {path: digest for path, digest in read.items() if path.exists()}
             imported |= read
@@ -78,6 +90,27 @@ def keep_running(
             count = f"{len(seen)} file{'s' * (len(seen) != 1)}"
             click.echo(f"\nWatching {count}. Press Ctrl-C to stop.\n", err=True)
             _wait_for_change(before, state, seen)
+
+
+@contextmanager
+def _until_saved(before: State) -> Iterator[None]:
+    """Raises _Stale in the block, so that a kernel's fix need not wait for its hang to time out."""
+
+    stamps = {path: _stamp(path) for path in before}
+
+    def look(*_: object) -> None:
+        # Reading every file, a large --inputs included, would disturb the timing.
+        touched = (path for path in before if _stamp(path) != stamps[path])
+        if any(file_digest(path) != before[path] for path in touched):
+            raise _Stale
+        signal.setitimer(signal.ITIMER_REAL, _STALE_CHECK_S)
+
+    signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, _STALE_CHECK_S)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _wait_for_change(before: State, state: Callable[[], State], seen: set[Path]) -> None:
