@@ -65,6 +65,13 @@ class Report(report.Report):
         printer.text(repr(self))
 
 
+class _CheckReport(Report):
+    """Programs may rely on other reports always being true."""
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
 def load(path: str | os.PathLike[str]) -> Report:
     """A saved report. Raises ValueError, with the cause, for a file that is not one."""
     return displayable(files.load(path))
@@ -115,8 +122,12 @@ def check(
     config: str | os.PathLike[str] | None = None,
     **params: Any,
 ) -> Report:
-    """As `compare`, but it looks for wrong answers as `xbench check` does, and times nothing."""
-    return displayable(run_request(op, backends, shape, dtype, variants, config, params, False))
+    """As `compare`, but it looks for wrong answers as `xbench check` does, and times nothing.
+
+    Its report is true only if it is `ok`, so `assert xbench.check(…)` fails on a wrong kernel.
+    """
+    found = run_request(op, backends, shape, dtype, variants, config, params, False)
+    return _CheckReport.model_construct(**dict(found))
 
 
 def _fraction(given: float | str) -> float:

@@ -176,6 +176,7 @@ def test_sizes_from_flags_suites_and_spreadsheets(tmp_path):
         (("matmul", "--size", "kk=4"), "Did you mean 'k'"),
         (("matmul", "--size", "4096"), "names no size"),
         (("matmul", "--size", "k=0"), "k must be 1 or more"),
+        (("matmul", "--k", "64"), "give it as --size k=N"),
         (("matmul", "--hidden", "64"), "use --size with m, n, k"),
         (("attention", "--size", "heads=3"), "not a multiple of kv_heads"),
         (("rmsnorm", "--size", "m=4"), "use --shape"),

@@ -34,6 +34,9 @@ with torch.inference_mode():
 thread.join()
 torch.nn.functional.linear(y, torch.ones(8, 32).bfloat16()).softmax(1)
 x.double().softmax(-1)
+torch.einsum("bsk,k->bs", x, w)
+torch.nn.MultiheadAttention(32, 2).eval()(*[x.float()] * 3)
+torch.nn.functional.cross_entropy(x[0], torch.arange(5), label_smoothing=0.1)
 print("own output", flush=True)
 os._exit(0)
 """
@@ -45,6 +48,8 @@ def test_a_script_becomes_a_suite_with_counts_and_its_own_activations(tmp_path):
     done = xbench("capture", *flags, cwd=tmp_path)
     assert done.returncode == 0 and done.stdout.startswith("own output"), done.stderr
     assert "1 call is left out: unknown dtype 'float64'" in done.stderr
+    for passed_over in ("out: einsum", "out: nn.MultiheadAttention", "with label smoothing"):
+        assert passed_over in done.stderr
     flags = ("--suite", "calls.toml", "--backends", "torch,torch_eager", "--device", "cpu", *QUICK)
     done = xbench("compare", *flags, "--output", "run.json", cwd=tmp_path)
     assert done.returncode == 0 and "In the captured run" in done.stdout, done.stderr
@@ -54,9 +59,12 @@ def test_a_script_becomes_a_suite_with_counts_and_its_own_activations(tmp_path):
         "rmsnorm": ([2, 5, 32], 4, True),
         "softmax": ([2, 5, 8], 1, True),
         "matmul": ([10, 32], 1, False),
+        "cross_entropy": ([5, 32], 1, False),
     }
     isolated = ("--output", "a.toml", "--", sys.executable, "-I", "-c", "pass")
     assert "drop any -I" in xbench("capture", *isolated, cwd=tmp_path).stderr
+    missing = xbench("capture", *isolated[:4], "nope.py", cwd=tmp_path).stderr
+    assert "before it failed" in missing and "-I" not in missing
     assert "give either a program" in refusal("capture", "--output", "a.toml", cwd=tmp_path)
     assert "Write `python script.py`" in refusal(
         "capture", "--output", "a.toml", "script.py", cwd=tmp_path

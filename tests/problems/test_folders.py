@@ -3,7 +3,7 @@
 import signal
 
 from tests.support.command import compare, refusal, strict_json, xbench
-from tests.support.live_run import ended, started, wait_for_rows, wait_until
+from tests.support.live_run import started, wait_for_rows, wait_until
 from tests.support.problems import CPU, FAST, SCALE, by_op, solution_of, write
 
 RIGHT = solution_of("return x + x")
@@ -137,7 +137,9 @@ def test_a_check_goes_on_after_a_crash_and_resumes(tmp_path):
         wait_until((tmp_path / "waiting").exists, "the second solution")
         wait_for_rows(tmp_path / "run.json", 1)
         run.send_signal(signal.SIGINT)
-        assert len(ended(run, status=130)["results"]) == 1
+        output, errors = run.communicate(timeout=300)
+        assert (run.returncode, len(strict_json(output)["results"])) == (130, 1)
+        assert "this run is incomplete" in errors and "Traceback" not in errors
     (tmp_path / "hold").unlink()
     done = xbench("check", *flags, "--resume", cwd=tmp_path)
     rows = strict_json((tmp_path / "run.json").read_text())["results"]

@@ -156,7 +156,12 @@ def _as_the_reference(
 
     passed = {*given.values(), *rest}
     ignored = tuple(name for name in _to_be_read(job) if name not in passed)
-    return Kernel(bind, tuple(name for name in outputs if name in given.values()), ignored=ignored)
+    buffers = tuple(name for name in outputs if name in given.values())
+    # A function that takes its output first, under a name of its own, gets an input there.
+    guessed = ", ".join(f"{name}={source}" for name, source in given.items() if name != source)
+    is_unsure = any(given.get(name) != name for name in buffers) and len(given) > len(buffers)
+    hint = f". Its arguments were matched in order ({guessed}): if that is wrong, rename them"
+    return Kernel(bind, buffers, ignored=ignored, hint=hint * is_unsure)
 
 
 def _match_arguments(

@@ -17,6 +17,11 @@ from xbench.capture.norm_steps import CASTS, NormSteps
 _OPERATORS = {"truediv": "div", "true_divide": "div", "divide": "div", "multiply": "mul"}
 _REVERSED = {"rmul": "mul", "radd": "add", "rsub": "sub", "rdiv": "div", "rtruediv": "div"}
 _IN_PLACE = {"imul": "mul", "iadd": "add", "isub": "sub", "idiv": "div", "itruediv": "div"}
+# PyTorch turns a mode off inside a call, so the ops that these run are not seen.
+_HIDING = {
+    "einsum": "einsum, whose products are not looked for",
+    "multi_head_attention_forward": "nn.MultiheadAttention, which hides its steps in one call",
+}
 
 
 @dataclass
@@ -67,6 +72,8 @@ class Recorder(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs := kwargs or {}))
+        if (hiding := _HIDING.get(getattr(func, "__name__", ""))) is not None:
+            self._log.call(left_out=hiding)
         if isinstance(result, Tensor) and result.is_floating_point():
             # Whatever it cannot make sense of is no built-in op, and must not stop the program.
             with suppress(Exception):
@@ -242,6 +249,12 @@ class Recorder(TorchFunctionMode):
             sizes = dict(zip(("batch", "heads", "seq", "head_dim"), query.shape, strict=True))
             self._call("attention", query, **sizes, kv_heads=key.size(1), causal=bool(is_causal))
 
-    def _on_cross_entropy(self, input: Tensor, target: Tensor, *_: Any, **__: Any) -> None:
-        if input.dim() == 2 and not target.is_floating_point():
-            self._call("cross_entropy", input, tokens=input.size(0), vocab=input.size(1))
+    def _on_cross_entropy(self, input: Tensor, target: Tensor, *_: Any, **options: Any) -> None:
+        if input.dim() != 2 or target.is_floating_point():
+            self._log.call(left_out="cross_entropy with soft targets, or logits that are no matrix")
+            return
+        self._call("cross_entropy", input, tokens=input.size(0), vocab=input.size(1))
+        if options.get("weight") is not None:
+            self._log.note(self._logged[-1][0], "class weights")
+        if options.get("label_smoothing"):
+            self._log.note(self._logged[-1][0], "label smoothing")

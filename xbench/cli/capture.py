@@ -19,6 +19,7 @@ _BOOT = (
     " from xbench.capture.model import main; main(*sys.argv[2:])"
 )
 _NO_CALLS = "It called no built-in op through PyTorch, so nothing was written."
+_FAILED_FIRST = "Nothing was recorded before it failed. Make it run without xbench first."
 _NOT_RECORDED = (
     "Nothing was recorded. Either it did not import PyTorch, or its Python ignored PYTHONPATH, "
     "through which xbench records: drop any -I, -E or -S."
@@ -83,7 +84,8 @@ def command(
                 err=True,
             )
         if not (found := cases_of(read_log(folder))):
-            click.echo(_NO_CALLS if has_log(folder) else _NOT_RECORDED, err=True)
+            unrecorded = _FAILED_FIRST if status else _NOT_RECORDED
+            click.echo(_NO_CALLS if has_log(folder) else unrecorded, err=True)
             click.get_current_context().exit(1 if status else 3)
         files = {}
         for case, calls in found:

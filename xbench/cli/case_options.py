@@ -125,7 +125,15 @@ class CaseCommand(Command):
         if not any("help" in find_op(op).defaults() for op in named):
             taken.add("--help")
         self.params = [*fixed, *_parameter_options(taken, named), *own]
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            size = error.option_name.removeprefix("--").replace("-", "_")
+            if any(
+                isinstance(op := find_op(each), TracedOp) and size in op.sizes for each in named
+            ):
+                raise UsageError(f"{size} is a size, so give it as --size {size}=N.") from None
+            raise
 
     def invoke(self, ctx: click.Context) -> Any:
         ctx.params["selection"] = _selection(ctx.params)

@@ -9,6 +9,7 @@ from xbench.cli.formats import show, show_table, wrapped
 from xbench.ops.registry import find_op
 from xbench.protocol.plan import NOT_RUN
 from xbench.report.grid import Grid
+from xbench.report.notes import run_warnings
 from xbench.report.problem_set import counts_of
 from xbench.runner.reproducers import Row, by_backend_and_host
 from xbench.schema.case import Case
@@ -40,8 +41,10 @@ def show_check(report: Report, format_name: str) -> None:
         paragraphs += _gaps(label, rows)
         failures += _failures(label, rows)
     paragraphs += failures
-    if (grid := Grid(report)).is_problem_set and format_name != "markdown":
-        paragraphs += counts_of(grid)
+    if format_name != "markdown":
+        grid = Grid(report)
+        paragraphs += counts_of(grid) if grid.is_problem_set else []
+        paragraphs += [wrapped(f"warning: {text}") for text in run_warnings(grid)]
     if format_name == "table":
         show_table(counts, _HEADERS, *paragraphs)
         return

@@ -85,7 +85,8 @@ def reasons(grid: Grid) -> list[str]:
     return _once_each(grid, remarks) + (_slow_callers(grid) if len(grid.cases) > 1 else [])
 
 
-def warnings(grid: Grid) -> list[str]:
+def run_warnings(grid: Grid) -> list[str]:
+    """Why an `ok` may mean less than it seems to."""
     found = []
     for key, run in grid.report.runs.items():
         name = grid.runs[key] + f" ({key})" if len(grid.runs) > 1 else "this run"
@@ -96,7 +97,11 @@ def warnings(grid: Grid) -> list[str]:
             found.append(f"{name} widened the error bound {tolerance:g} times (--tolerance).")
         if (precision := run.settings.get("precision", "float32")) != "float32":
             found.append(f"{name} let float32 products use {precision} (--precision).")
-    found += _other_inputs(grid) + _mixed_timers(grid)
+    return found
+
+
+def warnings(grid: Grid) -> list[str]:
+    found = run_warnings(grid) + _other_inputs(grid) + _mixed_timers(grid)
     return found + _once_each(grid, lambda result: (("", text) for text in result.warnings))
 
 

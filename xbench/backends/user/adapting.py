@@ -34,7 +34,8 @@ def adapted(target: Function, call: Call | None, job: Job, typed: str | None) ->
         kernel = _probed(called_kernel(target, call, job), job)
     else:
         kernel = _by_its_signature(target, job, typed)
-    return dataclasses.replace(kernel, takes_views=True, hint=_not_given(target, call, kernel, job))
+    hint = kernel.hint + _not_given(target, call, kernel, job)
+    return dataclasses.replace(kernel, takes_views=True, hint=hint)
 
 
 def gradient_in(target: Function, forward: Job) -> str | None:
