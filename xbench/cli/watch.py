@@ -95,7 +95,6 @@ def keep_running(
 @contextmanager
 def _until_saved(before: State) -> Iterator[None]:
     """Raises _Stale in the block, so that a kernel's fix need not wait for its hang to time out."""
-
     stamps = {path: _stamp(path) for path in before}
 
     def look(*_: object) -> None:
@@ -105,12 +104,15 @@ def _until_saved(before: State) -> Iterator[None]:
             raise _Stale
         signal.setitimer(signal.ITIMER_REAL, _STALE_CHECK_S)
 
-    signal.signal(signal.SIGALRM, look)
+    previous = signal.signal(signal.SIGALRM, look)
     signal.setitimer(signal.ITIMER_REAL, _STALE_CHECK_S)
     try:
         yield
     finally:
+        # First, or an alarm that is already due would set the timer again.
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
         signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 def _wait_for_change(before: State, state: Callable[[], State], seen: set[Path]) -> None:
