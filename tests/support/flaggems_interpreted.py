@@ -22,19 +22,20 @@ def _module(name, **attributes):
     return module
 
 
-def _elementwise_and(transformer, node):
+class _Elementwise(ast.NodeTransformer):
     """The compiler takes `and` and `not` of tensors elementwise. The interpreter does not."""
-    node = transformer.generic_visit(node)
-    if not isinstance(node.op, ast.And):
-        return node
-    return functools.reduce(lambda left, right: ast.BinOp(left, ast.BitAnd(), right), node.values)
 
+    def visit_BoolOp(self, node):
+        self.generic_visit(node)
+        if not isinstance(node.op, ast.And):
+            return node
+        return functools.reduce(lambda a, b: ast.BinOp(a, ast.BitAnd(), b), node.values)
 
-def _elementwise_not(transformer, node):
-    node = transformer.generic_visit(node)
-    if not isinstance(node.op, ast.Not) or not isinstance(node.operand, ast.Compare):
-        return node
-    return ast.Compare(node.operand, [ast.Eq()], [ast.Constant(False)])
+    def visit_UnaryOp(self, node):
+        self.generic_visit(node)
+        if not isinstance(node.op, ast.Not) or not isinstance(node.operand, ast.Compare):
+            return node
+        return ast.Compare(node.operand, [ast.Eq()], [ast.Constant(False)])
 
 
 def silu_and_mul(A, B):
@@ -47,7 +48,8 @@ def _import_without_a_gpu():
     import triton
     from triton.runtime.interpreter import ASTTransformer
 
-    ASTTransformer.visit_BoolOp, ASTTransformer.visit_UnaryOp = _elementwise_and, _elementwise_not
+    # A pass of its own, as Triton 3.6's does not look inside assignments.
+    ASTTransformer.visit_Module = lambda own, tree: own.generic_visit(_Elementwise().visit(tree))
 
     root, autotune = unpacked("flag-gems-5.0.2") / "flag_gems", triton.autotune
 
