@@ -21,8 +21,10 @@ def norm(x, weight, eps):
 """
 ZEROS = "import torch\nnorm = lambda x, weight, eps: torch.zeros_like(x)\n"
 SIDE_EFFECTS = """
-import os, threading, time, torch
+import gc, os, threading, time, torch
 from impl import norm
+
+assert gc.isenabled()
 
 def changes_the_process(x, weight, eps):
     torch.set_num_threads(1)

@@ -1,6 +1,7 @@
 """The worker's entry point: it imports PyTorch, runs a Plan, and writes events as JSON lines."""
 
 import faulthandler
+import gc
 import json
 import os
 import shutil
@@ -52,6 +53,8 @@ def run_worker(
     if not plan.settings.timed:
         # A thread pool that spins would have to be waited for after every launch.
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # Collecting takes a sixth of the import's time, and PyTorch's objects last as long as we do.
+    gc.disable()
     try:
         import torch  # noqa: F401
     except Exception as error:
@@ -62,6 +65,9 @@ def run_worker(
     from xbench.ops.registry import forget_users_ops
     from xbench.worker.isolation.fork_server import ForkServer
 
+    # Before any backend is loaded, as gc.get_objects(), which finds Triton's kernels, skips these.
+    gc.freeze()
+    gc.enable()
     (server := ForkServer()).fork_now(closing=events)
     while True:
         sys.path[:] = plan.import_path or sys.path
