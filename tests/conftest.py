@@ -1,8 +1,10 @@
 import functools
+import gc
 import importlib.util
 import os
 import random
 
+import filelock
 import pytest
 import torch
 
@@ -26,6 +28,23 @@ def own_ops_are_forgotten(monkeypatch):
     """An op that one test has loaded would be in the next one's lists and flags."""
     monkeypatch.setattr(registry, "_users", dict(registry._users))
     monkeypatch.setattr(registry, "_files", dict(registry._files))
+
+
+@pytest.fixture(autouse=True)
+def gpu_memory_is_returned():
+    """With xdist, what one process's allocator keeps is missing in the others' tests."""
+    yield
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def much_gpu_memory(tmp_path_factory):
+    """With xdist, the tests that take tens of gigabytes take turns."""
+    with filelock.FileLock(tmp_path_factory.getbasetemp().parent / "gpu-memory.lock"):
+        yield
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 @functools.cache

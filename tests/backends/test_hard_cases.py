@@ -96,7 +96,7 @@ def test_unaligned_rows_of_a_case_that_a_cpu_streams_past_its_cache(dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", [GPU_DEMO, GPU_LAUNCHER, "triton"])
-def test_more_than_2_to_the_31_elements(backend):
+def test_more_than_2_to_the_31_elements(backend, much_gpu_memory):
     if torch.cuda.get_device_properties(0).total_memory < 30e9:
         pytest.skip("needs a GPU with 30 GB")
     x = torch.ones(175_000, 12288, dtype=torch.bfloat16, device="cuda")

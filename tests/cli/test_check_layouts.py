@@ -271,7 +271,7 @@ GPU_SOURCES = {
 
 @pytest.mark.gpu
 @pytest.mark.skipif(GPU_TARGET != "cuda", reason="needs an NVIDIA GPU")
-def test_a_stray_read_and_a_32_bit_offset_among_six_backends(tmp_path):
+def test_a_stray_read_and_a_32_bit_offset_among_six_backends(tmp_path, much_gpu_memory):
     for name, parts in GPU_SOURCES.items():
         (tmp_path / f"{name}.cu").write_text(GPU_SOURCE % parts)
     backends = f"stray=stray.cu,int32=int32.cu,torch,a=torch,{GPU_LAUNCHER},b={GPU_LAUNCHER}"
