@@ -279,6 +279,32 @@ def by_launch(x, weight, eps):
     assert "leaks memory" in found[2].reason
 
 
+def test_memory_that_is_taken_once_is_no_leak(tmp_path, monkeypatch):
+    """On a GPU, that may have been another program."""
+    once = f"""{NORM}
+import os
+kept = []
+
+def once(x, weight, eps):
+    if not kept and os.path.exists("{tmp_path}/now"):
+        kept.append(bytearray(b"1") * (64 << 20))
+    return norm(x, weight, eps)
+"""
+    write(tmp_path, {"k.py": once})
+    refuse_leak = proxy._RemoteSession._refuse_leak
+
+    def after_a_sample(*arguments):
+        (tmp_path / "now").touch()
+        refuse_leak(*arguments)
+
+    monkeypatch.setattr(proxy._RemoteSession, "_refuse_leak", after_a_sample)
+    monkeypatch.setattr(proxy, "_MAX_KEPT_BYTES", 32 << 20)
+    monkeypatch.setattr("xbench.measure.devices.cpu.Cpu.free_bytes", lambda self: 48 << 20)
+    backends = [f"{tmp_path}/k.py:once", lambda x, weight: x]
+    row, _ = xbench.compare("rmsnorm", backends, "2x8", iters=8, cache="hot", device="cpu").results
+    assert (row.status, row.reason) == ("ok", None)
+
+
 def test_a_callable_leaves_the_callers_allocator_reusing_memory():
     script = """
 import resource, torch, xbench

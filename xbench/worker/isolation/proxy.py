@@ -2,8 +2,10 @@
 
 import abc
 import functools
+import itertools
 import os
 import signal
+import statistics
 import time
 from contextlib import suppress
 from typing import Any
@@ -170,7 +172,7 @@ class _RemoteSession(Session):
     def __init__(self, process: RowProcess, device: LiveDevice, facts: dict[str, object]) -> None:
         self._process, self._device = process, device
         vars(self).update(facts)
-        self._first_sample_bytes: int | None = None
+        self._sampled_bytes: list[int] = []
 
     def _forward(self, method: str, *arguments: object) -> Any:
         process = self._process
@@ -193,10 +195,14 @@ class _RemoteSession(Session):
 
     def _refuse_leak(self, grown_bytes: int) -> None:
         """Before the other rows run out of memory."""
-        if self._first_sample_bytes is None:
-            self._first_sample_bytes = grown_bytes
-        leaked_bytes = grown_bytes - self._first_sample_bytes
-        if leaked_bytes > _MAX_KEPT_BYTES and leaked_bytes > self._device.free_bytes():
+        self._sampled_bytes.append(grown_bytes)
+        leaked_bytes = grown_bytes - self._sampled_bytes[0]
+        if leaked_bytes <= _MAX_KEPT_BYTES:
+            return
+        # A GPU tells only what is free. Other programs change that too, but not in every sample.
+        steps = [after - before for before, after in itertools.pairwise(self._sampled_bytes)]
+        is_steady = len(steps) > 1 and 2 * len(steps) * statistics.median_low(steps) > leaked_bytes
+        if is_steady and leaked_bytes > self._device.free_bytes():
             self._process.stop()
             raise Failed(
                 f"it leaks memory: its launches took {leaked_bytes / 1e9:.1f} GB and kept it, "
