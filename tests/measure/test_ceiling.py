@@ -1,8 +1,12 @@
+import weakref
+
 import pytest
 import torch
 
+import xbench
 from xbench.measure.ceilings.copy import CopyCeiling, native_copies
 from xbench.measure.devices.cpu import Cpu
+from xbench.worker.case_run import CaseRun
 
 # The elementwise kernel negates what it moves.
 SIGNS = {"torch": 1, "elementwise": -1, "ordinary stores": 1, "streaming stores": 1}
@@ -31,3 +35,23 @@ def test_the_fastest_copy_is_timed_and_moves_as_many_bytes(monkeypatch, fastest,
     assert timer.sample() > 0
     assert x.nbytes + y.nbytes == 1 << 20
     assert torch.equal(y, sign * x)
+
+
+def test_the_ceilings_tensors_are_freed_before_the_second_check(monkeypatch):
+    made, alive = weakref.WeakSet(), []
+    timer, check = CopyCeiling._timer, CaseRun._check_second
+
+    def recording(*arguments):
+        made.add(found := timer(*arguments))
+        alive.append(len(made))
+        return found
+
+    def counting(run):
+        alive.append(len(made))
+        check(run)
+
+    monkeypatch.setattr(CopyCeiling, "_timer", recording)
+    monkeypatch.setattr(CaseRun, "_check_second", counting)
+    options = {"iters": 1, "cache": "hot", "device": "cpu"}
+    assert xbench.compare("softmax", [lambda x: x.softmax(-1)], "8x64", **options).ok
+    assert alive[-2] > 0 == alive[-1]

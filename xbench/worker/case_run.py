@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -29,6 +29,7 @@ from xbench.worker.facts import Facts, first_facts, same_alone
 _UNCHECKED = "It gives no outputs, so nothing shows that it is right."
 # The share of a device's spare memory that the reference's results for one input set may take.
 _CACHE_SHARE = 1 / 16
+_LARGE_CASE_BYTES = 1 << 30
 
 
 def needed_bytes(op_case: OpCase, backends: int, timed: bool) -> int:
@@ -138,7 +139,7 @@ class CaseRun:
 
     def _new_reference(self, device: LiveDevice, input_set: InputSet) -> Reference:
         op_case, settings, place = self._op_case, self._settings, device.torch_device
-        blame_op = functools.partial(self._blame.op, self._case)
+        blame_op = functools.partial(self._ops_code, device)
         # What a forward saves follows from these, and its last bits may depend on the device.
         given = [name for name, operand in op_case.inputs.items() if not operand.saved]
         if (path := settings.inputs_of(self._case)) is not None and input_set is self._first:
@@ -164,6 +165,18 @@ class CaseRun:
             cache=cache,
             blame_op=blame_op,
         )
+
+    @contextmanager
+    def _ops_code(self, device: LiveDevice) -> Iterator[None]:
+        try:
+            with self._blame.op(self._case):
+                yield
+        finally:
+            # The allocator would keep a reference's large blocks from the rows' processes, and
+            # split them for tensors that last, which leaves no room for the next check.
+            if self._op_case.bytes_moved >= _LARGE_CASE_BYTES:
+                with suppress(RuntimeError):
+                    device.release()
 
     def _job(self, row: _Row, op_case: OpCase) -> Job:
         assert row.device is not None
@@ -205,6 +218,8 @@ class CaseRun:
                 sampler.is_ceiling = bool(samplers)
             shuffler = random.Random(f"{self._settings.seed} {self._case.key}")
             rounds = run_rounds([*samplers.values(), *extra], self._settings, shuffler)
+        for sampler in extra:
+            sampler.close()
 
         for row, session, _ in timed:
             if row.outcome is None:

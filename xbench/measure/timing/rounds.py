@@ -24,6 +24,10 @@ class Sampler:
     spent_s: float = 0.0
     failed: bool = False
 
+    def close(self) -> None:
+        """Keeps the samples, and frees the tensors that they were taken on."""
+        self.take = lambda: None
+
 
 def run_rounds(
     samplers: Sequence[Sampler],

@@ -20,7 +20,7 @@ def make_inputs(tokens: int = 256, vocab: int = 32_000, dtype: str = "float16") 
     targets = torch.randint(vocab, (tokens,))
     targets[7::8] = IGNORED
     return {
-        "logits": (torch.randn(tokens, vocab) * 3).to(getattr(torch, dtype)),
+        "logits": torch.randn(tokens, vocab).mul_(3).to(getattr(torch, dtype)),
         "targets": targets,
     }
 
