@@ -65,6 +65,40 @@ def test_right(xbenchmark, monkeypatch, tmp_path):
     kernels = [through_operator, operator, torch.ops.pkg.norm, local, compiled]
     xbenchmark.compare("rmsnorm", kernels, **QUICK)
 """
+ONE_KERNEL = """
+import importlib, os, pathlib, psutil, pytest, torch
+
+def norm(x, weight, eps):
+    pathlib.Path("pid").write_text(str(os.getpid()))
+    factor = importlib.import_module("hel" + "per").FACTOR + (len(x) == 13)
+    return torch.rms_norm(x, [64], weight, eps) * factor
+
+def other(x, weight, eps):
+    return norm(x, weight, eps)
+
+def compiles(x, weight, eps):
+    return torch.compile(torch.clone, backend="eager")(norm(x, weight, eps))
+
+def test_all(xbenchmark):
+    def pid(kernel, rows, **more):
+        quick = dict(device="cpu", threads=1, warmup=0, iters=1, cache="hot")
+        xbenchmark.compare("rmsnorm", [kernel], (rows, 64), **quick, **more)
+        return int(pathlib.Path("pid").read_text())
+
+    first = pid(norm, 1)
+    assert pid(other, 2) != first == pid(norm, 3, dtype="float32") != pid(norm, 3, precision="tf32")
+    with pytest.raises(AssertionError, match="wrong"):
+        pid(norm, 13)
+    assert (second := pid(norm, 4)) != first
+    psutil.Process(second).kill()
+    assert pid(norm, 4) != second
+    assert pid(compiles, 1) != pid(compiles, 2)
+    pathlib.Path("helper.py").write_text("FACTOR = 2")
+    with pytest.raises(AssertionError, match="wrong"):
+        pid(norm, 4)
+    pathlib.Path("helper.py").write_text("FACTOR = 1")
+    assert sum(map(psutil.pid_exists, [pid(norm, 1, seed=seed) for seed in range(8)])) <= 5
+"""
 PACKAGE = """
 import torch
 library = torch.library.Library("pkg", "DEF")
@@ -119,6 +153,13 @@ def test_the_worker_imports_as_pytest_does_and_takes_operators(tmp_path):
     )
     (tmp_path / "test_mine.py").write_text(IN_A_PROJECT)
     done = run_pytest("-o", "pythonpath=src", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_kernel_keeps_its_process_until_it_fails_or_changes(tmp_path):
+    (tmp_path / "helper.py").write_text("FACTOR = 1")
+    (tmp_path / "test_mine.py").write_text(ONE_KERNEL)
+    done = run_pytest(cwd=tmp_path)
     assert done.returncode == 0, done.stdout
 
 

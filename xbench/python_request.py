@@ -119,7 +119,8 @@ def run_request(
         cases, entries, settings, op_files, tables.backends, fuzzing, selection
     )
     if test is not None and not (new.get("hosts") or new.get("ray")):
-        plan = plan.model_copy(update={"import_path": list(map(str, sys.path))})
+        in_test = {"import_path": list(map(str, sys.path)), "keeps_processes": True}
+        plan = plan.model_copy(update=in_test)
 
     output, resume, hosts, ray = map(new.get, ("output", "resume", "hosts", "ray"))
     in_this_process = bool(objects) or bool(found and is_object(found.name))

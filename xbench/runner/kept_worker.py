@@ -15,7 +15,7 @@ _IGNORED_VARIABLE = "PYTEST_CURRENT_TEST"
 
 
 class KeptWorker(AbstractContextManager["KeptWorker"]):
-    """A user's kernel still gets a new process each time, so nothing of an earlier run is in it."""
+    """A user's kernel still gets a new process each time, unless the Plan `keeps_processes`."""
 
     def __init__(self, loading_s: float = LOADING_S) -> None:
         self._loading_s = loading_s

@@ -97,11 +97,8 @@ def _run_cases(
         for op_case in op_cases:
             own = [replace(s, outcome=crashed.get(s.entry.label, s.outcome)) for s in slots]
             if fuzzer is None:
-                emit(
-                    _compare(
-                        InputSet(op_case, plan.settings.seed), own, plan, context, blame, processes
-                    )
-                )
+                first = InputSet(op_case, plan.settings.seed)
+                finished = _compare(first, own, plan, context, blame, processes)
             else:
                 finished = CaseFinished(results=[])
                 for group in processes.groups(own, None):
@@ -109,7 +106,8 @@ def _run_cases(
                     fuzzer.run(op_case, group, finished)
                 died = {*crashed, *processes.take_deaths()}
                 finished.excluded.update(_exclude(slots, finished.results, died))
-                emit(finished)
+            processes.forget_failing(finished.results)
+            emit(finished)
             crashed = {}
             for device in {slot.device for slot in slots if slot.device}:
                 device.release()

@@ -104,6 +104,16 @@ class _Row:
         except RuntimeError as error:
             self._cannot_open = describe(error).partition("\n")[0]
 
+    def continue_in(self, scratch: list[Path]) -> bool:
+        """Whether a later Plan's cases would run as in a new process. Its folders replace ours."""
+        files = snapshot.current
+        assert files is not None
+        self._context.scratch[:], files.folder = scratch, scratch[-1] / "snapshot"
+        # After a few shapes, torch.compile makes slower code for any shape, and then none at all.
+        return "torch._dynamo" not in sys.modules and not any(
+            map(files.has_changed, files.contents)
+        )
+
     def cannot_open_device(self) -> str | None:
         return self._cannot_open
 

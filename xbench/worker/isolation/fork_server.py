@@ -31,7 +31,7 @@ class ForkServer(AbstractContextManager["ForkServer"]):
         self.memory = SharedMemory(os.memfd_create("xbench"))
         self._socket, self._other_end = socket.socketpair()
         self._pid: int | None = None
-        self._unwaited: set[int] = set()
+        self._unwaited: list[int] = []
         self._spawned: subprocess.Popen[bytes] | None = None
 
     def fork_now(self, closing: IO[bytes]) -> None:
@@ -60,18 +60,19 @@ class ForkServer(AbstractContextManager["ForkServer"]):
         (ours, theirs), (read_end, write_end) = socket.socketpair(), os.pipe()
         with theirs, os.fdopen(write_end, "wb"):
             pid = self._ask(0, theirs.fileno(), write_end)
-        self._unwaited.add(pid)
         return pid, Connection(ours.detach()), Tail(os.fdopen(read_end, "rb"))
 
     def wait(self, pid: int) -> int:
         """The exit status of a process that has ended, or is about to."""
-        self._unwaited.discard(pid)
         return self._ask(pid)
 
+    def wait_later(self, pid: int) -> None:
+        self._unwaited.append(pid)
+
     def reap(self) -> None:
-        """Between Plans, when every process that it started has been ended."""
-        for pid in list(self._unwaited):
-            self.wait(pid)
+        """Between Plans."""
+        while self._unwaited:
+            self.wait(self._unwaited.pop())
 
     def _ask(self, number: int, *descriptors: int) -> int:
         socket.send_fds(self._socket, [number.to_bytes(_NUMBER_BYTES, "big")], descriptors)

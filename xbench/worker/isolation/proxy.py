@@ -58,6 +58,14 @@ class RowProcess:
                     Start(self._entry, context.settings, ops, context.scratch, files, path)
                 )
 
+    def continue_in(self, plan: Plan, context: Context) -> None:
+        """For a later Plan with the same settings. It is stopped if its code is out of date."""
+        self._plan, self._context, self._opened = plan, context, None
+        with suppress(ProcessDied):
+            if not self.call("continue_in", context.scratch):
+                self.stop(wait=False)
+        self.has_died = False
+
     def open(self) -> tuple[str, str | None, dict[str, str], set[str]]:
         """Loads the backend, unless this process has done so."""
         if self._opened is None:
@@ -101,7 +109,10 @@ class RowProcess:
             _wait_for_exit(pid)
         kill_session(pid, wait_s=0)
         channel.connection.close()
-        return self._server.wait(pid) if wait else 0
+        if wait:
+            return self._server.wait(pid)
+        self._server.wait_later(pid)
+        return 0
 
     def announce_build(self, text: str | None) -> None:
         self._context.announce_build(text)

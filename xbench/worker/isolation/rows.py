@@ -13,6 +13,7 @@ from xbench.errors import Unavailable, UsageError
 from xbench.measure.devices.pool import KIND_OF_VENDOR
 from xbench.ops.registry import is_object
 from xbench.protocol.plan import Entry, Plan
+from xbench.schema.result import FAILING, Result
 from xbench.worker.blame import BackendSlot
 from xbench.worker.isolation.fork_server import ForkServer
 from xbench.worker.isolation.proxy import IsolatedBackend, RowProcess
@@ -20,6 +21,9 @@ from xbench.worker.isolation.proxy import IsolatedBackend, RowProcess
 MAX_PROCESSES = 32
 # A GPU's context, and the buffer that evicts its cache. Half of the memory is left for the cases.
 _PROCESS_BYTES = 1 << 30
+_MOST_KEPT = 4
+# They outlast a Plan that `keeps_processes`. The least recently used is first.
+_kept: dict[str, RowProcess] = {}
 
 
 class RowProcesses(AbstractContextManager["RowProcesses"]):
@@ -34,6 +38,12 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
         self._may_isolate = bool(wanted)
         self._new = functools.partial(RowProcess, plan=plan, context=context, server=server)
         self.by_label = {entry.label: self._new(entry) for entry in filter(_is_users_code, wanted)}
+        self._keys = {e.label: _key(e, plan) for e in wanted if plan.keeps_processes}
+        """Of the rows whose processes may be kept."""
+        for label, key in self._keys.items():
+            if key in _kept:
+                self.by_label[label] = _kept.pop(key)
+                self.by_label[label].continue_in(plan, context)
         self.limit = MAX_PROCESSES
         with suppress(Unavailable):
             if self.by_label:
@@ -83,9 +93,27 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
             self.by_label[label].has_died = False
         return died
 
-    def __exit__(self, *exception: object) -> None:
-        for process in self.by_label.values():
-            process.stop(wait=False)
+    def forget_failing(self, results: Sequence[Result]) -> None:
+        """A kernel that failed may have damaged its process."""
+        for row in results:
+            if row.status in FAILING:
+                self._keys.pop(row.backend, None)
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        for label, process in self.by_label.items():
+            if kind is None and process.running and label in self._keys:
+                _kept[self._keys[label]] = process
+            else:
+                process.stop(wait=False)
+        for key in list(_kept)[:-_MOST_KEPT]:
+            _kept.pop(key).stop(wait=False)
+
+
+def _key(entry: Entry, plan: Plan) -> str:
+    """All that a process is started with, but for its files and folders."""
+    return entry.model_dump_json() + plan.model_dump_json(
+        include={"settings", "op_files", "import_path"}
+    )
 
 
 def _is_users_code(entry: Entry) -> bool:
