@@ -23,6 +23,12 @@ from xbench.ops.traced.noise import Noise, unit
 from xbench.ops.traced.rounding import Rounding, Step, Trace
 from xbench.ops.traced.values import Choice, History, Traced, is_inexact
 
+_SHARED_ELEMENTS = 1 << 26
+
+
+class SharedWrite(BaseException):
+    """Run again without `Trace.shares_casts`. It is no Exception, which a reference might catch."""
+
 
 class Arithmetic(TorchDispatchMode):
     """With no `disturbance` it is the exact run, in float64. A replay needs only float32."""
@@ -155,6 +161,8 @@ class Arithmetic(TorchDispatchMode):
     def _copy(self, target: Tensor, source: Tensor) -> Tensor:
         """A constant of the reference's keeps its values, so that each run starts alike."""
         if isinstance(target, Traced):
+            if target.history.is_shared:
+                raise SharedWrite
             with self:
                 source = source.to(target.dtype)
             given, history = self.traced(source), target.history
@@ -226,7 +234,22 @@ class Arithmetic(TorchDispatchMode):
 
         if self._noise is not None and history.name in self._trace.products:
             return finish(self._trace.products[history.name][0].clone())
+        if is_cast and self._may_share(step, dtype):
+            operands[0].history.is_shared = history.is_shared = True
+            return finish(operands[0].wide.detach())
         return tree_map_only(Tensor, finish, step.run())
+
+    def _may_share(self, cast: Step, dtype: torch.dtype) -> bool:
+        """In the exact run a cast changes no value, and a large copy in float64 may not fit."""
+        wide = cast.tensors[0].wide
+        if self._noise is not None or not self._trace.shares_casts:
+            return False
+        if wide.numel() < _SHARED_ELEMENTS or wide.storage_offset() or not wide.is_contiguous():
+            return False
+        named = cast.named()
+        keeps_order = named["memory_format"] in (None, torch.preserve_format)
+        stays = named["device"] in (None, wide.device)
+        return keeps_order and stays and wide.dtype == self._widened(dtype)
 
     def _disturb_scalars(self, step: Step, dtype: torch.dtype) -> bool:
         """A kernel may round a threshold or an addend to the tensors' dtype, or may not."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from xbench.dtypes import Precision
 from xbench.ops.precision import products_in
-from xbench.ops.traced.arithmetic import Arithmetic
+from xbench.ops.traced.arithmetic import Arithmetic, SharedWrite
 from xbench.ops.traced.noise import Noise
 from xbench.ops.traced.rounding import Trace
 from xbench.ops.traced.values import Traced, is_inexact
@@ -80,7 +81,12 @@ class Replays:
         double_as: torch.dtype = torch.float32,
     ) -> None:
         self._reference, self.trace = reference, Trace(dtype, precision, double_as)
-        tracked, scores_at = self._run(None)
+        first = None
+        with suppress(SharedWrite):
+            first = self._run(None)
+        if first is None:
+            self.trace = Trace(dtype, precision, double_as, shares_casts=False)
+        tracked, scores_at = first or self._run(None)
         self.exact = [
             Exact(
                 as_real(each.wide).contiguous(),

@@ -29,6 +29,8 @@ class Trace:
     precision: Precision
     double_as: torch.dtype
     """What a float64 step is taken to be rounded to. No kernel need be wider than float32."""
+    shares_casts: bool = True
+    """Whether the exact run may use a large cast's operand as its result."""
     exact_steps: set[int] = field(default_factory=set)
     """The names of the results that needed no rounding."""
     products: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)

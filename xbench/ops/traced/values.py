@@ -29,6 +29,8 @@ class History:
     from_fp8: bool = False
     is_weight: bool = False
     """A model's, which a solution may scale, and so round again, before a product."""
+    is_shared: bool = False
+    """A cast's result and its operand have the same memory, so neither may be written."""
     terms: float = 1
     """For the result of a sum or a product, the length of that sum."""
     choice: "Choice | None" = None
