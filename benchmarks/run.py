@@ -22,6 +22,7 @@ CHECKOUT = click.Path(exists=True, file_okay=False, resolve_path=True, path_type
 @click.option("--kernelbench", type=CHECKOUT, help="Your checkout of KernelBench.")
 @click.option("--flashinfer-bench", type=CHECKOUT, help="One that has flashinfer_trace/.")
 @click.option("--sol-execbench", type=CHECKOUT, help="Your checkout of SOL-ExecBench.")
+@click.option("--released", type=CHECKOUT, help="A checkout of xbench at f1cddf5.")
 @click.option("--sample", type=click.IntRange(1), help="Run only this many of KernelBench's.")
 @click.option("--size", multiple=True, help="Shrink KernelBench's problems, as for a CPU.")
 def main(parts: tuple[str, ...], save: Path | None, **options: object) -> None:

@@ -1,10 +1,11 @@
 """What it costs to give each of a user's kernels a process of its own."""
 
 import subprocess
-import sys
 import time
+from collections.abc import Sequence
+from pathlib import Path
 
-from benchmarks.bench import Bench, environment
+from benchmarks.bench import ROOT, Bench, command, environment
 
 FILES, ROWS = 30, 256
 KERNEL = """
@@ -13,34 +14,38 @@ import torch
 def norm(x, weight, eps, N=0):
     return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
 """
-IN_ONE_PROCESS = f"""
-import importlib, xbench
-
-kernels = {{f"k{{n}}": importlib.import_module(f"k{{n}}").norm for n in range({FILES})}}
-report = xbench.compare("rmsnorm", kernels, (1024, 2048), "bfloat16")
-assert all(row.status == "ok" for row in report.results)
-"""
 CASE = ("rmsnorm", "--shape", "1024x2048", "--dtype", "bfloat16")
+
+
+def _seconds(bench: Bench, root: Path, flags: Sequence[str]) -> float:
+    """A small run comes first, so that neither pays for compiling."""
+    variables = environment()
+    variables["PYTHONPATH"] = f"{root}:{variables['PYTHONPATH']}"
+    for words in ((*CASE, "--backends", "torch", "--iters", 1), flags):
+        began = time.monotonic()
+        options = {"cwd": bench.scratch, "env": variables, "capture_output": True}
+        subprocess.run(command("compare", *words), check=True, **options)
+    return time.monotonic() - began
 
 
 def measure(bench: Bench) -> None:
     paths = [bench.scratch / f"k{number}.py" for number in range(FILES)]
     for path in paths:
         path.write_text(KERNEL)
-    began = time.monotonic()
-    command = [sys.executable, "-c", IN_ONE_PROCESS]
-    subprocess.run(command, cwd=bench.scratch, env=environment(), check=True)
-    shared_s, began = time.monotonic() - began, time.monotonic()
-    bench.compare("files", *CASE, "--backends", ",".join(f"{path}:norm" for path in paths))
-    isolated_s = time.monotonic() - began
-    text = (
-        f"{FILES} files take {isolated_s:.1f} s, and as callables in one process {shared_s:.1f} s"
-    )
-    bench.target(isolated_s <= 2 * shared_s, f"{text} (at most twice)")
+    if (released := bench.checkout("released")) is not None:
+        flags = (*CASE, "--backends", ",".join(f"{path}:norm" for path in paths))
+        before_s, now_s = (_seconds(bench, root, flags) for root in (released, ROOT))
+        text = (
+            f"{FILES} files take {now_s:.1f} s, and {before_s:.1f} s in the release's one process"
+        )
+        bench.target(now_s <= 2 * before_s, f"{text} (at most twice)")
+    _variants(bench, paths[0])
 
+
+def _variants(bench: Bench, path: Path) -> None:
     variants = ("--set", "N=" + ",".join(map(str, range(ROWS))), "--max-time", 0.1)
     began = time.monotonic()
-    report = bench.compare("variants", *CASE, "--backends", f"{paths[0]}:norm", *variants)
+    report = bench.compare("variants", *CASE, "--backends", f"{path}:norm", *variants)
     right = sum(row.status == "ok" for row in report.results)
     bench.target(
         right == ROWS, f"{right} of {ROWS} variants are ok, in {time.monotonic() - began:.0f} s"
