@@ -47,6 +47,18 @@ def test_a_damaged_library_is_rebuilt(tmp_path, damage):
     assert returned(compile_source(path, {"PAIR": "(1, 2)"})) == 12
 
 
+def test_a_new_header_that_the_source_would_find_counts(tmp_path, monkeypatch):
+    path = write_source(tmp_path, ".c")
+    path.with_name("my header.h").rename(tmp_path / "my header.h")
+    monkeypatch.setenv("CPATH", str(tmp_path))
+    assert returned(compile_source(path, {"PAIR": "(1, 2)"})) == 12
+    optional = '#if __has_include( "tuned.h" )\n#define TENS 3\n#else\n#define TENS 2\n#endif\n'
+    path.with_name("my header.h").write_text(optional)
+    assert returned(compile_source(path, {"PAIR": "(1, 2)"})) == 22
+    path.with_name("tuned.h").touch()
+    assert returned(compile_source(path, {"PAIR": "(1, 2)"})) == 32
+
+
 def test_definitions_and_headers_added_later_count(tmp_path):
     path = write_source(tmp_path, ".cpp")
     assert [returned(compile_source(path, {"PAIR": f"(0, {n})"})) for n in (4, 5)] == [14, 15]

@@ -16,6 +16,7 @@ from xbench.toolchain.target import sources_root
 from xbench.toolchain.targets import archs_for, find_target, target_names
 
 _LIBRARY = "launcher.so"
+_NAMED_HEADER = re.compile(rb'include(?:_next)?[ \t(]*["<]([^">\r\n\0]+)[">]')
 
 
 def source_target(path: Path) -> str:
@@ -61,7 +62,8 @@ def compile_source(
     listing = cache.entry("includes", settings)
 
     def key() -> str:
-        return digest(settings, {file: file_digest(Path(file)) for file in included})
+        files = {file: [file_digest(Path(file)), _headers_present(Path(file))] for file in included}
+        return digest(settings, files)
 
     def compile_in(scratch: Path, *flags: str) -> None:
         (scratch / wrapper).write_bytes(os.fsencode(text))
@@ -108,6 +110,15 @@ def _included(rule: Path) -> list[str]:
     words = re.findall(r"(?:\\[ #]|\S)+", os.fsdecode(rule.read_bytes()))
     names = [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
     return [name for name in names if name.startswith("/")]
+
+
+def _headers_present(file: Path) -> list[str]:
+    """A new header changes what `__has_include` gives, or hides one in a later folder."""
+    folders = [file.parent, *map(Path, filter(None, os.environ.get("CPATH", "").split(":")))]
+    with suppress(OSError):
+        names = map(os.fsdecode, _NAMED_HEADER.findall(file.read_bytes()))
+        return [str(each / name) for name in names for each in folders if (each / name).is_file()]
+    return []
 
 
 def _cpu_features() -> str:
