@@ -9,6 +9,7 @@ from tests.support.command import QUICK, ROOT, by_backend, compare, refusal, str
 
 EXAMPLES = ROOT / "examples"
 CPU = ("--device", "cpu", "--threads", 1)
+BUILT_IN = ("matmul", "attention", "rope", "silu_and_mul", "cross_entropy")
 NORM = """
     import torch
 
@@ -190,7 +191,7 @@ def test_each_built_in_op_has_a_suite_and_all_is_as_it_was():
     suites = {
         each["name"]: each["cases"] for each in strict_json(xbench("suites", "--json").stdout)
     }
-    for op in ("matmul", "attention", "rope", "silu_and_mul", "cross_entropy"):
+    for op in BUILT_IN:
         assert {(case["op"], case["dtype"]) for case in suites[op]} == {
             (op, "bfloat16"),
             (op, "float32"),
@@ -205,7 +206,7 @@ def test_attention_on_the_cpus_flash_kernel():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("op", ["matmul", "attention", "rope", "silu_and_mul", "cross_entropy"])
+@pytest.mark.parametrize("op", BUILT_IN)
 def test_a_built_in_op_on_a_gpu(op):
     report = compare(op, "--dtype", "bf16,fp32", "--backends", "torch,torch_compile")
     for row in report["results"]:
@@ -213,7 +214,14 @@ def test_a_built_in_op_on_a_gpu(op):
             "reason"
         ]
         assert row["roofline_share"] > 0 and "could not be timed" not in " ".join(row["warnings"])
-    assert xbench("check", op, "--backends", "torch").returncode == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("op", BUILT_IN)
+def test_check_of_a_built_in_op_on_a_gpu(op, dtype):
+    done = xbench("check", op, "--dtype", dtype, "--backends", "torch")
+    assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize("where", [("--hosts", "far"), ("--ray", "local")])
