@@ -87,12 +87,17 @@ def test_all(xbenchmark):
 
     first = pid(norm, 1)
     assert pid(other, 2) != first == pid(norm, 3, dtype="float32") != pid(norm, 3, precision="tf32")
-    with pytest.raises(AssertionError, match="wrong"):
+    with pytest.raises(AssertionError, match=r"(?s)wrong.*earlier"):
         pid(norm, 13)
     assert (second := pid(norm, 4)) != first
     psutil.Process(second).kill()
     assert pid(norm, 4) != second
     assert pid(compiles, 1) != pid(compiles, 2)
+    assert pid("test_mine.py:norm", 1) != pid("test_mine.py:norm", 2)
+    pathlib.Path("again.py").write_text("import test_mine\\ndef norm(x, weight, eps):\\n"
+        "    return test_mine.norm(x, weight, eps)")
+    again = importlib.import_module("again")
+    assert pid(again.norm, 1) == pid(again.norm, 2) != pid(importlib.reload(again).norm, 2)
     pathlib.Path("helper.py").write_text("FACTOR = 2")
     with pytest.raises(AssertionError, match="wrong"):
         pid(norm, 4)

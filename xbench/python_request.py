@@ -112,14 +112,18 @@ def run_request(
             raise UsageError("backends is empty: name some, or leave it out for all.")
         warn("backends is empty, so all the built-in ones run.")
     named = [_by_its_file(entry, objects.get(entry.label)) for entry in entries]
+    identities = {}
     if test is not None:
+        for label, backend in objects.items():
+            if isinstance(backend, CallableBackend) and pickling.home_of(backend.target):
+                identities[label] = test.worker.identity_of(backend.target)
         entries = [_sent(e, objects, test, f"kernel{at}") for at, e in enumerate(named)]
         objects = {}
     plan = planning.make_plan(
         cases, entries, settings, op_files, tables.backends, fuzzing, selection
     )
     if test is not None and not (new.get("hosts") or new.get("ray")):
-        in_test = {"import_path": list(map(str, sys.path)), "keeps_processes": True}
+        in_test = {"import_path": list(map(str, sys.path)), "objects": identities}
         plan = plan.model_copy(update=in_test)
 
     output, resume, hosts, ray = map(new.get, ("output", "resume", "hosts", "ray"))

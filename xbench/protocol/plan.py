@@ -141,8 +141,9 @@ class Plan(Frozen):
     """By the key of a case, how often a captured run called it."""
     import_path: list[str] = []
     """The caller's sys.path, where the user's code needs it."""
-    keeps_processes: bool = False
-    """A kernel that passes keeps its process for a later Plan, as it does for a later case."""
+    objects: dict[str, int] = {}
+    """By label, the identity of a kernel that a test gave as an object. If it passes, it keeps its
+    process for a later Plan with that object. A file may have to be loaded again, for any cause."""
     host: str | None = None
     """What the report calls the worker's machine; by default its own name."""
     excluded: dict[str, Outcome] = {}

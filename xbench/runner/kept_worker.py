@@ -15,12 +15,18 @@ _IGNORED_VARIABLE = "PYTEST_CURRENT_TEST"
 
 
 class KeptWorker(AbstractContextManager["KeptWorker"]):
-    """A user's kernel still gets a new process each time, unless the Plan `keeps_processes`."""
+    """A user's kernel still gets a new process each time, unless it is in `Plan.objects`."""
 
     def __init__(self, loading_s: float = LOADING_S) -> None:
         self._loading_s = loading_s
         # A worker sets its threads up for timing or for checking as it starts.
         self._by_timed: dict[bool, tuple[object, WorkerConnection]] = {}
+        self._objects: dict[int, object] = {}
+
+    def identity_of(self, kernel: object) -> int:
+        """It is held, so that no other object gets the number."""
+        self._objects[id(kernel)] = kernel
+        return id(kernel)
 
     def run(self, plan: Plan, listener: Listener) -> None:
         """As `supervise`."""

@@ -106,7 +106,7 @@ def _run_cases(
                     fuzzer.run(op_case, group, finished)
                 died = {*crashed, *processes.take_deaths()}
                 finished.excluded.update(_exclude(slots, finished.results, died))
-            processes.forget_failing(finished.results)
+            processes.note_failures(finished.results)
             emit(finished)
             crashed = {}
             for device in {slot.device for slot in slots if slot.device}:

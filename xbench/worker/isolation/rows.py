@@ -22,7 +22,8 @@ MAX_PROCESSES = 32
 # A GPU's context, and the buffer that evicts its cache. Half of the memory is left for the cases.
 _PROCESS_BYTES = 1 << 30
 _MOST_KEPT = 4
-# They outlast a Plan that `keeps_processes`. The least recently used is first.
+_AFTER_OTHER_TESTS = "Its process had run earlier tests: if it passes alone, it keeps some state."
+# The processes of `Plan.objects`, between Plans. The least recently used is first.
 _kept: dict[str, RowProcess] = {}
 
 
@@ -38,12 +39,15 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
         self._may_isolate = bool(wanted)
         self._new = functools.partial(RowProcess, plan=plan, context=context, server=server)
         self.by_label = {entry.label: self._new(entry) for entry in filter(_is_users_code, wanted)}
-        self._keys = {e.label: _key(e, plan) for e in wanted if plan.keeps_processes}
+        self._keys = {e.label: _key(e, plan) for e in wanted if e.label in plan.objects}
         """Of the rows whose processes may be kept."""
+        self._continued = set()
         for label, key in self._keys.items():
             if key in _kept:
-                self.by_label[label] = _kept.pop(key)
-                self.by_label[label].continue_in(plan, context)
+                process = self.by_label[label] = _kept.pop(key)
+                process.continue_in(plan, context)
+                if process.running:
+                    self._continued.add(label)
         self.limit = MAX_PROCESSES
         with suppress(Unavailable):
             if self.by_label:
@@ -93,11 +97,13 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
             self.by_label[label].has_died = False
         return died
 
-    def forget_failing(self, results: Sequence[Result]) -> None:
-        """A kernel that failed may have damaged its process."""
+    def note_failures(self, results: Sequence[Result]) -> None:
+        """A kernel that failed may have damaged its process, or been misled by what it kept."""
         for row in results:
             if row.status in FAILING:
                 self._keys.pop(row.backend, None)
+                if row.backend in self._continued:
+                    row.reason = f"{(row.reason or '').rstrip('.')}. {_AFTER_OTHER_TESTS}"
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         for label, process in self.by_label.items():
@@ -111,9 +117,8 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
 
 def _key(entry: Entry, plan: Plan) -> str:
     """All that a process is started with, but for its files and folders."""
-    return entry.model_dump_json() + plan.model_dump_json(
-        include={"settings", "op_files", "import_path"}
-    )
+    settings = plan.model_dump_json(include={"settings", "op_files", "import_path"})
+    return f"{plan.objects[entry.label]} {entry.model_dump_json()} {settings}"
 
 
 def _is_users_code(entry: Entry) -> bool:
