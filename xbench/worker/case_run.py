@@ -41,6 +41,20 @@ def needed_bytes(op_case: OpCase, backends: int, timed: bool) -> int:
     return held + max(inputs + outputs if timed else 0, op_case.checking_bytes)
 
 
+@contextmanager
+def _ops_code(blame: Blame, op_case: OpCase, device: LiveDevice) -> Iterator[None]:
+    """No method, as a Reference that held its CaseRun would keep a finished case's tensors."""
+    try:
+        with blame.op(op_case.case):
+            yield
+    finally:
+        # The allocator would keep a reference's large blocks from the rows' processes, and split
+        # them for tensors that last, which leaves no room for the next check.
+        if op_case.bytes_moved >= _LARGE_CASE_BYTES:
+            with suppress(RuntimeError):
+                device.release()
+
+
 @dataclass(frozen=True)
 class Further:
     """What `xbench check` adds to a case. Each input set and each layout gets one launch."""
@@ -139,7 +153,7 @@ class CaseRun:
 
     def _new_reference(self, device: LiveDevice, input_set: InputSet) -> Reference:
         op_case, settings, place = self._op_case, self._settings, device.torch_device
-        blame_op = functools.partial(self._ops_code, device)
+        blame_op = functools.partial(_ops_code, self._blame, op_case, device)
         # What a forward saves follows from these, and its last bits may depend on the device.
         given = [name for name, operand in op_case.inputs.items() if not operand.saved]
         if (path := settings.inputs_of(self._case)) is not None and input_set is self._first:
@@ -165,18 +179,6 @@ class CaseRun:
             cache=cache,
             blame_op=blame_op,
         )
-
-    @contextmanager
-    def _ops_code(self, device: LiveDevice) -> Iterator[None]:
-        try:
-            with self._blame.op(self._case):
-                yield
-        finally:
-            # The allocator would keep a reference's large blocks from the rows' processes, and
-            # split them for tensors that last, which leaves no room for the next check.
-            if self._op_case.bytes_moved >= _LARGE_CASE_BYTES:
-                with suppress(RuntimeError):
-                    device.release()
 
     def _job(self, row: _Row, op_case: OpCase) -> Job:
         assert row.device is not None
