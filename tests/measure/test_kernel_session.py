@@ -9,11 +9,14 @@ import time
 import torch
 
 import xbench
+from tests.support.command import ROOT
 from tests.support.kernels import reference_for, results_of
 from xbench.measure import advice
+from xbench.measure.check.reference import Reference
 from xbench.measure.timing.clock import page_faults
 from xbench.measure.timing.rotation import Rotation
 from xbench.ops.bits import digest
+from xbench.ops.traced.judge import Judge
 
 SHAPE = (16, 256)
 
@@ -112,7 +115,7 @@ def test_a_kernel_that_maps_fresh_pages_on_every_call_is_warned_of():
 
 def test_a_finished_case_frees_its_tensors_without_the_cycle_collector():
     def live_copies():
-        return sum(type(each) is Rotation for each in gc.get_objects())
+        return sum(type(each) in (Rotation, Reference, Judge) for each in gc.get_objects())
 
     def fails(x, weight):
         raise RuntimeError
@@ -120,6 +123,9 @@ def test_a_finished_case_frees_its_tensors_without_the_cycle_collector():
     def sweep():
         options = {"device": "cpu", "cache": "hot", "warmup": 0, "iters": 1}
         xbench.compare("rmsnorm", [correct, fails, lambda x, weight: x], "1..3x64", **options)
+        problem = ROOT / "examples/problems/2_linear_relu.py"
+        report = xbench.compare(problem, ["torch", lambda x, **weights: x], **options)
+        assert [row.status for row in report.results] == ["ok", "wrong"]
 
     # A first import leaves a cycle through the frames that were running at the time.
     sweep()

@@ -43,7 +43,6 @@ def needed_bytes(op_case: OpCase, backends: int, timed: bool) -> int:
 
 @contextmanager
 def _ops_code(blame: Blame, op_case: OpCase, device: LiveDevice) -> Iterator[None]:
-    """No method, as a Reference that held its CaseRun would keep a finished case's tensors."""
     try:
         with blame.op(op_case.case):
             yield
@@ -98,6 +97,15 @@ class CaseRun:
         self, run: str, slots: Sequence[BackendSlot], further: Further | None = None
     ) -> list[Result]:
         self._rows = [_Row(**vars(slot)) for slot in slots]
+        try:
+            return self._run_rows(run, further)
+        finally:
+            # A reference refers back to its row, so the tensors would stay until a collection.
+            self._references.clear()
+            for row in self._rows:
+                row.session = row.checker = None
+
+    def _run_rows(self, run: str, further: Further | None) -> list[Result]:
         with ExitStack() as sessions:
             for row in self._rows:
                 if row.outcome is None:
