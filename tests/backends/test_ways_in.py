@@ -1,6 +1,7 @@
 """Kernels as they are: packages, calls, modules, operators, extensions and patterns."""
 
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -9,10 +10,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 import xbench
-from tests.support.command import QUICK, ROOT, by_backend, compare
+from tests.support.command import QUICK, ROOT, by_backend, compare, refusal
 from xbench.backends.calls import Name, parse_call
 from xbench.errors import UsageError
 from xbench.runner.planning import make_entries, split_backends
+from xbench.toolchain.programs import host_compiler
 
 EXAMPLES = ROOT / "examples"
 CASE = ("rmsnorm", "--shape", "16x64", "--device", "cpu", "--threads", 1, *QUICK)
@@ -156,6 +158,15 @@ def test_a_bfloat16_bias_is_put_down_to_tritons_interpreter():
     flags = ("--dtype", "bf16", "--backends", EXAMPLES / "triton_rmsnorm.py:rmsnorm")
     (row,) = compare(*CASE, *flags, status=1, env={"TRITON_INTERPRET": "1"})["results"]
     assert "that bias is the interpreter's" in row["reason"]
+
+
+@pytest.mark.parametrize("name", ["norm.so", "norm.so.1.2", "norm.cpython-311-x86_64-linux-gnu.so"])
+def test_a_shared_library_is_not_run_as_a_demo(tmp_path, name):
+    flags = ["-shared", "-fPIC", f"-I{ROOT / 'native' / 'include'}", "-o", tmp_path / name]
+    subprocess.run([*host_compiler(), *flags, EXAMPLES / "rmsnorm.cpp"], check=True)
+    message = refusal("compare", *CASE, "--backends", name, cwd=tmp_path)
+    assert f"{name} is a shared library. Name its source file" in message
+    assert "norm:my_kernel" in message
 
 
 def test_commas_and_equals_signs_in_a_call_are_the_calls(tmp_path):

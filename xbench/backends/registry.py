@@ -138,6 +138,12 @@ def _backend_of_file(spec: str, path: Path) -> Backend:
         from xbench.backends.user.solution import SolutionFile
 
         return SolutionFile(name=spec, path=path.absolute())
+    if re.search(r"\.so(\.\d+)*$", path.name):
+        # Linkers mark a library as executable, and it crashes when it is run.
+        raise UsageError(
+            f"{path} is a shared library. Name its source file, or if Python can import it, "
+            f"a function of it, as in {path.name.partition('.')[0]}:my_kernel."
+        )
     if path.suffix == ".py" and _is_model_solution(path, runnable):
         return FunctionInFile(name=spec, path=path.absolute(), attribute=MODEL_CLASS, tunable=False)
     is_extension = path.suffix in EXTENSION_SUFFIXES and _has(path, b"torch/extension.h")
