@@ -280,14 +280,14 @@ XBENCH_INLINE void write_row(const NormArgs& args, const NormForm& form, int64_t
   quantise(args, row, split, buffer, largest);
 }
 
-inline int run_norm(const NormArgs& args, NormForm form) {
+inline int run_norm(const NormArgs& args, int64_t row_bytes, NormForm form) {
   const int64_t elements = args.rows * args.cols, buffer_floats = args.quant ? args.cols : 0;
   const int threads = threads_for(elements, kNormElementsPerThread, args.threads);
   if (!splits_rows(args.rows, args.cols, threads)) {
     // A short row's normaliser is one long chain of dependent steps. Those of a batch overlap.
     // Longer rows lose more by the pause in their prefetches.
     constexpr int64_t kBatch = 4;
-    const bool batched = args.rows_ahead >= 2 * kBatch;
+    const bool batched = row_bytes <= 256;
     const int64_t batch = batched ? kBatch : 1,
                   units = batched ? ceil_div(args.rows, kBatch) : args.rows;
     const RowSplit whole{args.cols, 1};
@@ -317,7 +317,7 @@ int norm(const xbench_args& given) {
   const int64_t bytes = args.rows * args.cols * sizeof(T) * (args.residual ? 4 : 2);
   args.stream = uses_streaming_stores(args, bytes, args.cols);
   if (args.weight_offset == 0 && (!args.float32_weights || sizeof(T) == 4)) {
-    return run_norm(args, norm_form<T, T, kLayerNorm>(args));
+    return run_norm(args, args.cols * sizeof(T), norm_form<T, T, kLayerNorm>(args));
   }
   // The offset is added once, here, and every other form of weight then shares one kernel.
   float* weight = scratch(Scratch::kWeights, (kLayerNorm ? 2 : 1) * padded(args.cols));
@@ -329,7 +329,7 @@ int norm(const xbench_args& given) {
     widen_weights<T>(args, args.bias, 0, bias);
     args.bias = bias;
   }
-  return run_norm(args, norm_form<T, float, kLayerNorm>(args));
+  return run_norm(args, args.cols * sizeof(T), norm_form<T, float, kLayerNorm>(args));
 }
 
 }  // namespace

@@ -21,9 +21,12 @@ struct NormArgs : xbench_args {
 
   NormArgs(const xbench_args& given, int64_t element_bytes) : xbench_args(given) {
     if (row_stride == 0) row_stride = cols;
-    // One row, or 2 KB if rows are too short for a prefetch to arrive in time. None for rows too
-    // large to stay in the cache until they are used.
-    if (cols > 0 && cols <= kMaxPrefetchCols) rows_ahead = ceil_div(2048, cols * element_bytes);
+    // The hardware prefetches dense rows too, but does not follow the gaps between strided ones.
+    // Nothing prefetches a thread's first rows, so the longer distance needs many rows.
+    const int64_t distance = row_stride != cols && rows >= 1024 ? 8 << 10 : 2 << 10;
+    // One row, or that many bytes if rows are too short for a prefetch to arrive in time. None for
+    // rows too large to stay in the cache until they are used.
+    if (cols > 0 && cols <= kMaxPrefetchCols) rows_ahead = ceil_div(distance, cols * element_bytes);
   }
 
   int64_t row_to_prefetch(int64_t row) const { return min_of(row + rows_ahead, rows - 1); }

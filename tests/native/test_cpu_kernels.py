@@ -239,6 +239,8 @@ def test_newer_forms_on_rows_that_are_split_or_very_many(compute):
         form = {"quant_dtype": "fp8", "group": group, "weight_offset": 1}
         check_norm(compute, (1, 67 * 1024), half, "layernorm", True, "group", 3, **form)
     check_norm(compute, (3, 40_001), half, "rmsnorm", False, "static", 2, row_stride=40_002)
+    for cols in [128, 129]:
+        check_norm(compute, (1027, cols), half, "rmsnorm", False, "none", 2, row_stride=3 * cols)
     for shape in [(1, 270_001), (3, 40_001), (70_000, 8)]:
         check_backward(compute, shape, half, "layernorm", False, 2, weight_dtype="float32")
 

@@ -41,6 +41,8 @@ def test_a_launch_prefetches_only_its_own_tensors(watcher, op):
         for shape in shapes
     ]
     cases += [(dtype, rows, 70_001, 1, 0, 0) for dtype in range(3) for rows in (3, 8)]
+    if "norm" in op:
+        cases += [(dtype, 1025, cols, 1, 0, 3 * cols) for dtype in range(3) for cols in (1, 300)]
     lines = "".join(" ".join(map(str, (OPS[op], *case))) + "\n" for case in cases)
     answers = subprocess.check_output([watcher], input=lines, text=True).splitlines()
     counts = [tuple(map(int, answer.split())) for answer in answers]
