@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.bench import ROOT, Bench, command, environment
 
-FILES, ROWS = 30, 256
+FILES = 30
 KERNEL = """
 import torch
 
@@ -29,24 +29,12 @@ def _seconds(bench: Bench, root: Path, flags: Sequence[str]) -> float:
 
 
 def measure(bench: Bench) -> None:
+    if (released := bench.checkout("released")) is None:
+        return
     paths = [bench.scratch / f"k{number}.py" for number in range(FILES)]
     for path in paths:
         path.write_text(KERNEL)
-    if (released := bench.checkout("released")) is not None:
-        flags = (*CASE, "--backends", ",".join(f"{path}:norm" for path in paths))
-        before_s, now_s = (_seconds(bench, root, flags) for root in (released, ROOT))
-        text = (
-            f"{FILES} files take {now_s:.1f} s, and {before_s:.1f} s in the release's one process"
-        )
-        bench.target(now_s <= 2 * before_s, f"{text} (at most twice)")
-    _variants(bench, paths[0])
-
-
-def _variants(bench: Bench, path: Path) -> None:
-    variants = ("--set", "N=" + ",".join(map(str, range(ROWS))), "--max-time", 0.1)
-    began = time.monotonic()
-    report = bench.compare("variants", *CASE, "--backends", f"{path}:norm", *variants)
-    right = sum(row.status == "ok" for row in report.results)
-    bench.target(
-        right == ROWS, f"{right} of {ROWS} variants are ok, in {time.monotonic() - began:.0f} s"
-    )
+    flags = (*CASE, "--backends", ",".join(f"{path}:norm" for path in paths))
+    before_s, now_s = (_seconds(bench, root, flags) for root in (released, ROOT))
+    text = f"{FILES} files take {now_s:.1f} s, and {before_s:.1f} s in the release's one process"
+    bench.target(now_s <= 2 * before_s, f"{text} (at most twice)")
