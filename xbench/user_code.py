@@ -123,6 +123,9 @@ def import_file(path: Path, alone: bool = False, dotted: str | None = None) -> M
     path, given = path.resolve(), path
     if not path.is_file() and not (snapshot.current and str(path) in snapshot.current.contents):
         raise UsageError(f"there is no file {given}.")
+    # In a process of its own, every file stays as it was first read.
+    if alone and path == _current and path in _loaded:
+        return _loaded[path]
     ours = {k: v for k, v in list(sys.modules.items()) if isinstance(_loader_of(v), _Loader)}
     if not all(_loader_of(module).is_current() for module in ours.values()):
         _loaded.clear()

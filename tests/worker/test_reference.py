@@ -9,6 +9,7 @@ from tests.support.command import xbench as run_xbench
 from tests.support.kernels import reference_for
 from xbench.ops.builtin import norm, softmax_dropout
 from xbench.ops.interface import ReferenceCache
+from xbench.worker import case_run
 
 OP = """
 import os, time, xbench
@@ -101,6 +102,21 @@ def test_what_does_not_fit_in_the_cache_is_computed_again():
         errors += [reference.check(outputs), reference.check(outputs)]
     assert [len(cache) for cache in caches] == [0, 6, 8]
     assert errors == errors[:1] * 6
+
+
+def test_a_large_cases_results_are_not_all_kept_however_much_memory_is_free(monkeypatch):
+    caches = []
+
+    def recorded(*room_bytes):
+        caches.append(ReferenceCache(*room_bytes))
+        return caches[-1]
+
+    monkeypatch.setattr(case_run, "ReferenceCache", recorded)
+    monkeypatch.setattr(case_run, "_ROWWISE_CACHE_BYTES", 8 << 20)
+    quick = {"warmup": 0, "iters": 1, "cache": "hot", "device": "cpu"}
+    assert xbench.compare("softmax", ["torch", lambda x: x.softmax(-1)], (1024, 1024), **quick).ok
+    kept = [sum(part["y"].size_bytes for part in cache.values()) for cache in caches]
+    assert 0 < max(kept) <= 8 << 20
 
 
 class TwoOutputs(xbench.Op):

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout, suppress
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from types import ModuleType
 
@@ -44,11 +44,17 @@ def builtin_ops() -> dict[str, Operation]:
 
 
 @functools.cache
+def plugin_entry_points() -> EntryPoints:
+    """This reads every installed package's metadata, and runs no plugin's code."""
+    return entry_points(group=GROUP)
+
+
+@functools.cache
 def _plugins() -> tuple[dict[str, Operation], dict[str, str]]:
     """The plugins that load, and each other one's error, which is raised only if it is used."""
     working: dict[str, Operation] = {}
     broken = {}
-    for point in entry_points(group=GROUP):
+    for point in plugin_entry_points():
         try:
             with redirect_stdout(sys.stderr):
                 found = point.load()

@@ -29,6 +29,8 @@ from xbench.worker.facts import Facts, first_facts, same_alone
 _UNCHECKED = "It gives no outputs, so nothing shows that it is right."
 # The share of a device's spare memory that the reference's results for one input set may take.
 _CACHE_SHARE = 1 / 16
+# A row-wise op's results take several times its tensors' memory, and are quick to compute again.
+_ROWWISE_CACHE_BYTES = 256 << 20
 _LARGE_CASE_BYTES = 1 << 30
 
 
@@ -177,7 +179,10 @@ class CaseRun:
         backends = sum(row.outcome is None for row in self._rows)
         if backends > 1 or op_case.checking_bytes:
             spare_bytes = device.free_bytes() - needed_bytes(op_case, backends, settings.timed)
-            cache = ReferenceCache(int(spare_bytes * _CACHE_SHARE))
+            room_bytes = int(spare_bytes * _CACHE_SHARE)
+            cache = ReferenceCache(
+                room_bytes if op_case.checking_bytes else min(room_bytes, _ROWWISE_CACHE_BYTES)
+            )
         return Reference(
             op_case.with_fp8(device.fp8),
             inputs,

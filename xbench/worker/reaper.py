@@ -54,12 +54,17 @@ def main() -> None:
             # The copy of the sender's working folder, from which a kernel may import.
             sys.path.append(str(scratch[-1] / "files" / request.origin.lstrip("/")))
         requests, to_worker = os.pipe()
+        finished, finishing = os.pipe()
         if (pid := os.fork()) == 0:
-            _run_child(plan, files, events, scratch, requests if request.serves else None)
+            _run_child(
+                plan, files, events, scratch, requests if request.serves else None, finishing
+            )
         try:
-            status = _wait(pid, request.silence_s, to_worker if request.serves else None)
+            status = _wait(pid, request.silence_s, to_worker if request.serves else None, finished)
         finally:
             kill_descendants(os.getpid(), _EXIT_S)
+            with suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
             # LLVM's OpenMP runtime removes its file only at an orderly exit.
             for left in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_{pid}_*"):
                 left.unlink(missing_ok=True)
@@ -76,6 +81,7 @@ def _run_child(
     events: IO[bytes],
     scratch: list[Path],
     requests: int | None,
+    finishing: int,
 ) -> NoReturn:
     status = 1
     try:
@@ -94,10 +100,13 @@ def _run_child(
         if plan.settings.profile:
             # A profiler writes its trace from the C library's exit handlers.
             ctypes.PyDLL(None).exit(status)
+        if status == 0:
+            # Its exit can take seconds, while a GPU's driver frees its rows' contexts too.
+            os.write(finishing, b".")
         os._exit(status)
 
 
-def _wait(pid: int, silence_s: float | None, to_worker: int | None) -> int | None:
+def _wait(pid: int, silence_s: float | None, to_worker: int | None, finished: int) -> int | None:
     """The worker's exit status, or None if we were told to stop it. It gets any later Request."""
 
     def pass_on() -> bool:
@@ -112,7 +121,9 @@ def _wait(pid: int, silence_s: float | None, to_worker: int | None) -> int | Non
     for number in (*_STOPS, signal.SIGCHLD):
         signal.signal(number, lambda *_: None)
     while (ended := os.waitpid(pid, os.WNOHANG))[0] == 0:
-        readable = select.select([0, signalled], [], [], silence_s)[0]
+        readable = select.select([0, signalled, finished], [], [], silence_s)[0]
+        if finished in readable:
+            return 0
         if (
             not readable
             or (0 in readable and not pass_on())

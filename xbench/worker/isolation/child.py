@@ -2,6 +2,7 @@
 
 import faulthandler
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -29,13 +30,15 @@ from xbench.measure.timing import tampering
 from xbench.measure.timing.rotation import Rotation
 from xbench.ops.interface import OpCase, Signature, Tensors
 from xbench.ops.precision import products_in
-from xbench.ops.registry import find_op
+from xbench.ops.registry import builtin_ops, find_op, plugin_entry_points
 from xbench.protocol.plan import Entry, Settings
 from xbench.schema.case import Case
 from xbench.user_code import describe
 from xbench.worker.blame import DeviceFault, synchronize
 from xbench.worker.isolation.channel import KNOWN_ERRORS, Channel, SharedMemory
 from xbench.worker.process_state import measuring, new_context
+
+_IMPORTED_ON_USE = ("ops.builtin.norm_case", "backends.user.adapting", "backends.user.builds")
 
 
 class Start(NamedTuple):
@@ -63,6 +66,13 @@ class _RemoteReference:
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         return functools.partial(self._call, method)
+
+
+def import_own_modules() -> None:
+    """Before forking, or the rows' processes would each import these, one after another."""
+    builtin_ops()
+    for name in _IMPORTED_ON_USE:
+        importlib.import_module(f"xbench.{name}")
 
 
 def serve_row(connection: Connection, memory: SharedMemory) -> None:
@@ -97,6 +107,7 @@ class _Row:
         self._cannot_open: str | None = None
         self._grown_bytes = 0
         self._timer_functions: dict[str, object] | None = None
+        plugin_entry_points()
         try:
             with suppress(Unavailable, UsageError):
                 if not isinstance(backend := backend_of(start.entry), Plugin):

@@ -17,7 +17,7 @@ from typing import IO, NoReturn
 from xbench.backends.registry import named_backends
 from xbench.processes import Tail, die_with_parent
 from xbench.worker.isolation.channel import SharedMemory
-from xbench.worker.isolation.child import serve_row
+from xbench.worker.isolation.child import import_own_modules, serve_row
 
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[3:]; from xbench.worker.isolation.fork_server import serve;"
@@ -93,6 +93,7 @@ def serve(control_descriptor: int, memory_descriptor: int) -> NoReturn:
     """Each request is a process to wait for, or 0 with the descriptors of a new one."""
     try:
         control = socket.socket(fileno=control_descriptor)
+        import_own_modules()
         while (request := socket.recv_fds(control, _NUMBER_BYTES, 2))[0]:
             if pid := int.from_bytes(request[0], "big"):
                 answer = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

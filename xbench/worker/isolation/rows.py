@@ -21,6 +21,8 @@ from xbench.worker.isolation.proxy import IsolatedBackend, RowProcess
 MAX_PROCESSES = 32
 # A GPU's context, and the buffer that evicts its cache. Half of the memory is left for the cases.
 _PROCESS_BYTES = 1 << 30
+# A GPU's driver makes one context at a time. The earlier rows load while later ones wait for it.
+_STARTING_TOGETHER = 8
 _MOST_KEPT = 4
 _AFTER_OTHER_TESTS = "Its process had run earlier tests: if it passes alone, it keeps some state."
 # The processes of `Plan.objects`, between Plans. The least recently used is first.
@@ -41,6 +43,7 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
         self.by_label = {entry.label: self._new(entry) for entry in filter(_is_users_code, wanted)}
         self._keys = {e.label: _key(e, plan) for e in wanted if e.label in plan.objects}
         """Of the rows whose processes may be kept."""
+        self._loading: list[str] = []
         self._continued = set()
         for label, key in self._keys.items():
             if key in _kept:
@@ -66,14 +69,22 @@ class RowProcesses(AbstractContextManager["RowProcesses"]):
 
     def start_from(self, label: str) -> None:
         """While loading: start this row's process and the next ones together, as that is slow."""
-        if not self.by_label[label].running:
+        if label not in self._loading:
             labels = list(self.by_label)
-            self.run_only(labels[labels.index(label) :][: self.limit])
+            self._loading = labels[labels.index(label) :][: self.limit]
+            self._stop_all_but(self._loading)
+        self._start(self._loading[self._loading.index(label) :][:_STARTING_TOGETHER])
 
     def run_only(self, labels: Sequence[str]) -> None:
+        self._stop_all_but(labels)
+        self._start(labels)
+
+    def _stop_all_but(self, labels: Sequence[str]) -> None:
         for label, process in self.by_label.items():
             if label not in labels:
                 process.stop()
+
+    def _start(self, labels: Sequence[str]) -> None:
         for label in labels:
             if label in self.by_label:
                 self.by_label[label].start()
