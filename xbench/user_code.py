@@ -93,8 +93,8 @@ class _Finder(MetaPathFinder):
     def use(self, path: Path, packages: list[Path]) -> None:
         if self not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
-        self.preferred = dict.fromkeys(_imported_siblings(path), path.parent)
-        own = [path.parent]
+        self.preferred = _own_modules(path)
+        own = [path.parent, *self.preferred.values()]
         # A file in a package may import that package by its name.
         if packages:
             own.append(packages[-1].parent)
@@ -229,18 +229,41 @@ def is_users(file: str) -> bool:
     return file.endswith(".py") and "/" in file and not _is_installed(file)
 
 
-def _imported_siblings(path: Path) -> set[str]:
-    """The modules beside a file that it names in an import, or that those name in turn."""
-    names: set[str] = set()
+def _own_modules(path: Path) -> dict[str, Path]:
+    """The folder of each module of its own that a file imports, or that those import in turn."""
+    folders: dict[str, Path] = {}
+    seen = {path.stem, *NEVER_SIBLINGS, *sys.builtin_module_names}
     for file in (files := [path]):
-        for top in {name.partition(".")[0] for n in _nodes(file) for name in _imported_by(n)}:
-            if top not in {*names, path.stem, *NEVER_SIBLINGS} and (it := _find(path.parent, top)):
-                names.add(top)
-                files.append(it)
-    return names - set(sys.builtin_module_names)
+        tops = {name.partition(".")[0] for node in _nodes(file) for name in imported_by(node)}
+        for top in sorted(tops - seen):
+            seen.add(top)
+            if folder := path.parent if _find(path.parent, top) else own_checkout(path, top):
+                folders[top] = folder
+                files += filter(None, [_find(folder, top)])
+    return folders
 
 
-def _imported_by(node: ast.AST) -> list[str]:
+def own_checkout(path: Path, top: str) -> Path | None:
+    """The folder above a file that has a module, if Python would take another checkout's."""
+
+    def has_it(folder: Path) -> bool:
+        return _find(folder, top) is not None or any(folder.glob(f"{top}/*.py"))
+
+    if not top.isidentifier() or top in (*NEVER_SIBLINGS, *sys.stdlib_module_names):
+        return None
+    places = [Path.cwd()] if has_it(Path.cwd()) else []
+    with suppress(ImportError, ValueError):
+        if (spec := importlib.util.find_spec(top)) is not None:
+            places = [Path(each) for each in spec.submodule_search_locations or [spec.origin or ""]]
+    if not places or _is_installed(str(places[0])):
+        return None
+    for parent in itertools.takewhile(lambda e: not places[0].is_relative_to(e), path.parents):
+        if folder := next(filter(has_it, (parent, parent / "src")), None):
+            return folder
+    return None
+
+
+def imported_by(node: ast.AST) -> list[str]:
     match node:
         case ast.Import(names=aliases):
             return [alias.name for alias in aliases]

@@ -58,6 +58,8 @@ def test_the_norm_width_eps_and_dtype(read, config, expected):
         ({}, {}, None),
         ({"model_type": "new"}, {}, "rmsnorm is assumed from the name rms_norm_eps"),
         ({"model_type": "new"}, {"op": "layernorm"}, None),
+        ({"model_type": "gemma2"}, {}, "add --weight-offset 1"),
+        ({"model_type": "gemma2"}, {"params": {"weight_offset": [1]}}, None),
         ({"torch_dtype": None}, {}, "float32 is assumed"),
         ({"torch_dtype": None}, {"dtypes": ["fp16"]}, None),
         ({"vision_config": {"hidden_size": 8}}, {}, "not used: 'vision_config'"),

@@ -8,6 +8,7 @@ import torch
 
 from tests.support.kernels import DEVICES, results_of
 from xbench.measure import advice
+from xbench.measure.timing.new_inputs import shifted
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 SHAPE = (32, 256)
@@ -47,11 +48,30 @@ def test_a_result_remembered_by_less_than_the_inputs_is_wrong(device):
         assert row.status == "wrong" and "remembered (cached) result" in row.reason, name
 
 
-def test_a_result_remembered_by_all_of_the_inputs_is_timed_in_full(device):
-    kernel = memoised(lambda x, weight: (content(x), content(weight)), WORK_S)
+@pytest.mark.parametrize("key_of", [content, lambda tensor: int(tensor.view(torch.int64).sum())])
+def test_a_result_remembered_by_all_of_the_inputs_is_timed_in_full(device, key_of):
+    kernel = memoised(lambda x, weight: (key_of(x), key_of(weight)), WORK_S)
     row = results_of("rmsnorm", {"it": kernel}, SHAPE, device=device, cache="hot")["it"]
     assert row.status == "ok" and advice.NEW_INPUTS in row.warnings
     assert min(row.timing.samples_us) > 0.9 * WORK_S * 1e6
+
+
+def test_a_statistic_remembered_by_a_sum_is_timed_in_full(device):
+    seen = {}
+
+    def kernel(x, weight, eps):
+        if (key := round(float(x.double().square().sum().log()), 6)) not in seen:
+            time.sleep(WORK_S)
+            seen[key] = (x.float().square().mean(-1, keepdim=True) + eps).rsqrt()
+        return (x * seen[key] * weight).to(x.dtype)
+
+    row = results_of("rmsnorm", {"it": kernel}, SHAPE, device=device, cache="hot")["it"]
+    assert row.status == "ok" and min(row.timing.samples_us) > 0.9 * WORK_S * 1e6
+
+
+def test_new_inputs_keep_a_masks_values(device):
+    mask = torch.tensor([0, 1, -torch.inf, 1], device=device)
+    assert shifted(mask, 1).tolist() == [1, 0, 1, -torch.inf]
 
 
 def test_work_put_off_until_an_output_is_read_is_wrong_or_timed(device):

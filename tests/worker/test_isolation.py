@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import xbench
-from tests.support.command import QUICK, by_backend, compare, environment
+from tests.support.command import QUICK, by_backend, compare, environment, refusal
 from tests.support.kernels import DEVICES
 from xbench.worker.isolation import proxy, rows
 
@@ -170,6 +170,21 @@ def test_imports_work_as_they_do_in_a_script(tmp_path):
     assert {name: row["status"] for name, row in found.items()} == expected, reasons
 
 
+@pytest.mark.parametrize(
+    ("package", "editable"), [("lib/__init__.py", ""), ("lib/a.py", ""), ("src/lib/a.py", "src")]
+)
+@pytest.mark.parametrize("new", ["../new", "trees/new"])
+def test_a_file_imports_from_its_own_checkout(tmp_path, package, editable, new):
+    for folder, text in ((old := tmp_path / "old", NORM), (old / new, ZEROS)):
+        impl = package.rpartition("/")[0] + "/impl.py"
+        write(folder, {package: "", impl: text, "bench/k.py": "from lib.impl import norm"})
+        write(folder, {"src/lib/__init__.py": ""} if editable else {})
+    env = {"PYTHONPATH": f"{environment()['PYTHONPATH']}:{old / editable}"} if editable else {}
+    expected = {"bench/k.py:norm": ["ok"], f"{new}/bench/k.py:norm": ["wrong"]}
+    flags = ("--backends", ",".join(expected), "--shape", "4x64", *CPU)
+    assert statuses(compare("rmsnorm", *flags, status=1, cwd=old, env=env)) == expected
+
+
 def test_a_working_folder_whose_name_is_not_utf8_is_no_obstacle(tmp_path):
     write(folder := tmp_path / os.fsdecode(b"caf\xe9"), {"k.py": NORM})
     report = compare("rmsnorm", "--backends", "k.py:norm", "--shape", "4x64", *CPU, cwd=folder)
@@ -214,6 +229,40 @@ def norm(x, weight, eps):
         **{name: ["ok", "ok"] for name in ("k.py:norm", "l.py:norm", "k.cpp")},
         "p": ["unchecked", "unchecked"],
     }
+
+
+def test_a_file_that_only_running_finds_is_kept_for_later_processes(tmp_path):
+    kernel = f"""
+import os, pathlib
+impl = eval("__imp" + "ort__")("im" + "pl")
+
+def norm(x, weight, eps):
+    pathlib.Path("impl.py").write_text({ZEROS!r})
+    if len(x) == 2:
+        os.abort()
+    return impl.norm(x, weight, eps)
+"""
+    write(tmp_path, {"k.py": kernel, "impl.py": NORM})
+    flags = ("--backends", "k.py:norm", "--shape", "2x64,3x64", *CPU)
+    report = compare("rmsnorm", *flags, status=1, cwd=tmp_path)
+    assert statuses(report) == {"k.py:norm": ["failed", "ok"]}
+
+
+@pytest.mark.parametrize(
+    ("imports", "file"),
+    [
+        ("import importlib\nimpl = importlib.import_module('impl')", "bench/impl.py"),
+        ("sys.path.insert(0, str(HERE / 'src'))\nimport impl", "bench/src/impl.py"),
+        ("sys.path.append(str(HERE.parent / 'kernels'))\nimport impl", "kernels/impl.py"),
+    ],
+)
+def test_resume_notices_a_module_that_is_imported_indirectly(tmp_path, imports, file):
+    here = "import pathlib, sys\nHERE = pathlib.Path(__file__).parent\n"
+    write(tmp_path, {"bench/k.py": f"{here}{imports}\nnorm = impl.norm", file: NORM})
+    flags = ("--backends", "bench/k.py:norm", "--shape", "4x64", "--output", "o.json", *CPU)
+    compare("rmsnorm", *flags, cwd=tmp_path)
+    write(tmp_path, {file: ZEROS})
+    assert "has changed since" in refusal("compare", "rmsnorm", *flags, "--resume", cwd=tmp_path)
 
 
 def test_run_uses_each_file_as_it_is_now(tmp_path):

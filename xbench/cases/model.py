@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from xbench.cases.model_families import FIXED_EPS, NORMS
+from xbench.cases.model_families import FIXED_EPS, NORMS, ONE_PLUS_WEIGHT
 from xbench.errors import UsageError, listed, warn
 from xbench.text_files import read_text
 
@@ -31,6 +31,8 @@ class ModelNorm:
     width: int
     eps: object | None
     dtype: object | None
+    adds_one: bool
+    """To its weight."""
 
 
 def read_model(path: Path) -> ModelNorm:
@@ -65,7 +67,8 @@ def read_model(path: Path) -> ModelNorm:
         warn(f"{file}: its eps is not used, as the code of {family} has {FIXED_EPS[family]}.")
     _warn_of_the_rest(file, outer, config)
     dtype = _first(config, _DTYPE_KEYS) or _first(outer, _DTYPE_KEYS)
-    return ModelNorm(*_norm(config, family), width, FIXED_EPS.get(family, eps), dtype)
+    eps = FIXED_EPS.get(family, eps)
+    return ModelNorm(*_norm(config, family), width, eps, dtype, family in ONE_PLUS_WEIGHT)
 
 
 def _norm(config: dict[str, Any], family: str) -> tuple[str | None, str | None]:

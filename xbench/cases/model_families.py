@@ -26,6 +26,9 @@ _DEFAULT_LAYERNORM = """
     nllb-moe olmo opt pegasus pegasus_x perceiver plbart prophetnet trocr whisper xglm
 """
 
+ONE_PLUS_WEIGHT = """
+    gemma gemma2 gemma3_text qwen3_5_moe_text qwen3_5_text qwen3_next recurrent_gemma
+""".split()  # noqa: SIM905
 FIXED_EPS = {"distilbert": 1e-12} | dict.fromkeys(_DEFAULT_LAYERNORM.split(), 1e-5)
 NORMS = dict.fromkeys(_RMSNORM.split(), "rmsnorm") | dict.fromkeys(
     [*_LAYERNORM.split(), *FIXED_EPS], "layernorm"

@@ -327,6 +327,8 @@ def _from_model(path: Path, op: Operation | None, selection: Selection) -> list[
         raise UsageError(f"--model gives a model's norm, and {op.name} is not one.")
     if norm.eps is None and "eps" not in selection.params:
         raise UsageError(f"{path} does not give its norm's eps: add --eps.")
+    if norm.adds_one and "weight_offset" in op.defaults().keys() - selection.params.keys():
+        warn(f"{path}: its norm multiplies by 1 + weight. To run that form, add --weight-offset 1.")
     tokens = selection.num_tokens
     if not selection.given("batch", "seq", "num-tokens"):
         tokens = [*DECODE_TOKENS, *PREFILL_TOKENS]

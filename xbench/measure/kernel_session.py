@@ -14,7 +14,7 @@ from xbench.measure.devices.accelerator import Accelerator
 from xbench.measure.devices.base import LiveDevice
 from xbench.measure.session import Kernel, Method, Session
 from xbench.measure.timing import timer_for
-from xbench.measure.timing.new_inputs import NewInputTimer
+from xbench.measure.timing.new_inputs import NewInputTimer, shifted
 from xbench.measure.timing.quiet import wait_until_quiet
 from xbench.measure.timing.rotation import Rotation
 from xbench.ops.bits import as_integers, same_bits
@@ -223,9 +223,10 @@ def load_own_kernels(device: LiveDevice, timed: bool) -> None:
         return
     device.select()
     operand = Operand((64,), "bfloat16")
-    kernel = Kernel(lambda own: lambda: own["x"].roll(1).flip(0))
+    kernel = Kernel(lambda own: lambda: own["x"].flip(0))
     rotation = Rotation(kernel, {"x": operand}, {"y": operand}, device, "cold")
-    rotation.load({"x": torch.ones(64, dtype=torch.bfloat16, device=device.torch_device)})
+    halves = torch.full((64,), 0.5, dtype=torch.bfloat16, device=device.torch_device)
+    rotation.load({"x": shifted(halves, 1)})
     if timed:
         timer = timer_for(rotation, device)
         timer.start_timing(None)

@@ -15,10 +15,11 @@ from xbench.protocol.problem_formats import Solution
 from xbench.protocol.spec import file_of
 from xbench.snapshot import MAX_FILE_BYTES, program_file
 from xbench.text_files import read_json
-from xbench.user_code import NEVER_SIBLINGS, packages_in, packages_of
+from xbench.user_code import NEVER_SIBLINGS, imported_by, own_checkout, packages_in, packages_of
 
 MOST_FILES = 10_000
 _MOST_IMPORTED = 300
+_MOST_LEVELS_UP = 3
 _C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".asc", ".h", ".hpp", ".cuh")
 _INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n\0]+)[">]', re.M)
 
@@ -140,17 +141,19 @@ def _used_by_python(path: Path, root: Path, wide: bool) -> Iterator[Path]:
     except (SyntaxError, ValueError, RecursionError):
         return  # The worker says what is wrong with it.
     packages = packages_of(path)
+    others = [packages[-1].parent if packages else path.parent, Path.cwd(), *_inserted(path, tree)]
 
     def absolutely(dotted: str) -> Iterator[Path]:
         yield from _modules(root, dotted)
-        if wide and dotted.partition(".")[0] not in NEVER_SIBLINGS:
-            for folder in (*(each.parent for each in packages[-1:]), Path.cwd()):
+        if wide and (top := dotted.partition(".")[0]) not in NEVER_SIBLINGS:
+            checkout = own_checkout(path, top) if path.parent == root else None
+            for folder in filter(None, (*others, checkout)):
                 yield from _modules(folder, dotted)
 
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                yield from absolutely(alias.name)
+        if isinstance(node, ast.Import | ast.Call):
+            for dotted in imported_by(node):
+                yield from absolutely(dotted)
         elif isinstance(node, ast.ImportFrom):
             for dotted in (f"{node.module or ''}.{alias.name}" for alias in node.names):
                 base = path.joinpath(*[".."] * node.level)
@@ -161,6 +164,17 @@ def _used_by_python(path: Path, root: Path, wide: bool) -> Iterator[Path]:
             is_source = text.endswith(_C_FAMILY) and not text.startswith("/")
             if is_source:
                 yield path.parent / text
+
+
+def _inserted(path: Path, tree: ast.AST) -> list[Path]:
+    """Where a file that changes sys.path may look: near itself, or in a folder that it names."""
+    nodes = list(ast.walk(tree))
+    if not any(isinstance(n, ast.Attribute) and ast.unparse(n) == "sys.path" for n in nodes):
+        return []
+    texts = (n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str))
+    names, starts = dict.fromkeys(["", *texts]), (*path.parents[:_MOST_LEVELS_UP], Path.cwd())
+    # Not by pathlib, which raises for a text that is too long for a name.
+    return list(filter(os.path.isdir, (start / name for start in starts for name in names)))
 
 
 def _modules(folder: Path, dotted: str) -> Iterator[Path]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
+import torch
 from torch import Tensor
 
 from xbench.measure import advice
@@ -18,6 +19,23 @@ _FACTOR, _MARGIN_US = 1.15, 3.0
 # Each pair scores 1 if it is slower and -1 if not, until the score reaches one of these.
 _HONEST, _REMEMBERS = -3, 12
 _GATE_US = 500.0
+_SAMPLE_ELEMENTS = 4096
+# Multiples of the golden ratio give factors that never repeat.
+_GOLDEN, _MOST_SHRINKING = 0.6180339887, 1 / 8
+
+
+def shifted(tensor: Tensor, shift: int) -> Tensor:
+    """Shifted values keep their distribution, and the order that a branch predictor learns.
+
+    They also shrink a little, or a sum of them would still identify them.
+    """
+    moved = as_integers(tensor).roll(shift).view(tensor.dtype)
+    values = moved.float() if tensor.element_size() == 1 else moved
+    sample = values.flatten()[:: values.numel() // _SAMPLE_ELEMENTS + 1]
+    # Whole numbers may be a mask, or indices.
+    if torch.equal(sample.round(), sample):
+        return moved
+    return values.mul_(1 - shift * _GOLDEN % 1 * _MOST_SHRINKING).to(tensor.dtype)
 
 
 class NewInputTimer(Timer):
@@ -65,16 +83,14 @@ class NewInputTimer(Timer):
         self._device.synchronize()
 
     def _shifted(self) -> Iterator[tuple[str, Tensor]]:
-        """Shifted values keep their distribution, and the order that a branch predictor learns."""
         for name, tensor in self._inputs.items():
             moves = tensor.is_floating_point() and tensor.dim() and name not in self.rotation.fixed
-            shift = self._shift if moves else 0
-            yield name, as_integers(tensor).roll(shift).view(tensor.dtype) if shift else tensor
+            yield name, shifted(tensor, self._shift) if moves else tensor
 
     def _launch_us(self, evict: bool) -> float:
         device, rotation = self._device, self.rotation
-        for name, shifted in self._shifted():
-            rotation.write_first_copy({name: shifted})
+        for name, tensor in self._shifted():
+            rotation.write_first_copy({name: tensor})
         rotation.forget(0)
         rotation.run_forwards((0,))
         if not isinstance(device, Accelerator):

@@ -106,6 +106,7 @@ class _Row:
         self._stack, self._checkers = ExitStack(), dict[int, Checker]()
         self._cannot_open: str | None = None
         self._grown_bytes = 0
+        self._known_files = set(start.files)
         self._timer_functions: dict[str, object] | None = None
         plugin_entry_points()
         try:
@@ -124,6 +125,13 @@ class _Row:
         return "torch._dynamo" not in sys.modules and not any(
             map(files.has_changed, files.contents)
         )
+
+    def files_found(self) -> dict[str, bytes]:
+        """Those that only running the code has found, since this was last called."""
+        assert snapshot.current is not None
+        found = {k: v for k, v in snapshot.current.contents.items() if k not in self._known_files}
+        self._known_files.update(found)
+        return found
 
     def cannot_open_device(self) -> str | None:
         return self._cannot_open

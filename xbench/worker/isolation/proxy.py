@@ -72,8 +72,15 @@ class RowProcess:
             ops = {case.op for case in self._plan.cases}
             self.call("load")
             self._opened = self.call("open", [n for op in ops for n in find_op(op).defaults()])
+            self.keep_files()
         assert self._opened is not None
         return self._opened
+
+    def keep_files(self) -> None:
+        """So that a process which starts later gets the files as this one read them."""
+        for file, data in self.call("files_found").items():
+            if snapshot.current is not None:
+                snapshot.current.contents.setdefault(file, data)
 
     def call(self, method: str, *arguments: object) -> Any:
         self.start()
@@ -224,7 +231,9 @@ class _RemoteSession(Session):
         process = self._process
         process.checkers.clear()
         try:
-            if process.running and process.call("close_session") > _MAX_KEPT_BYTES:
-                process.stop()
+            if process.running:
+                process.keep_files()
+                if process.call("close_session") > _MAX_KEPT_BYTES:
+                    process.stop()
         except (Failed, Wrong):
             process.stop()
