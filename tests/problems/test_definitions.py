@@ -107,6 +107,17 @@ def test_a_files_tolerance_is_recorded_and_ours_decides(tmp_path):
     assert "entry_point names run" in rows[5]["reason"]
 
 
+def test_a_solution_that_is_named_runs_only_on_its_own_definition(tmp_path):
+    write_json(tmp_path / "set/a.json", DOUBLE)
+    write_json(tmp_path / "set/b.json", DOUBLE | {"name": "other"})
+    write_json(
+        tmp_path / "it.json",
+        solution({"main.py": DOUBLE["reference"]}, destination_passing_style=False),
+    )
+    rows = command.compare("set", "--backends", "it.json", *FAST, cwd=tmp_path)["results"]
+    assert [row["status"] for row in rows] == ["ok", "unavailable"], rows
+
+
 def test_compiled_solutions_in_a_dataset_folder(tmp_path):
     write_json(tmp_path / "definitions/scale/norm_h64.json", DOUBLE)
     write_json(tmp_path / "workloads/scale/norm_h64.jsonl", trace(workload(3, inputs={})))

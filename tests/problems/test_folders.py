@@ -121,6 +121,15 @@ def test_generated_samples_pair_by_level_and_number_and_go_to_other_machines(tmp
     assert rows[1]["implementation"] == "level_1_problem_1_sample_1_kernel.py"
 
 
+def test_solutions_of_two_levels_for_one_problem_are_named(tmp_path):
+    write(tmp_path / "set/1_double.py", SCALE)
+    write(tmp_path / "run/level_1_problem_1_sample_0_kernel.py", RIGHT)
+    write(tmp_path / "run/level_2_problem_1_sample_0_kernel.py", solution_of("return x * 3"))
+    done = xbench("compare", "set", "--backends", "run", *FAST, cwd=tmp_path)
+    assert "1_double gets the solutions of levels 1" in done.stderr
+    assert "In level_2_problem_1_sample_0_kernel.py: y[" in " ".join(done.stdout.split())
+
+
 def test_a_check_goes_on_after_a_crash_and_resumes(tmp_path):
     waits = """
         open("waiting", "w").close()

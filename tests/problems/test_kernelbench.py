@@ -102,6 +102,37 @@ class Folded(nn.Module):
         return F.layer_norm(x, x.shape[1:], 2 * self.halved, self.post.bias) * power
 
 
+class ScalesInPlace(SameNames):
+    def __init__(self, width, shape):
+        super().__init__(width, shape)
+        self.second.weight.data.mul_(1.5)
+        self.second.bias.data.mul_(1.5)
+
+    def forward(self, x, power):
+        return super().forward(x, 1)
+
+
+class StartsScaled(SameNames):
+    def __init__(self, width, shape):
+        super().__init__(width, shape)
+        nn.init.constant_(self.second.weight, 1.5)
+        nn.init.zeros_(self.second.bias)
+
+    def forward(self, x, power):
+        x = self.first(self.linear(x)).relu() + self.bias
+        return F.layer_norm(x, x.shape[1:], self.second.weight, self.second.bias * power)
+
+
+class Reshaped(SameNames):
+    def __init__(self, width, shape):
+        super().__init__(width, shape)
+        self.second = nn.LayerNorm((2, width // 2))
+
+    def forward(self, x, power):
+        x = self.first(self.linear(x)).relu() + self.bias
+        return self.second(x.view(len(x), 2, -1)).flatten(1) * power
+
+
 class NoNormWeight(SameNames):
     def forward(self, x, power):
         x = self.first(self.linear(x)).relu() + self.bias
@@ -123,13 +154,22 @@ def on_hard_inputs(path, kind):
     return count
 
 
-@pytest.mark.parametrize("kind", [SameNames, OtherNames, Prepared, Folded])
+@pytest.mark.parametrize(
+    "kind", [SameNames, OtherNames, Prepared, Folded, ScalesInPlace, StartsScaled, Reshaped]
+)
 def test_weights_reach_a_solution_by_name_or_by_seed(tmp_path, kind):
     path = write(tmp_path / "block.py", BLOCK)
     report = xbench.compare(path, ["torch", kind], dtype=["float32", "bfloat16"], **QUICK)
     assert [(row.status, row.reason) for row in report.results] == [("ok", None)] * 4
     assert all("changes its input" not in " ".join(row.warnings) for row in report.results)
     assert on_hard_inputs(path, kind) == 3
+
+
+def test_a_problem_may_scale_its_own_weight_as_it_is_built(tmp_path):
+    line = "            self.bias ="
+    text = BLOCK.replace(line, f"            self.second.weight.data.mul_(3)\n{line}")
+    rows = xbench.check(write(tmp_path / "block.py", text), ["torch"], width=16).results
+    assert [(row.status, row.reason) for row in rows] == [("ok", None)]
 
 
 def test_only_other_weights_show_a_norm_that_ignores_its_own(tmp_path):
@@ -175,6 +215,21 @@ def test_state_that_a_call_replaces_is_the_same_for_each_call(tmp_path):
     path = write(tmp_path / "cell.py", cell)
     rows = command.compare(path, "--backends", f"torch,{path}", *FAST)["results"]
     assert [(row["status"], row["reason"]) for row in rows] == [("ok", None)] * 2
+
+
+def test_a_solution_keeps_the_problems_shape(tmp_path):
+    path = write(tmp_path / "total.py", SCALE.replace("x * 2", "x.sum()"))
+    solution = write(tmp_path / "new.py", solution_of("return x.sum().view(1)"))
+    (row,) = xbench.compare(path, [str(solution)], **QUICK).results
+    assert (row.status, row.reason) == ("wrong", "y has shape [1], expected []")
+
+
+def test_a_failure_does_not_shrink_to_a_wrong_shape(tmp_path):
+    write(tmp_path / "scale.py", SCALE)
+    write(tmp_path / "new.py", solution_of("return x.new_zeros(3, x.shape[1])"))
+    flags = ("--backends", "new.py", "--size", "rows=3", *CPU)
+    done = command.xbench("check", "scale.py", *flags, cwd=tmp_path)
+    assert done.returncode == 1 and "has shape" not in done.stdout and "is 0" in done.stdout
 
 
 def test_a_recurrent_layer(tmp_path):

@@ -35,6 +35,12 @@ def likely_causes(block: Mismatch, row: int, column: int) -> list[str]:
     return []
 
 
+def factor_text(factor: float, digits: int = 6) -> str:
+    """With enough digits to tell it from 1."""
+    text = f"{factor:.{digits}g}"
+    return text if text != "1" else f"{factor:.{2 * digits}g}"
+
+
 def _zeros(block: Mismatch, row: int) -> str | None:
     return "every wrong element is zero" if (block.got[block.share > 1] == 0).all() else None
 
@@ -77,7 +83,7 @@ def _by_row(block: Mismatch, row: int) -> str | None:
     if abs(factor - 1) > 1e-7 and ((got - factor * value).abs() <= bound * max(factor, 1)).all():
         unbiased = width > 2 and abs((1 - factor**2) * width - 1) < 0.2
         cause = "as when dividing by n − 1" if unbiased else "so its sum, eps or scale is off"
-        return f"the whole row is {factor:.6g} times what it should be, {cause}"
+        return f"the whole row is {factor_text(factor)} times what it should be, {cause}"
     if ((got - value - (got - value).mean()).abs() <= bound).all():
         return "the whole row is off by one amount"
     return None

@@ -69,13 +69,15 @@ def reasons(grid: Grid) -> list[str]:
     """A reason for each gap, and what a row's `ok` does not say."""
 
     def remarks(result: Result) -> Iterable[_Remark]:
+        is_file = grid.is_problem_set and result.implementation
         if result.status != "ok":
             fooled = result.allclose.harness if result.allclose and result.fools_allclose else None
             though = f", though it passes {fooled}'s allclose" if fooled else ""
-            yield result.status + though, result.reason or ""
+            file = f"In {result.implementation}: " if is_file else ""
+            yield result.status + though, file + (result.reason or "")
         elif result.timing is None and not grid.checks_only:
             yield "checked, not timed", result.reason or ""
-        if result.implementation and not (grid.is_problem_set and result.status == "ok"):
+        if result.implementation and not is_file:
             yield "implementation", result.implementation
         if result.check and result.check.habits:
             yield "checked against its library's habit", "; ".join(result.check.habits)

@@ -160,7 +160,7 @@ def _name_solution(row: Result, plan: Plan) -> None:
     file = plan.problems[row.case.op].solutions.get(row.backend)
     if file is not None and name_for(Path(file).stem) != forward_name(row.case.op):
         folder = next(entry.spec for entry in plan.entries if entry.label == row.backend)
-        row.implementation = str(Path(file).relative_to(folder))
+        row.implementation = None if file == folder else str(Path(file).relative_to(folder))
 
 
 def _new_run(plan: Plan) -> Run:

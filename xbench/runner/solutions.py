@@ -35,6 +35,9 @@ def with_problems(plan: Plan, from_folder: bool) -> Plan:
                 "KernelBench or a Definition. Name a file in it."
             )
         return plan
+    if from_folder:
+        # A Solution says which one of the problems it solves.
+        folders += [e for e in plan.entries if e.spec.lower().endswith(".json")]
     entries, solutions = [], defaultdict[str, dict[str, str]](dict)
     paired = []
     for entry in plan.entries or [Entry(label=name, spec=name) for name in _DEFAULT_BACKENDS]:
@@ -67,7 +70,7 @@ def _pair(folder: Path, names: Sequence[str], warns: bool) -> dict[str, list[Pat
     found: dict[str, list[Path]] = defaultdict(list)
     own_files = {Path(defining_file(name) or "").resolve() for name in names}
     unpaired = []
-    for path in files_in(folder, ".py", ".json"):
+    for path in files_in(folder, ".py", ".json") if folder.is_dir() else [folder]:
         if path.resolve() in own_files:
             continue
         text = ""
@@ -82,6 +85,13 @@ def _pair(folder: Path, names: Sequence[str], warns: bool) -> dict[str, list[Pat
             f"no file in {folder} solves {listed(names, 3)}. Give a solution its problem's file "
             "name, or in JSON its `definition`."
         )
+    for name, paths in found.items():
+        levels = {it[1] for path in paths if (it := _GENERATED.fullmatch(path.stem))}
+        if len(levels) > 1:
+            warn(
+                f"{name} gets the solutions of levels {listed(sorted(levels))}, as its own is not "
+                "known. Keep it in a folder named for its level, such as level1."
+            )
     if unpaired and warns:
         warn(f"these solutions match no problem, and are left out: {listed(unpaired)}.")
     return found

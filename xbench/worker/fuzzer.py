@@ -14,6 +14,7 @@ from safetensors.torch import save
 from xbench.backends.base import Context
 from xbench.errors import OpError
 from xbench.measure.check.layouts import dense_layouts
+from xbench.measure.check.returned import HAS_SHAPE
 from xbench.ops.bits import digest
 from xbench.ops.interface import INDEX_LIMIT, InputSet, Layout, OpCase, Unsuitable
 from xbench.protocol.events import CaseFinished
@@ -174,7 +175,9 @@ class Fuzzer:
                 return False
             # Only the first input set is saved, so the failure must not depend on the second alone.
             on_first = case_run.last_inputs.get(result.backend) is first or first.number == 0
-            return row.status == result.status and on_first
+            # A kernel with a size written into it gives another shape on any smaller case.
+            is_alike = (HAS_SHAPE in (row.reason or "")) == (HAS_SHAPE in (result.reason or ""))
+            return row.status == result.status and on_first and is_alike
 
         # A fault that needs two input sets shows only when they come in their usual order.
         usual = InputSet(inputs.op_case, inputs.seed)

@@ -138,7 +138,14 @@ class _Instance:
     def _build(self, operands: Tensors) -> tuple[nn.Module, dict[str, str]]:
         """The module with the inputs' values, and by path the input that each weight is."""
         order: list[Tensor] = []
-        with _on_each_weight(order.append):
+        as_given: dict[int, Tensor] = {}
+
+        def record(tensor: Tensor) -> None:
+            order.append(tensor)
+            if not nn.parameter.is_lazy(tensor):
+                as_given[id(tensor)] = tensor.detach().flatten()[:1].clone()
+
+        with _on_each_weight(record):
             module = self._model.construct(self._kind)
         ours = self._model.weights
         paths, is_guess = _match(weights_of(module), ours)
@@ -149,21 +156,34 @@ class _Instance:
             if name not in paths.values() and not weight.is_buffer and _is_constant(weight.tensor)
         ]:
             self.warnings.append(advice.weights_not_reached(listed(missed)))
-        moved = {
-            id(weight.tensor): operands[name]
-            for weight in weights_of(module)
-            if (name := paths.get(weight.path))
-            and _is_constant(ours[name].tensor)
-            and not _equal(ours[name].tensor, operands[name])
-        }
+        moved, factors, may_fold = {}, {}, set()
+        for path, tensor, is_buffer in weights_of(module):
+            if path not in paths or not _is_constant(constant := ours[paths[path]].tensor):
+                continue
+            if not _equal(constant, operands[paths[path]]):
+                moved[id(tensor)] = operands[paths[path]]
+            if not is_buffer and tensor.numel() > 1:
+                factors[path] = _factor(tensor, constant)
+                if _equal(as_given.get(id(tensor), tensor), constant.flatten()[:1]):
+                    may_fold.add(path)
         if moved:
             # Again, with the new values from the start, as it may fold them into other weights.
             values = (moved.get(id(each)) for each in order)
             with _on_each_weight(lambda tensor: _fill(tensor, next(values, None))):
                 module = self._model.construct(self._kind)
-        for weight in weights_of(module):
-            _fill(weight.tensor, operands[paths[weight.path]] if weight.path in paths else None)
+        for path, tensor, _ in weights_of(module):
+            # One that is no longer constant has the new values, and whatever was folded into them.
+            if path in paths and (path not in may_fold or _is_constant(tensor)):
+                _fill(tensor, operands[paths[path]])
+                if factors.get(path, 1) != 1:
+                    tensor.data.mul_(factors[path])
         return module, paths
+
+
+def _factor(theirs: Tensor, ours: Tensor) -> float:
+    """What a solution has scaled a constant weight by."""
+    own, given = (float(each.detach().flatten()[0]) for each in (theirs, ours))
+    return own / given if own and given and not _equal(theirs, ours) else 1
 
 
 def _fill(weight: Tensor, values: Tensor | None) -> None:
@@ -213,8 +233,8 @@ def _match(theirs: list[Weight], ours: dict[str, Weight]) -> tuple[dict[str, str
 
 
 def _equal(theirs: Tensor, ours: Tensor) -> bool:
-    same_sizes = theirs.squeeze().shape == ours.squeeze().shape
-    return same_sizes and torch.equal(theirs.to(ours).reshape(ours.shape), ours)
+    same_size = theirs.numel() == ours.numel()
+    return same_size and torch.equal(theirs.to(ours).reshape(ours.shape), ours)
 
 
 def _stands_for(theirs: Tensor, ours: Tensor) -> bool:
@@ -231,12 +251,13 @@ def _is_constant(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and bool((tensor == tensor.flatten()[:1]).all())
 
 
-def _likeness(theirs: Weight, ours: Weight) -> tuple[bool, bool, float]:
+def _likeness(theirs: Weight, ours: Weight) -> tuple[bool, bool, bool, float]:
     """Between weights of one value, as a norm's ones. Of equally alike ones, the first wins."""
     path = theirs.path
     for word, usual in _SYNONYMS.items():
         path = path.replace(word, usual)
     return (
+        theirs.tensor.squeeze().shape == ours.tensor.squeeze().shape,
         theirs.is_buffer == ours.is_buffer,
         ours.path.rpartition(".")[2] in path,
         round(difflib.SequenceMatcher(None, path, ours.path).ratio(), 2),

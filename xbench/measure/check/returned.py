@@ -10,6 +10,7 @@ from xbench.measure.session import Kernel
 from xbench.ops.interface import Operand, Tensors
 
 PLAIN = frozenset([type(None), torch.Tensor, tuple, list, dict])
+HAS_SHAPE = "has shape"
 
 
 def unpacked(returned: object) -> object:
@@ -44,7 +45,8 @@ def name_outputs(
         if kernel.ignored and next(iter(wanted)) in found:
             raise Unsupported(f"It gives no {missing}, and does not take {kernel.ignored[0]}.")
         raise Wrong(f"it returned no {missing}: this case's outputs are {', '.join(wanted)}")
-    axes = max((tensor.dim() for tensor in operands.values()), default=0)
+    # The problem sets' own harnesses allow no other shape.
+    axes = 0 if kernel.is_solution else max((e.dim() for e in operands.values()), default=0)
     return {name: _conform(name, found[name], wanted[name], device, axes) for name in wanted}
 
 
@@ -71,5 +73,5 @@ def _conform(
     if value.shape == (*operand.shape, 1) and len(operand.shape) < axes:
         return value.squeeze(-1)
     if value.shape != operand.shape:
-        raise Wrong(f"{name} has shape {list(value.shape)}, expected {list(operand.shape)}")
+        raise Wrong(f"{name} {HAS_SHAPE} {list(value.shape)}, expected {list(operand.shape)}")
     return value

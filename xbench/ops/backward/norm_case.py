@@ -11,6 +11,7 @@ from xbench.ops.backward.gradients import make_gradient
 from xbench.ops.backward.norm import NormBackward
 from xbench.ops.backward.norm_bound import Normalised, expect_sums, statistics
 from xbench.ops.bound import Expected, float64_device
+from xbench.ops.diagnosis import factor_text
 from xbench.ops.interface import Checking, InputSet, Signature, Tensors, Unsuitable
 from xbench.ops.rowwise.blocks import blocks
 from xbench.ops.rowwise.comparison import OutputPart, compare
@@ -120,6 +121,6 @@ def _likely_causes(
     factor = float((got * value).nansum() / value.square().nansum())
     if width > 1 and ((got - factor * value).abs() <= bound * max(abs(factor), 1)).all():
         cause = ", as when the sum is not zeroed between calls" * (factor > 1.9)
-        return [f"all of it is {factor:.4g} times what it should be{cause}"]
+        return [f"all of it is {factor_text(factor, 4)} times what it should be{cause}"]
     cause = "a row is missing from the sum or is in it twice, or the sum is kept in 16 bits"
     return [cause + ", as PyTorch's own layer_norm keeps it on a CPU" * like_pytorch]

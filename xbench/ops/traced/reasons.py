@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from xbench.ops.bits import MAYBE_UNWRITTEN, has_poison, left_unwritten
-from xbench.ops.diagnosis import Mismatch, bias_cause, likely_causes
+from xbench.ops.diagnosis import Mismatch, bias_cause, factor_text, likely_causes
 from xbench.ops.traced.bound import as_real
 from xbench.ops.traced.comparison import Comparison, Factors, Limits
 
@@ -124,7 +124,8 @@ def _in_whole(block: Mismatch) -> str | None:
     factor = float((got * value).nansum() / value.square().nansum())
     scaled = (got - factor * value).abs() <= block.bound * max(abs(factor), 1)
     if got.numel() > 1 and math.isfinite(factor) and bool(scaled.all()):
-        return f"all of it is {factor:.6g} times what it should be, so a scale or a sum is off"
+        times = factor_text(factor)
+        return f"all of it is {times} times what it should be, so a scale or a sum is off"
     for sign, word in ((-1, "negative"), (1, "positive")):
         has_sign = value.sign() == sign
         if wrong.count_nonzero() > 20 and has_sign[wrong].all() and has_sign.float().mean() < 0.7:
