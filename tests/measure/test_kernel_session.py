@@ -56,7 +56,9 @@ def test_what_lies_past_an_input_is_not_the_next_launchs():
     assert statistics.median(steps) < 0
 
 
-def test_an_in_place_kernel_sees_the_cases_inputs_on_every_launch():
+def test_an_in_place_kernel_sees_the_cases_inputs_on_every_launch(monkeypatch):
+    # Or the few launches on new inputs could not be told from one on an earlier launch's output.
+    monkeypatch.setattr("xbench.measure.timing.new_inputs._MOST_SHRINKING", 0)
     seen = []
 
     def values(inputs):
