@@ -23,6 +23,14 @@ def test_runs_of_other_backends_share_their_device():
     assert one.devices["gpu"].software == {"torch": "2.11"}
 
 
+def test_runs_that_measured_other_peaks_share_their_device():
+    one, other = report(timed("a", 1)), report(timed("b", 2, run="s"))
+    one.devices["gpu"].peak_tflop_per_s = {"bfloat16": 899.0, "float32": 51.0}
+    other.devices["gpu"].peak_tflop_per_s = {"bfloat16": 875.0, "tf32": 400.0}
+    (device,) = merge([one, other]).devices.values()
+    assert device.peak_tflop_per_s == {"bfloat16": 899.0, "float32": 51.0, "tf32": 400.0}
+
+
 def facts(whole):
     """Each row with what its IDs stand for."""
     return {

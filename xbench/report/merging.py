@@ -59,16 +59,18 @@ def _add_device(merged: Report, key: str, device: Device) -> str:
     name = next(name for name in _names(key) if _agree(merged.devices.get(name, device), device))
     known = merged.devices.setdefault(name, device)
     if known != device:
-        software = known.software | device.software
-        merged.devices[name] = known.model_copy(update={"software": software})
+        peaks = dict(sorted([*known.peak_tflop_per_s.items(), *device.peak_tflop_per_s.items()]))
+        update = {"software": known.software | device.software, "peak_tflop_per_s": peaks}
+        merged.devices[name] = known.model_copy(update=update)
     return name
 
 
 def _agree(one: Device, other: Device) -> bool:
-    """Runs of different backends list different libraries, and are still on one device."""
+    """Runs on one device list different libraries, and each measures its own best products."""
+    varying = {"software", "peak_tflop_per_s"}
     shared = one.software.keys() & other.software.keys()
     return all(one.software[name] == other.software[name] for name in shared) and (
-        one.model_dump(exclude={"software"}) == other.model_dump(exclude={"software"})
+        one.model_dump(exclude=varying) == other.model_dump(exclude=varying)
     )
 
 
