@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import itertools
 import linecache
+import os
 import sys
 import traceback
 import warnings
@@ -251,16 +252,17 @@ def own_checkout(path: Path, top: str) -> Path | None:
 
     if not top.isidentifier() or top in (*NEVER_SIBLINGS, *sys.stdlib_module_names):
         return None
+    above = ((up, folder) for up in path.parents for folder in (up, up / "src") if has_it(folder))
+    if (nearest := next(above, None)) is None:
+        return None
     places = [Path.cwd()] if has_it(Path.cwd()) else []
     with suppress(ImportError, ValueError):
         if (spec := importlib.util.find_spec(top)) is not None:
             places = [Path(each) for each in spec.submodule_search_locations or [spec.origin or ""]]
-    if not places or _is_installed(str(places[0])):
+    checkout, folder = nearest
+    if not places or _is_installed(str(places[0])) or places[0].is_relative_to(checkout):
         return None
-    for parent in itertools.takewhile(lambda e: not places[0].is_relative_to(e), path.parents):
-        if folder := next(filter(has_it, (parent, parent / "src")), None):
-            return folder
-    return None
+    return folder
 
 
 def imported_by(node: ast.AST) -> list[str]:
@@ -276,7 +278,8 @@ def imported_by(node: ast.AST) -> list[str]:
 
 def _find(folder: Path, name: str) -> Path | None:
     files = (folder / name / "__init__.py", folder / f"{name}.py") if name.isidentifier() else ()
-    return next(filter(Path.is_file, files), None)
+    # Not by pathlib, which raises for a folder that may not be read.
+    return next(filter(os.path.isfile, files), None)
 
 
 def _is_package(folder: Path) -> bool:
