@@ -168,9 +168,10 @@ def test_the_page_and_the_terminal_give_the_same_verdicts(visit):
         series.forEach((one, place) => Object.assign(one, {place}));
         for (const row of rows) [row.case, row.series] = [cases[row.case], series[row.series]];
         const groups = groupsOf(rows, rows);
+        const placed = (entry) => [entry.series.name, entry.place];
         return [
           groups.map((group) => leadOf(group, cases.length > 1)).filter(Boolean),
-          groups.flatMap((g) => g.rankings.flatMap((r) => r.entries.map((e) => e.series.name))),
+          groups.flatMap((g) => g.rankings.flatMap((r) => r.entries.map(placed))),
           rows.map((row) => row.best),
         ];
     """
@@ -179,7 +180,7 @@ def test_the_page_and_the_terminal_give_the_same_verdicts(visit):
         rankings = [ranking for group in ranks.groups for ranking in group.rankings]
         assert page.execute_script(script, _data(grid)) == [
             summary.lead(ranks),
-            [s.name for r in rankings for s in r.behind],
+            [[s.name, place] for r in rankings for s, place in r.places.items()],
             [ranks.is_best(s, key) for key in grid.cases for s in grid.series if key in s.results],
         ], seed
 

@@ -100,6 +100,18 @@ def test_backends_that_share_no_case_are_ranked_apart():
     ]
 
 
+def test_tied_backends_share_a_rank_and_small_steps_do_not_add_up():
+    times_us = {"a": [200], "b": [400], "c": [403], "d": [406], "torch": [800]}
+    whole = sweep({name: 2 * times for name, times in times_us.items()})
+    assert [" ".join(row[:2]) for row in standings(whole)] == [
+        "1 a",
+        "2 b",
+        "2 c",
+        "4 d",
+        "5 torch",
+    ]
+
+
 def test_ranks_are_over_common_cases():
     whole = sweep({"torch": [4] * 3, "a": [3, 3, 1], "b": [2, 2, "unsupported"]})
     assert [" ".join(row[1:3]) for row in standings(whole)] == ["b 2.00×", "a 1.33×", "torch 1.00×"]

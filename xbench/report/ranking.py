@@ -6,7 +6,7 @@ assets/ranking.js does the same for the rows that the page's filters leave.
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import cached_property
 
 from xbench.report import figures
 from xbench.report.grid import Grid, Series
@@ -24,10 +24,21 @@ class Ranking:
     behind: dict[Series, Interval]
     """Each one's time over the first one's, fastest first."""
 
+    @cached_property
+    def places(self) -> dict[Series, int]:
+        """Ties are with the first holder of a place, or small steps would add up to any gap."""
+        places: dict[Series, int] = {}
+        holder = None
+        for place, series in enumerate(self.behind, 1):
+            if holder is None or not is_tie(self.time_over(series, holder)):
+                holder, places[series] = series, place
+            places[series] = places[holder]
+        return places
+
     @property
     def tied(self) -> list[Series]:
         """The first, and those after it that are as fast."""
-        return list(takewhile(lambda series: is_tie(self.behind[series]), self.behind))
+        return [series for series, place in self.places.items() if place == 1]
 
     def time_over(self, series: Series, other: Series) -> Interval:
         ratios = [time_ratio(series.results[key], other.results[key]) for key in self.cases]

@@ -126,12 +126,11 @@ def _table(grid: Grid, group: Group, ranking: Ranking | None, unranked: list[Ser
     rows: list[dict[str, str]] = []
     if ranking:
         against, means = _speedups(grid, group, ranking)
-        tied = ranking.tied
-        for place, series in enumerate(ranking.behind, 1):
+        for series, place in ranking.places.items():
             unchecked = any(series.results[key].status == "unchecked" for key in ranking.cases)
             row = {
-                "rank": "1" if series in tied else str(place),
-                "backend": styled(_label(group, series), "best" if series in tied else None),
+                "rank": str(place),
+                "backend": styled(_label(group, series), "best" if place == 1 else None),
                 f"vs {against}": figures.UNCHECKED_MARK * unchecked + figures.ratio(means[series]),
             }
             rows.append(row | _by_case(grid, group, series) | _note(group, series))

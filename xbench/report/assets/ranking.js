@@ -149,9 +149,12 @@ function rank(given, cases) {
     entry(first),
     ...others.sort((one, other) => one.behind.median - other.behind.median),
   ];
-  entries.forEach(
-    (each, place) => (each.tied = !place || (entries[place - 1].tied && isTie(each.behind))),
-  );
+  let holder;
+  entries.forEach((each, before) => {
+    if (!holder || !isTie(timeOver({ cases, weights }, each, holder)))
+      holder = Object.assign(each, { place: before + 1 });
+    Object.assign(each, { place: holder.place, tied: holder.place === 1 });
+  });
   return { cases, weights, entries };
 }
 

@@ -98,7 +98,7 @@ function standingsTable(group, ranking, unranked, baseline) {
       ? ""
       : `ran ${each.trusted.size} of ${group.cases.length}`;
   };
-  const place = (each) => (each.behind ? String(each.tied ? 1 : entries.indexOf(each) + 1) : GAP);
+  const place = (each) => (each.behind ? String(each.place) : GAP);
   const mean = (each) =>
     (each.unchecked ? "!" : "") + ratioText(timeOver(ranking, against, each).median);
   const best = (own) =>
