@@ -50,9 +50,13 @@ def _fill_compile_caches(bench: Bench, cases: Sequence[Case], backends: Sequence
         one_call = ("rmsnorm", "--shape", "1x256", "--dtype", "float16")
         commands.append(command("compare", *one_call, "--backends", "flashinfer", *_BRIEFLY))
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    for process in [subprocess.Popen(words, env=environment(), **quiet) for words in commands]:
+    # They tune on a shared device, so FlagGems and torch.compile must choose again on a quiet one.
+    processes = []
+    for job, words in enumerate(commands):
+        choices = {"FLAGGEMS_DB_URL": f"sqlite:///{bench.scratch}/flaggems-{job}.db"}
+        processes.append(subprocess.Popen(words, env=environment() | choices, **quiet))
+    for process in processes:
         process.wait()
-    # They tuned on a shared device, so torch.compile must choose again on a quiet one.
     for choice in inductor.rglob("*.best_config"):
         choice.unlink()
 

@@ -1,5 +1,7 @@
 import contextlib
+import copy
 import os
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -127,6 +129,20 @@ def test_the_variables_that_it_sets_do_not_reach_other_backends():
     before = dict(os.environ)
     find_backend("vllm").kernel(jobs.cpu_job("rmsnorm", (2, 8), "float16"))
     assert dict(os.environ) == before
+
+
+def test_importing_it_leaves_pytorch_its_attention_kernels(monkeypatch, tmp_path):
+    (tmp_path / "engine_layers.py").write_text(
+        "import os, torch\n"
+        "os.environ['TRITON_CACHE_AUTOTUNING'] = 'engine'\n"
+        "torch.backends.cuda.enable_cudnn_sdp(False)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    backend, before = copy.copy(find_backend("vllm")), dict(os.environ)
+    object.__setattr__(backend, "module", "engine_layers")
+    backend.import_library()
+    assert sys.modules.pop("engine_layers") and dict(os.environ) == before
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_a_build_for_another_device_is_unavailable(monkeypatch):

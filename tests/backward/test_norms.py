@@ -56,6 +56,13 @@ def test_pytorch_and_a_direct_kernel_pass_on_hard_rows(op, direct, dtype):
         assert found == [None] * 3, (shape, params)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_normalised_row_may_be_rounded_on_hard_rows(dtype):
+    for shape in ((13, 3), (13, 257), (40, 4096)):
+        found = reasons([gallery.rounds_the_normalised_row], OPS[0], shape, dtype, hard=True)
+        assert found == [None], shape
+
+
 def test_a_nan_does_not_hide_the_weights_gradient_on_hard_rows():
     def wrong_on_zeros(x, weight, grad_y, rstd):
         grad_x, grad_weight = gallery.rms_with(x, weight, grad_y, rstd)

@@ -160,3 +160,46 @@ def test_check_chooses_widths_that_suit_the_form(flags, fits):
     done = command.xbench("check", "rmsnorm", *flags, "--dtype", "bf16", "--dry-run")
     widths = re.findall(r"×(\d+) ", done.stdout)
     assert widths and all(fits(int(width)) for width in widths), done.stderr
+
+
+@pytest.mark.parametrize(("quants", "warns"), [("dynamic", True), ("dynamic,group", False)])
+def test_a_group_that_no_case_uses_is_warned_of(quants, warns):
+    flags = ("--shape", "8x512", "--quant", quants, "--group", 64, "--dry-run")
+    assert ("give --quant group" in command.xbench("compare", "rmsnorm", *flags).stderr) == warns
+
+
+FUSED = """
+def fused(out, input, residual, weight, scale, epsilon):
+    h = residual.add_(input).float()
+    y = h * (h.square().mean(-1, keepdim=True) + epsilon).rsqrt() * weight
+    out.copy_((y / scale).clamp(-448, 448))
+
+def returns_both(out, input, residual, *rest):
+    fused(out, input, residual, *rest)
+    return out, residual
+
+def returns_its_buffer(out, *rest):
+    fused(out, *rest)
+    return out
+
+def returns_a_new_sum(out, input, residual, *rest):
+    fused(out, input, total := residual.clone(), *rest)
+    return total
+"""
+
+
+def test_a_call_may_fill_a_buffer_and_add_in_place(tmp_path):
+    (file := tmp_path / "engine.py").write_text(FUSED)
+    names = re.findall(r"def (\w+)", FUSED)
+    calls = [f"{file}:{name}(y, x, residual, weight, scale, eps)" for name in names]
+    form = {"residual": True, "quant": "static", "quant_dtype": "fp8"}
+    rows = xbench.compare("rmsnorm", calls, shape=(8, 64), **form, **QUICK).results
+    assert [(row.status, row.reason) for row in rows] == [("ok", None)] * 4
+
+
+def test_fp8_codes_in_an_int8_case_name_the_flag():
+    def mine(x, weight, scale, eps):
+        return (rms(x, weight, eps) / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+
+    (row,) = xbench.compare("rmsnorm", [mine], shape=(8, 64), quant="static", **QUICK).results
+    assert row.reason.endswith("give --quant-dtype fp8")

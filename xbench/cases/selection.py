@@ -117,6 +117,9 @@ class Selection:
 def select(selection: Selection) -> tuple[list[Case], list[str]]:
     """The cases, and the users' files that define their ops."""
     cases, op_files = _select(selection)
+    quants = {case.params.get("quant") for case in cases}
+    if "group" in selection.params and quants.isdisjoint({"group", None}):
+        warn("--group does nothing here: give --quant group for one scale a group.")
     return distinct(map(_backward_case, cases)) if selection.backward else cases, op_files
 
 

@@ -122,7 +122,7 @@ def _left_out(rows: list[Result], left_out: list[LeftOut]) -> Iterator[str]:
     if flags := [flag for why, flag in untaken.items() if any(e.reason == why for e in left_out)]:
         count = sum(each.reason in untaken for each in left_out)
         yield (
-            f"not checked with {', '.join(flags)} ({count} cases), as it has no such argument. "
+            f"not checked with {', '.join(flags)} ({count} cases), as it does not name them. "
             "If it has one of those forms anyway, give its flag."
         )
     for alike in _by_symptom(each for each in left_out if each.reason not in untaken):

@@ -60,7 +60,8 @@ def left_unwritten(name: str, whole: Tensor, index: list[int], expected: float) 
     )
     if computable and not count == whole.numel() > 1:
         return None
+    doubt = ", unless it computed that for every one" * computable
     return (
         f"{name}{index} was left unwritten (it is still {element.item():g}), expected "
-        f"{expected:.6g}: {count} of {whole.numel()} elements were never written"
+        f"{expected:.6g}: {count} of {whole.numel()} elements were never written{doubt}"
     )

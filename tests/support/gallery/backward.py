@@ -58,6 +58,30 @@ def layer_direct(x, weight, grad_y, mean, rstd, residual_out, grad_residual_out,
     return grad_x.to(x.dtype), over_rows(g * n).to(weight.dtype), over_rows(g).to(weight.dtype)
 
 
+@wrong(RMS, None, (256, 1024), ["float16", "bfloat16"])
+def rounds_the_normalised_row(x, weight, grad_y, rstd):
+    n, g, p, rstd = parts(x, weight, grad_y, rstd)
+    n = n.to(x.dtype).float()
+    return ((p - n * row_mean(p * n)) * rstd).to(x.dtype), over_rows(g * n).to(weight.dtype)
+
+
+@wrong(RMS, None, (256, 1024), ["float16", "bfloat16"])
+def rounds_its_product_too(x, weight, grad_y, rstd):
+    n, g, p, rstd = parts(x, weight, grad_y, rstd)
+    n = n.to(x.dtype).float()
+    terms = (g * n).to(x.dtype).float()
+    grad_x = (p - n * row_mean(terms * weight)) * rstd
+    return grad_x.to(x.dtype), over_rows(terms).to(weight.dtype)
+
+
+@wrong(RMS, None, (256, 1024), ["float16", "bfloat16"])
+def recovers_the_row_from_y(x, weight, grad_y, rstd):
+    """As a kernel does that saves y in place of x."""
+    n, g, p, rstd = parts(x, weight, grad_y, rstd)
+    n = (n * weight).to(x.dtype).float() / weight
+    return ((p - n * row_mean(p * n)) * rstd).to(x.dtype), over_rows(g * n).to(weight.dtype)
+
+
 @wrong(RMS, None)
 def into_buffers(x, weight, grad_y, rstd, grad_x, grad_weight):
     for buffer, value in zip((grad_x, grad_weight), rms_with(x, weight, grad_y, rstd), strict=True):

@@ -77,7 +77,7 @@ def sum_misses_one_lane(x, weight, eps):
     return norm(x, weight, eps, (total(squares) - total(squares[:, 37::128])) / x.shape[-1])
 
 
-@wrong("rmsnorm", f"{COLUMN} factor")
+@wrong("rmsnorm", "give --weight-offset 1")
 def one_plus_weight(x, weight, eps):
     return norm(x, 1 + weight.float(), eps)
 

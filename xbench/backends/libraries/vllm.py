@@ -6,7 +6,8 @@ import functools
 import importlib
 import importlib.util
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +53,10 @@ class Vllm(Library):
             )
         return device
 
+    def import_library(self) -> None:
+        with _keeping_settings():
+            super().import_library()
+
     def software(self, context: Context) -> dict[str, str]:
         failure = self._layers_failure(context)
         return super().software(context) | ({"vllm layers": failure} if failure else {})
@@ -86,6 +91,21 @@ class Vllm(Library):
             make = {"rmsnorm": _rmsnorm, "silu_and_mul": _silu_and_mul, "rope": _rope}
             kernel, source = make[job.op.name](job), _LIBRARY
         return named(kernel, source)
+
+
+@contextmanager
+def _keeping_settings() -> Iterator[None]:
+    """vLLM sets variables and turns off cuDNN's attention, which would change PyTorch's rows."""
+    import torch
+
+    environment, has_cudnn = dict(os.environ), torch.backends.cuda.cudnn_sdp_enabled()
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(has_cudnn)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
 
 
 def _load_library(failure: str, device: LiveDevice) -> None:
@@ -128,14 +148,8 @@ def _layer(job: Job) -> Kernel:
 def _eager_config(settings: Any, context: Context) -> Any:
     """By default the layer runs plain PyTorch steps, for the engine's torch.compile to fuse."""
     compilation = settings.CompilationConfig(mode=_NO_COMPILATION, custom_ops=["all"])
-    # VllmConfig sets environment variables, which would also affect the torch_compile backend.
-    environment = dict(os.environ)
-    try:
+    with _keeping_settings():
         config = settings.VllmConfig(compilation_config=compilation)
-    finally:
-        for name in os.environ.keys() - environment.keys():
-            del os.environ[name]
-        os.environ.update(environment)
     # Newer releases choose the kernel on each call, from a list that their worker installs.
     priorities = getattr(getattr(config, "kernel_config", None), "ir_op_priority", None)
     if priorities is not None:

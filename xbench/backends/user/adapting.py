@@ -85,8 +85,10 @@ def _by_its_signature(target: Function, job: Job, typed: str | None) -> Kernel:
 
 
 def _probed(kernel: Kernel, job: Job) -> Kernel:
-    """It works in place if one call on dummy inputs returns nothing, or returns an input."""
-    if kernel.in_place or kernel.buffers or not job.case.elements:
+    """It works in place if one call on dummies returns nothing but its buffers, or an input."""
+    inputs, outputs = job.op_case.inputs, job.op_case.outputs
+    replaced = job.op_case.overwrites.keys() & outputs.keys() - set(kernel.buffers)
+    if kernel.in_place or (kernel.buffers and not replaced) or not job.case.elements:
         return kernel
     began, in_place = time.perf_counter(), False
     # The first real call reports any error.
@@ -95,18 +97,20 @@ def _probed(kernel: Kernel, job: Job) -> Kernel:
             name: torch.zeros(
                 each.shape, dtype=getattr(torch, each.dtype), device=job.device.torch_device
             )
-            for name, each in job.op_case.inputs.items()
+            for name, each in (inputs | {name: outputs[name] for name in kernel.buffers}).items()
         }
-        results = [each for each in tree_leaves(kernel.bind(dummies)()) if each is not None]
-        own = {each.data_ptr() for each in dummies.values()}
-        in_place = not results or any(each.data_ptr() in own for each in results)
+        results = (each for each in tree_leaves(kernel.bind(dummies)()) if each is not None)
+        found = {each.data_ptr() for each in results}
+        found -= {dummies[name].data_ptr() for name in kernel.buffers}
+        in_place = not found or any(dummies[name].data_ptr() in found for name in inputs)
     return dataclasses.replace(kernel, in_place=in_place, first_call_s=time.perf_counter() - began)
 
 
 def _not_given(target: Function, call: Call | None, kernel: Kernel, job: Job) -> str:
     """The parameters that it did not get, and that differ from the op's default or from its own."""
     params = job.case.params
-    found = dict.fromkeys(kernel.ignored, "")
+    # A kernel of another quantisation fails by its outputs' shapes or dtypes, which says more.
+    found = {name: "" for name in kernel.ignored if name not in ("quant", "quant_dtype")}
     own = target.__init__ if isinstance(target, type) else target  # type: ignore[misc]
     parameters = (parameters_of(own) or [])[isinstance(target, type) :]
     if call is not None:

@@ -36,6 +36,8 @@ def name_outputs(
     elif returned is not None:
         values = returned if isinstance(returned, tuple | list) else [returned]
         values = [value for value in values if value is not None]
+        if all(any(value is operands[name] for name in kernel.buffers) for value in values):
+            values = []
         unfilled = [name for name in wanted if name not in kernel.buffers]
         names = unfilled if len(values) <= len(unfilled) else list(wanted)
         found.update(zip(names, values, strict=False))
@@ -67,7 +69,9 @@ def _conform(
         raise Wrong(f"{name} is on {value.device}, expected {device}")
     dtype = name_of(value.dtype)
     if dtype != operand.dtype:
-        raise Wrong(f"{name} has dtype {dtype}, expected {operand.dtype}")
+        is_fp8 = dtype.startswith("float8") and operand.dtype == "int8"
+        advice = ". For a norm's fp8 codes, give --quant-dtype fp8" * is_fp8
+        raise Wrong(f"{name} has dtype {dtype}, expected {operand.dtype}{advice}")
     value = value.resolve_conj()
     # A reduced output may keep its reduced axis, as with keepdim=True.
     if value.shape == (*operand.shape, 1) and len(operand.shape) < axes:

@@ -259,7 +259,7 @@ def check_input_kept(
         cause = (
             "which no output replaces"
             if kernel.in_place
-            else "and is not declared to work in place"
+            else "and is not declared to work in place, as a function is by in_place = True"
         )
         raise Wrong(f"it changed its input {name}, {cause}")
 

@@ -128,12 +128,15 @@ class Normalised:
             inner, terms = inner - level, terms + level.abs()
             slack += level_off + _mean(p_moved).abs()
         rounding = (p_off + element_off * (slope.abs() + slope_off)) * (rstd * (1 + rstd_off))
+        rounding += (size + self._row_off) * (self._rounded_slope_off(p) * rstd * (1 + rstd_off))
         slack = (slack * (1 + rstd_off) + inner.abs() * rstd_off) * rstd
         # Autograd rounds each term by itself, if the forward widened x for each by itself.
         # Of layernorm's three, it adds two and rounds their sum first.
         each_term = terms * (rstd * half_ulp(dtype)) + FACTS[dtype].smallest_step
         rounding += each_term * (1 + self._centred)
-        value, shifts = inner * rstd, [p_moved * rstd]
+        n_moved = rounding_error(normal, dtype)
+        by_normal = -(n_moved * slope + normal * _mean(p * n_moved))
+        value, shifts = inner * rstd, [p_moved * rstd, by_normal * rstd]
         if self._moved is not None:
             # Two of the three may be added and rounded first.
             incoming = self._inputs["grad_residual_out"]
@@ -147,6 +150,18 @@ class Normalised:
         slack = torch.where(overflows, slack + value.abs() + largest, slack)
         return Expected(value, rounding, slack, tuple(shifts), may_be_nan=overflows)
 
+    def _normal_rounding(self) -> Tensor:
+        facts, largest = FACTS[self._case.dtype], self._size + self._row_off + self._element_off()
+        return largest * half_ulp(self._case.dtype) + facts.smallest_step
+
+    def _rounded_slope_off(self, p: Tensor) -> Tensor:
+        """What rounding n, and grad_y · n, adds to mean(p · n). Equal elements round alike."""
+        errors = p * self._normal_rounding()
+        alike = _mean(errors).abs() + _mean(errors * self._normal.sign()).abs()
+        root, size = (torch.linalg.vector_norm(errors, order, -1, True) for order in (2, 1))
+        scattered = root * (_SIGMAS * _ROUNDING_SIGMA * math.sqrt(2) / p.shape[-1])
+        return torch.minimum(alike + scattered, 2 * size / p.shape[-1])
+
     def _mean_and_error(self, terms: Tensor) -> tuple[Tensor, Tensor]:
         width, total = terms.shape[-1], terms.sum(-1, keepdim=True)
         root, size = (torch.linalg.vector_norm(terms, order, -1, True) for order in (2, 1))
@@ -155,9 +170,8 @@ class Normalised:
     def column_terms(self) -> Tensors:
         """This block's part of each sum that `expect_sums` needs."""
         dtype, grad_y, normal = self._case.dtype, self._inputs["grad_y"], self._normal
-        terms, step = grad_y * normal, FACTS[dtype].smallest_step
         # Both n and its product with grad_y may be rounded.
-        own = (self._size + self._row_off + self._element_off()) * half_ulp(dtype) + step
+        terms, own = grad_y * normal, self._normal_rounding()
         shifts = [rounding_error(normal, dtype)]
         found = {
             "grad_weight": _moments(terms),

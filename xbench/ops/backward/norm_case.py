@@ -119,7 +119,9 @@ def _likely_causes(
     if 0 < last - first < min(width // 4, 2 * len(wrong)):
         return [f"only columns {first} to {last} of {width} are wrong"]
     factor = float((got * value).nansum() / value.square().nansum())
-    if width > 1 and ((got - factor * value).abs() <= bound * max(abs(factor), 1)).all():
+    left = (got - factor * value).abs()
+    explains = left.norm() < (got - value).norm() / 2
+    if width > 1 and explains and (left <= bound * max(abs(factor), 1)).all():
         cause = ", as when the sum is not zeroed between calls" * (factor > 1.9)
         return [f"all of it is {factor_text(factor, 4)} times what it should be{cause}"]
     cause = "a row is missing from the sum or is in it twice, or the sum is kept in 16 bits"

@@ -74,7 +74,7 @@ class NormCase(RowwiseCase):
             return expected.value if isinstance(expected, Expected) else expected.view_as(got[name])
 
         cause = norm_causes.dense_read(case, mismatch, block.outer.start)
-        cause = cause or norm_causes.missing_offset(case, mismatch, expected_with)
+        cause = cause or norm_causes.wrong_offset(case, mismatch, expected_with)
         cause = cause or norm_causes.rounded_eps(case, mismatch, expected_with)
         if not cause and case.params["quant"] != "none" and name in ("y", "y_scale"):
             find = norm_causes.wrong_codes if name == "y" else norm_causes.wrong_scale

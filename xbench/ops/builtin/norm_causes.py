@@ -25,10 +25,12 @@ def dense_read(case: Case, block: Mismatch, first_row: int) -> str | None:
     return f"only the first row is right, as when x is read as dense: its rows are {stride} apart"
 
 
-def missing_offset(case: Case, block: Mismatch, expected_with: ExpectedWith) -> str | None:
+def wrong_offset(case: Case, block: Mismatch, expected_with: ExpectedWith) -> str | None:
     offset = case.params["weight_offset"]
-    if not offset or not _is_like(block, expected_with(weight_offset=0.0)):
+    if not _is_like(block, expected_with(weight_offset=0.0 if offset else 1.0)):
         return None
+    if not offset:
+        return "it multiplies by 1 + weight: if it should, as Gemma's does, give --weight-offset 1"
     return f"it multiplies by weight, where it should by {offset:g} + weight"
 
 
