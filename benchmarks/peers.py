@@ -21,7 +21,7 @@ NORM_PEERS = ("torch", "torch_compile", "liger", "vllm")
 """For the training and serving forms. No case may be behind one of `LIBRARIES` either."""
 LIBRARIES = ("quack", "cudnn", "flashinfer", "flaggems")
 OURS = ("cuda_native", "cuda_launcher", "triton")
-_COMPILED_ONCE = ("torch_compile", "liger", "triton", "flaggems")
+_COMPILED_ONCE = ("torch_compile", "liger", "quack", "triton", "flaggems")
 _BRIEFLY = ("--warmup", 0, "--iters", 1, "--cache", "hot")
 
 
