@@ -17,12 +17,15 @@ constexpr int64_t kMaxBackwardStride = UINT32_MAX;
 
 // What a thread of the persistent kernel takes in one step: `pieces` pieces of each of `rows` rows.
 struct BackwardTiling {
-  bool vectors;  // or else a piece is one element
+  Access access;
   int pieces;
   int rows;
 };
 
-constexpr BackwardTiling kBackwardTilings[] = {{true, 1, 2}, {true, 2, 1}, {false, 8, 1}};
+constexpr BackwardTiling kBackwardTilings[] = {{Access::kAligned, 1, 2},
+                                               {Access::kAligned, 2, 1},
+                                               {Access::kUnaligned, 1, 2},
+                                               {Access::kScalar, 8, 1}};
 
 constexpr int kPersistentThreads = 512;
 
@@ -63,6 +66,7 @@ constexpr int kMinTableParts = 8;
 struct PersistentShape {
   BackwardGroupShape group;
   uint32_t rows_per_step;  // of the whole grid
+  uint32_t row_spacing;    // between a block's rows: a power of two
 };
 
 struct PersistentPlan {

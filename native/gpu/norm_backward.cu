@@ -53,8 +53,9 @@ int launch_plan(const xbench_args& args, const PersistentPlan& plan) {
                           plan.grid.blocks[1]};
   const int status = with_index<std::size(kBackwardTilings)>(plan.tiling, [&](auto index) {
     constexpr BackwardTiling kTiling = kBackwardTilings[decltype(index)::value];
-    constexpr int N = kTiling.vectors ? kVector<T> : 1;
-    return launch<PersistentBackward<T, N, kTiling.pieces, kTiling.rows, kLayerNorm>>(
+    constexpr int N = kTiling.access == Access::kScalar ? 1 : kVector<T>;
+    constexpr bool kUnaligned = kTiling.access == Access::kUnaligned;
+    return launch<PersistentBackward<T, N, kTiling.pieces, kTiling.rows, kLayerNorm, kUnaligned>>(
         plan.grid,
         {plan.shape, operands<T>(args), plan.prefetch_plan, partials, plan.table_offset_bytes,
          plan.table},

@@ -1,5 +1,6 @@
 // The tuning rules for a norm's backward.
 #include <algorithm>
+#include <numeric>
 
 #include "gpu/backward_plan.h"
 #include "gpu/plan_grid.h"
@@ -13,8 +14,8 @@ constexpr int kMaxTileThreads = 512;
 constexpr int64_t kSplitPieces = 4096;
 // Above this many bytes of x per SM, a persistent kernel's start and end hardly count.
 constexpr int64_t kLongRunBytes = 256 << 10;
-// The prefetch distance per SM. Twice as much is slower.
-constexpr int kPrefetchBytes = 8 << 10;
+// The prefetch distance per SM. Twice as much slows a kernel that has enough loads in flight.
+constexpr int kPrefetchBytes = 4 << 10;
 
 struct PersistentChoice {
   size_t tiling;
@@ -25,9 +26,10 @@ struct PersistentChoice {
 // The best come first. Two blocks on an SM hide each other's barriers, and a larger cluster leaves
 // fewer partial sums. But clusters of 4 and more leave some SMs unused.
 constexpr PersistentChoice kPersistentChoices[] = {
-    {0, 2, 2}, {0, 1, 2}, {0, 8, 2}, {0, 1, 1},  {0, 2, 1}, {0, 4, 1}, {1, 8, 2},
-    {0, 8, 1}, {1, 1, 1}, {1, 8, 1}, {1, 16, 1}, {2, 2, 2}, {2, 1, 2}, {2, 8, 2},
-    {2, 1, 1}, {2, 2, 1}, {2, 4, 1}, {2, 8, 1},  {2, 16, 1}};
+    {0, 2, 2}, {0, 1, 2}, {0, 8, 2}, {0, 1, 1},  {0, 2, 1},  {0, 4, 1}, {1, 8, 2},
+    {0, 8, 1}, {1, 1, 1}, {1, 8, 1}, {1, 16, 1}, {2, 2, 2},  {2, 1, 2}, {2, 1, 1},
+    {2, 2, 1}, {2, 4, 1}, {2, 8, 2}, {2, 8, 1},  {2, 16, 1}, {3, 2, 2}, {3, 1, 2},
+    {3, 8, 2}, {3, 1, 1}, {3, 2, 1}, {3, 4, 1},  {3, 8, 1},  {3, 16, 1}};
 
 int outputs(const xbench_args& args) { return args.op == XBENCH_LAYERNORM_BACKWARD ? 2 : 1; }
 
@@ -59,6 +61,33 @@ bool can_vectorise(const xbench_args& args) {
     bits |= reinterpret_cast<uintptr_t>(tensor);
   }
   return bits % kVectorBytes == 0;
+}
+
+// Whether each row starts equally far past a vector boundary in all the tensors.
+bool tensors_agree(const xbench_args& args) {
+  const auto address = [](const void* tensor) { return reinterpret_cast<uintptr_t>(tensor); };
+  uintptr_t bits = (backward_stride(args) - args.cols) * element_bytes(args);
+  for (const void* tensor : {backward_x(args), args.grad_y, args.grad_residual_out}) {
+    if (tensor) bits |= address(tensor) - address(args.grad_x);
+  }
+  return bits % kVectorBytes == 0;
+}
+
+int piece_cols(const xbench_args& args, BackwardTiling tiling) {
+  return piece_cols(args, tiling.access != Access::kScalar);
+}
+
+// Rows this far apart have the same alignment.
+int row_spacing(const xbench_args& args, BackwardTiling tiling) {
+  const int n = piece_cols(args, tiling);
+  return n / int(std::gcd(args.cols, n));
+}
+
+// An unaligned row needs a whole warp for its edges.
+bool suits_rows(const xbench_args& args, const Limits& limits, BackwardTiling tiling) {
+  if (can_vectorise(args)) return tiling.access == Access::kAligned;
+  if (tiling.access != Access::kUnaligned) return tiling.access == Access::kScalar;
+  return tensors_agree(args) && args.cols / piece_cols(args, tiling) > limits.warp / 2;
 }
 
 // A group that is part of a warp has one piece a thread, and at least a quad of columns.
@@ -97,26 +126,31 @@ size_t table_bytes(TableShape table) {
 BackwardGroupShape persistent_group(const xbench_args& args, const Limits& limits,
                                     const PersistentChoice& choice) {
   const BackwardTiling tiling = kBackwardTilings[choice.tiling];
-  const int n = piece_cols(args, tiling.vectors);
+  const int n = piece_cols(args, tiling);
   const int block_threads =
       tiling.pieces * n > kMaxTableCols ? 0 : kPersistentThreads / choice.blocks_per_sm;
   return lay_out_group(args.cols / n, tiling.pieces, choice.cluster, block_threads, limits);
 }
 
-int64_t resident_clusters(const Limits& limits, const PersistentChoice& choice) {
-  return choice.blocks_per_sm * limits.resident_clusters[floor_log2(choice.cluster)];
+// Those that are resident and have room for their sums, with as many for each alignment of a row.
+int64_t most_clusters(const xbench_args& args, const Limits& limits,
+                      const PersistentChoice& choice) {
+  const int spacing = row_spacing(args, kBackwardTilings[choice.tiling]);
+  const int64_t resident =
+      choice.blocks_per_sm * limits.resident_clusters[floor_log2(choice.cluster)];
+  return std::min(resident, partials_capacity(args)) / spacing * spacing;
 }
 
 // The share of the device's room for persistent threads that has pieces to load, or 0 if the choice
 // does not suit the row.
 double busy_share(const xbench_args& args, const Limits& limits, const PersistentChoice& choice) {
   const BackwardTiling tiling = kBackwardTilings[choice.tiling];
-  if (tiling.vectors != can_vectorise(args) || choice.cluster > limits.cluster) return 0;
-  const double threads = double(args.cols) / piece_cols(args, tiling.vectors) / tiling.pieces;
+  if (!suits_rows(args, limits, tiling) || choice.cluster > limits.cluster) return 0;
+  const double threads = double(args.cols / piece_cols(args, tiling)) / tiling.pieces;
   if (threads * choice.blocks_per_sm > kPersistentThreads * choice.cluster) return 0;
-  if (choice.cluster > 1 && threads <= limits.warp * choice.cluster) return 0;
+  if (choice.cluster > 1 && 2 * threads <= 3 * limits.warp * choice.cluster) return 0;
   return threads * persistent_group(args, limits, choice).groups *
-         double(resident_clusters(limits, choice)) / (kPersistentThreads * limits.sm_count);
+         double(most_clusters(args, limits, choice)) / (kPersistentThreads * limits.sm_count);
 }
 
 bool is_long_run(const xbench_args& args, const Limits& limits) {
@@ -130,17 +164,17 @@ const PersistentChoice* choose_persistent(const xbench_args& args, const Limits&
   const PersistentChoice* best = nullptr;
   double best_share = 0;
   for (const PersistentChoice& choice : kPersistentChoices) {
-    const double share = busy_share(args, limits, choice);
+    // Single elements take about twice as long.
+    const bool scalar = kBackwardTilings[choice.tiling].access == Access::kScalar;
+    const double share = busy_share(args, limits, choice) / (scalar ? 2 : 1);
     if (share > margin * best_share) best = &choice, best_share = share;
   }
   return best;
 }
 
-// Prefetching makes up for idle threads. It slows a kernel that has enough loads in flight.
+// With a residual there are enough loads in flight already, unless many threads are idle.
 bool wants_prefetch(const xbench_args& args, const Limits& limits, const PersistentChoice& choice) {
-  if (!kBackwardTilings[choice.tiling].vectors) return true;
-  const double enough = args.grad_residual_out ? 0.65 : is_long_run(args, limits) ? 0.87 : 0.93;
-  return busy_share(args, limits, choice) < enough;
+  return !args.grad_residual_out || busy_share(args, limits, choice) < 0.65;
 }
 
 PersistentPlan plan_persistent(const xbench_args& args, const Limits& limits,
@@ -149,14 +183,14 @@ PersistentPlan plan_persistent(const xbench_args& args, const Limits& limits,
   const BackwardGroupShape group = persistent_group(args, limits, choice);
   const int block_rows = group.groups * tiling.rows;
   const int block_cols =
-      group.threads * (group.warps ? tiling.pieces : 1) * piece_cols(args, tiling.vectors);
-  const int64_t steps = ceil_div(args.rows, block_rows);
-  const int count =
-      int(std::min({steps, resident_clusters(limits, choice), partials_capacity(args)}));
+      group.threads * (group.warps ? tiling.pieces : 1) * piece_cols(args, tiling);
+  const int spacing = row_spacing(args, tiling);
+  const int64_t steps = ceil_div(args.rows, block_rows * spacing) * spacing;
+  const int count = int(std::min(steps, most_clusters(args, limits, choice)));
 
   PersistentPlan plan{};
   plan.tiling = choice.tiling;
-  plan.shape = {group, uint32_t(count * block_rows)};
+  plan.shape = {group, uint32_t(count * block_rows), uint32_t(spacing)};
   plan.table_offset_bytes = uint32_t(slot_bytes(group, tiling.rows));
   plan.table = lay_out_table(group.threads * group.groups, outputs(args) * block_cols, group.groups,
                              group.groups);

@@ -18,12 +18,14 @@ LARGE_SHAPES = [
     *((70001, 8), (40000, 100), (30000, 128), (9000, 768), (4100, 1024), (2050, 2880)),
     *((2048, 4096), (1500, 4099), (1100, 8192), (700, 12288), (600, 12289), (500, 16384)),
     *((300, 32768), (150, 50257), (130, 65536), (70, 131072), (3, 1000003)),
+    *((20011, 203), (9001, 1001), (4099, 2050), (1301, 8191), (531, 20001)),
 ]
 REPEATED = [
     BackwardCase("layernorm", 64, 4096, "float32"),
     BackwardCase("layernorm", 4100, 1024, "float32", residual=True),
     BackwardCase("rmsnorm", 2048, 4096, "bfloat16", float32_weights=True),
     BackwardCase("layernorm", 700, 16384, "float16", float32_weights=True),
+    BackwardCase("layernorm", 4100, 1001, "bfloat16", residual=True),
 ]
 
 

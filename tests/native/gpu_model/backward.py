@@ -181,7 +181,7 @@ def no_rows_give_zero_gradients(driver):
 
 def a_huge_constant_row_has_finite_gradients(driver):
     """mean * rstd overflows, which must not reach the sums through lanes past the row's end."""
-    for rows, cols in ((3, 40), (3, 21), (1500, 40), (1500, 21)):
+    for rows, cols in ((3, 40), (3, 21), (1500, 40), (1500, 21), (1100, 142)):
         x, grad_y = torch.full((rows, cols), 2.0**126), torch.ones(rows, cols)
         inputs = {"x": x, "grad_y": grad_y, "weight": torch.ones(cols), "mean": x[:, 0]}
         case = BackwardCase("layernorm", rows, cols, "float32")
@@ -191,7 +191,7 @@ def a_huge_constant_row_has_finite_gradients(driver):
 
 
 def a_nan_spoils_only_its_row_and_its_column(driver):
-    for rows, cols in ((5, 72), (900, 72), (900, 67)):
+    for rows, cols in ((5, 72), (900, 72), (900, 67), (1100, 282)):
         case = BackwardCase("layernorm", rows, cols, "bfloat16")
         inputs = driver.draw(case)
         inputs["grad_y"][3, 9] = math.nan
@@ -225,4 +225,5 @@ SHAPES = [
     *((1, 1), (2, 3), (1, 4096), (7, 100), (33, 64), (40, 768), (21, 1001), (5, 7168), (3, 20000)),
     *((2000, 8), (1300, 21), (700, 128), (601, 264), (100, 1024), (61, 2880), (45, 4099)),
     *((23, 4096), (17, 8200), (9, 16384), (5, 70000)),
+    *((1070, 203), (141, 4099), (150, 1002), (90, 1001), (75, 522), (29, 6148)),
 ]

@@ -15,8 +15,8 @@ extern "C" void model_backward_kernels(const xbench_args* args, int* found) {
   const auto* persistent = std::get_if<PersistentPlan>(&plan);
   found[0] = persistent ? int(persistent->tiling) : -1;
   found[1] = persistent && persistent->shape.group.blocks > 1;
-  found[2] =
-      persistent ? kBackwardTilings[persistent->tiling].vectors : std::get<SplitPlan>(plan).vectors;
+  found[2] = persistent ? kBackwardTilings[persistent->tiling].access != Access::kScalar
+                        : std::get<SplitPlan>(plan).vectors;
 }
 
 #pragma GCC visibility pop
