@@ -30,17 +30,24 @@ __device__ __forceinline__ uint32_t address_in_block(const void* pointer, unsign
   return address;
 }
 
+__device__ __forceinline__ void cluster_expect(Mbarrier* mbarrier, unsigned messages) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :
+               : "r"(shared_address(mbarrier)), "r"(messages * kSlotBytes)
+               : "memory");
+}
+
 // Every thread calls this once, before the first message. Each mbarrier will expect `messages`
 // messages.
 __device__ __forceinline__ void cluster_init(Mbarrier* mbarriers, int count, unsigned messages) {
-  if (threadIdx.x == 0 && threadIdx.y == 0) {
-    for (int i = 0; i < count; ++i) {
-      asm volatile(
-          "mbarrier.init.shared::cta.b64 [%0], 1;"
-          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-          :
-          : "r"(shared_address(mbarriers + i)), "r"(messages * kSlotBytes));
-    }
+  const bool first = threadIdx.x == 0 && threadIdx.y == 0;
+  for (int i = 0; first && i < count; ++i) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" : : "r"(shared_address(mbarriers + i)));
+  }
+  // That compiles to an instruction of the whole warp, which racecheck credits to any lane.
+  __syncwarp();
+  if (first) {
+    for (int i = 0; i < count; ++i) cluster_expect(mbarriers + i, messages);
     asm volatile("fence.mbarrier_init.release.cluster;");
   }
   __syncwarp();
@@ -85,12 +92,7 @@ __device__ __forceinline__ void cluster_receive(Mbarrier* mbarrier, unsigned exc
 __device__ __forceinline__ void cluster_receive_again(Mbarrier* mbarrier, unsigned exchange,
                                                       unsigned messages) {
   cluster_receive(mbarrier, exchange);
-  if (threadIdx.x == 0 && threadIdx.y == 0) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                 :
-                 : "r"(shared_address(mbarrier)), "r"(messages * kSlotBytes)
-                 : "memory");
-  }
+  if (threadIdx.x == 0 && threadIdx.y == 0) cluster_expect(mbarrier, messages);
 }
 
 }  // namespace xbench::gpu

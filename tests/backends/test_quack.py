@@ -124,6 +124,8 @@ def test_the_current_release_has_a_float32_layernorm_of_any_width(release):
         (NEW, "rmsnorm", (2, 8), {"row_stride": 9}, "multiple of 8"),
         (NEW, "layernorm", (2, 8), {}, "float32"),
         (OLD, "rmsnorm", (2, 12), {}, "multiple of 8"),
+        (NEW, "rmsnorm", (2, 63), {}, "multiple of 2"),
+        (NEW, "layernorm_backward", (2, 63), {}, "multiple of 2"),
         (NEW, "softmax", (2, 12), {}, "multiple of 8"),
         (NEW, "softmax", (8, 8), {"axis": 0}, "axis"),
         (NEW, "rmsnorm", (2, 8), {"quant": "smooth"}, "int8"),

@@ -21,6 +21,8 @@ _RMSNORM_FORMS = ("residual", "weight_offset", "weight_dtype", "row_stride")
 _WIDEST = 262144
 # From this release on, the norms narrow their loads to suit the width, and clusters suit the GPU.
 _ADAPTIVE_RELEASE = (0, 6)
+# It loads rows with cp.async, and fails to compile one of fewer bytes.
+_NARROWEST_COPY_BYTES = 4
 _HOPPER = 90
 # The most shared memory that a block may have, by compute capability. The other GPUs have 99 KiB.
 _SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 101: 227, 103: 227, 110: 227}
@@ -134,8 +136,9 @@ def _refuse_unless_rows_suit(job: Job, op: str) -> None:
     limits.refuse_wider(job, _WIDEST // 2 if job.is_backward else _WIDEST)
     limits.refuse_unaligned_rows(job)
     vector = limits.vector_elements(job)
-    takes_any_width = op.endswith("norm") and _release() >= _ADAPTIVE_RELEASE
-    if limits.width_of(job) % vector and not takes_any_width:
+    if op.endswith("norm") and _release() >= _ADAPTIVE_RELEASE:
+        vector = _NARROWEST_COPY_BYTES // FACTS[job.case.dtype].size_bytes
+    if limits.width_of(job) % vector:
         raise Unsupported(f"Its {job.op.name} needs a width that is a multiple of {vector}.")
     if op != "cross_entropy" and not job.is_backward:
         _refuse_unless_row_fits(job)
