@@ -14,11 +14,16 @@ def check():
 
 
 @pytest.mark.parametrize("op", ["rmsnorm", "layernorm", "rmsnorm_backward", "layernorm_backward"])
-@pytest.mark.parametrize(
-    "params", [{}, {"residual": True}, {"weight_offset": 1, "dtype": "bfloat16", **WIDE_WEIGHT}]
-)
+@pytest.mark.parametrize("params", [{}, {"weight_offset": 1, "dtype": "bfloat16", **WIDE_WEIGHT}])
 def test_the_norms_graphs_are_valid_and_compute_the_op(check, op, params):
     assert check(op, **params)
+
+
+@pytest.mark.parametrize("op", ["rmsnorm", "layernorm"])
+def test_only_a_forward_has_a_residual(check, op):
+    assert check(op, residual=True)
+    with pytest.raises(Unsupported, match="no fused residual add"):
+        check(f"{op}_backward", residual=True)
 
 
 @pytest.mark.parametrize(

@@ -22,14 +22,15 @@ _DATA_TYPES = {
     "float32": "FLOAT",
     "float8_e4m3fn": "FP8_E4M3",
 }
-_NORM_FORMS = ("residual", "weight_offset", "weight_dtype")
+_NORM_FORMS = ("weight_offset", "weight_dtype")
 _ONE = (1, 1, 1, 1)
 
 
 class Cudnn(Library):
     forms = {
-        "rmsnorm": (*_NORM_FORMS, "rstd", "static fp8"),
-        "layernorm": (*_NORM_FORMS, "static fp8"),
+        "rmsnorm": (*_NORM_FORMS, "residual", "rstd", "static fp8"),
+        "layernorm": (*_NORM_FORMS, "residual", "static fp8"),
+        # cuDNN 9.19 declines an add after these in 16 bits. In float32 it accepts one, and faults.
         "rmsnorm_backward": _NORM_FORMS,
         "layernorm_backward": _NORM_FORMS,
         "matmul": ("linear",),
@@ -176,11 +177,11 @@ def _norm(graph: _Graph, job: Job) -> None:
 
 
 def _norm_backward(graph: _Graph, job: Job) -> None:
-    nodes, adds = graph.nodes, has(job, "residual")
+    nodes = graph.nodes
     matrix, columns, per_row = _norm_dims(job)
     arguments = {
         "grad": graph.input("grad_y", matrix),
-        "input": graph.input("residual_out" if adds else "x", matrix),
+        "input": graph.input("x", matrix),
         "scale": _weight(graph, job),
         "inv_variance": graph.input("rstd", per_row),
     }
@@ -190,8 +191,6 @@ def _norm_backward(graph: _Graph, job: Job) -> None:
         graph.output("grad_bias", grad_bias, columns)
     else:
         grad_x, grad_weight, _ = nodes.rmsnorm_backward(has_dbias=False, **arguments)
-    if adds:
-        grad_x = nodes.add(a=grad_x, b=graph.input("grad_residual_out", matrix))
     graph.output("grad_x", grad_x, matrix)
     graph.output("grad_weight", grad_weight, columns)
 
