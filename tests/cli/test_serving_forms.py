@@ -197,6 +197,17 @@ def test_a_call_may_fill_a_buffer_and_add_in_place(tmp_path):
     assert [(row.status, row.reason) for row in rows] == [("ok", None)] * 4
 
 
+def test_a_call_that_reads_x_by_its_stride_may_add_in_place(tmp_path):
+    (file := tmp_path / "engine.py").write_text(
+        FUSED + "def strided(out, x, stride, *rest):\n"
+        "    fused(out, x.as_strided(x.shape, (stride, 1)), *rest)\n"
+    )
+    call = f"{file}:strided(y, x, row_stride, residual, weight, scale, eps)"
+    form = {"residual": True, "quant": "static", "quant_dtype": "fp8", "row_stride": 96}
+    (row,) = xbench.compare("rmsnorm", [call], shape=(8, 64), **form, **QUICK).results
+    assert (row.status, row.reason) == ("ok", None)
+
+
 def test_fp8_codes_in_an_int8_case_name_the_flag():
     def mine(x, weight, scale, eps):
         return (rms(x, weight, eps) / scale).clamp(-448, 448).to(torch.float8_e4m3fn)

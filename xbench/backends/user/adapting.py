@@ -19,6 +19,7 @@ from xbench.errors import Unsupported
 from xbench.measure.session import Kernel
 from xbench.ops.interface import Function
 from xbench.ops.problems.kernelbench import ModelOp
+from xbench.ops.strides import copy_as
 
 
 def adapted(target: Function, call: Call | None, job: Job, typed: str | None) -> Kernel:
@@ -90,12 +91,12 @@ def _probed(kernel: Kernel, job: Job) -> Kernel:
     replaced = job.op_case.overwrites.keys() & outputs.keys() - set(kernel.buffers)
     if kernel.in_place or (kernel.buffers and not replaced) or not job.case.elements:
         return kernel
-    began, in_place = time.perf_counter(), False
+    began, in_place, on = time.perf_counter(), False, job.device.torch_device
     # The first real call reports any error.
     with suppress(Exception):
         dummies = {
-            name: torch.zeros(
-                each.shape, dtype=getattr(torch, each.dtype), device=job.device.torch_device
+            name: copy_as(
+                each, torch.zeros(each.shape, dtype=getattr(torch, each.dtype), device=on)
             )
             for name, each in (inputs | {name: outputs[name] for name in kernel.buffers}).items()
         }
